@@ -1,0 +1,1 @@
+//! What an eventfan sink is written against: events, verdicts, templates and conditions.

@@ -1,0 +1,1 @@
+//! eventfan's audit history sink.

@@ -1,0 +1,1 @@
+//! eventfan's templated email sink.

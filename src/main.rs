@@ -1,0 +1,3 @@
+//! The eventfan command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! eventfan's stores: Elasticsearch or OpenSearch, and SQLite.
