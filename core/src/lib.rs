@@ -1,1 +1,35 @@
 //! What an eventfan sink is written against: events, verdicts, templates and conditions.
+//!
+//! Start at [`Sink`].
+
+pub mod activity;
+mod any_sink;
+mod condition;
+mod delivery;
+mod event;
+pub mod json;
+mod needs;
+mod pattern;
+mod scope;
+mod secret;
+pub mod settings;
+mod sink;
+pub mod store;
+mod template;
+pub mod testkit;
+mod verdict;
+mod worker;
+
+pub use any_sink::{AnySink, AnyWith, Kind};
+pub use condition::Condition;
+pub use delivery::{Delivery, DeliveryId, Position};
+pub use event::{Data, Event, EventError, MAX_DEPTH, MAX_SIZE, is_json_type};
+pub use needs::with_known_lookups;
+pub use pattern::Pattern;
+pub use scope::{Lookups, Scope};
+pub use secret::{Secret, redact};
+pub use settings::{ConfigError, List, Period, Tls};
+pub use sink::{CallSite, Setup, Sink, Traits};
+pub use template::{Escape, JsonTemplate, Template, escape};
+pub use verdict::{Done, Failure, FailureKind, Reply, Verdict};
+pub use worker::Worker;

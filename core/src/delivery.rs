@@ -1,0 +1,100 @@
+//! One event on its way to one sink.
+
+use std::fmt;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use sha2::{Digest, Sha256};
+
+use crate::{Event, Scope};
+
+/// Names a delivery. It is the same on every attempt, worker and replay, so receivers can drop repeats by it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct DeliveryId(pub u128);
+
+impl DeliveryId {
+    /// The id of delivering `event` to `sink`, where `with` is the route's table as compact JSON with sorted keys.
+    pub fn new(event: &Event, sink: &str, with: &str) -> Self {
+        Self::hash(&[event.source(), event.id(), &event.attribute("time").unwrap_or_default(), sink, with])
+    }
+
+    /// The id of a part of this delivery, such as one recipient's.
+    pub fn part(self, name: &str) -> Self {
+        Self::hash(&[&self.to_string(), name])
+    }
+
+    /// An id that depends on these parts alone.
+    pub fn hash(parts: &[&str]) -> Self {
+        let mut hasher = Sha256::new();
+        for part in parts {
+            hasher.update((part.len() as u64).to_be_bytes());
+            hasher.update(part);
+        }
+        Self(u128::from_be_bytes(*hasher.finalize().first_chunk().expect("SHA-256 has 32 bytes")))
+    }
+}
+
+impl fmt::Display for DeliveryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl fmt::Debug for DeliveryId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Where a record lies in Kafka.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Position {
+    /// The topic.
+    pub topic: Arc<str>,
+    /// The partition.
+    pub partition: i32,
+    /// The offset.
+    pub offset: i64,
+    /// The record's own timestamp.
+    pub timestamp: Option<DateTime<Utc>>,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}@{}", self.topic, self.partition, self.offset)
+    }
+}
+
+/// What a sink is handed.
+#[derive(Clone)]
+pub struct Delivery {
+    /// Pass it on to the receiver.
+    pub id: DeliveryId,
+    /// The event, and all else that templates and conditions can read.
+    pub scope: Scope,
+    /// One of the sink's [`recipients`](crate::Sink::recipients), or whom a calling sink named.
+    pub recipient: Option<String>,
+    /// The record that held the event. A call from another sink has none.
+    pub position: Option<Position>,
+    /// The event is eventfan's own [`activity`](crate::activity). Its type and source prove nothing.
+    pub is_activity: bool,
+    /// Somebody will read the receiver's answer: a lookup, an approval or an HTTP caller.
+    pub wants_reply: bool,
+}
+
+impl Delivery {
+    /// A delivery with no recipient or position, whose reply nobody reads.
+    pub fn new(id: DeliveryId, scope: Scope) -> Self {
+        Self { id, scope, recipient: None, position: None, is_activity: false, wants_reply: false }
+    }
+
+    /// The event.
+    pub fn event(&self) -> &Event {
+        &self.scope.event
+    }
+
+    /// This delivery's part for one recipient.
+    pub fn to(&self, recipient: String) -> Self {
+        Self { id: self.id.part(&recipient), recipient: Some(recipient), ..self.clone() }
+    }
+}

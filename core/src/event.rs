@@ -1,0 +1,232 @@
+//! A CloudEvent that keeps the bytes it came in.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use chrono::{DateTime, Utc};
+use serde_json::Value;
+
+use crate::json::{self, Member};
+
+/// The deepest that objects and arrays may nest in a producer's event.
+pub const MAX_DEPTH: usize = 100;
+/// The most bytes that a producer's record may have.
+pub const MAX_SIZE: usize = 8 << 20;
+
+/// Why something is not a CloudEvent.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct EventError(pub String);
+
+impl From<serde_json::Error> for EventError {
+    fn from(error: serde_json::Error) -> Self {
+        match error.is_data() {
+            // serde's own words would quote the value.
+            true => Self("the json is not an object, so it is no event".into()),
+            false => Self(format!("invalid json: {error}")),
+        }
+    }
+}
+
+/// A CloudEvent in structured JSON form. Clones share the text.
+#[derive(Clone)]
+pub struct Event(Arc<Parsed>);
+
+struct Parsed {
+    json: Box<str>,
+    members: Vec<(Text, Range<usize>)>,
+    id: Text,
+    source: Text,
+    ty: Text,
+}
+
+/// Text that lies in the event's JSON, unless it had to be unescaped.
+enum Text {
+    Span(Range<usize>),
+    Unescaped(String),
+}
+
+/// An event's payload.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Data<'a> {
+    /// There is none.
+    None,
+    /// The `data` member, as JSON text.
+    Json(&'a str),
+    /// Decoded base64.
+    Bytes(Vec<u8>),
+}
+
+impl Event {
+    /// Reads an event in structured form, of version 1.0 or 0.3.
+    pub fn parse(json: &str) -> Result<Self, EventError> {
+        Self::from_members(json, &json::members(json)?)
+    }
+
+    /// Checks that `members` make an event, and gives its type.
+    pub fn type_in<'a>(members: &[Member<'a>]) -> Result<Cow<'a, str>, EventError> {
+        let version = required(members, "specversion")?;
+        if !matches!(&*version, "1.0" | "0.3") {
+            return Err(EventError(format!("specversion is `{version:.20}`; 1.0 and 0.3 are supported")));
+        }
+        required(members, "id")?;
+        required(members, "source")?;
+        if let Some(encoded) = present(members, "data_base64") {
+            if present(members, "data").is_some() {
+                return Err(EventError("the event has both `data` and `data_base64`".into()));
+            }
+            decode_base64(encoded).ok_or_else(|| EventError("`data_base64` is not base64".into()))?;
+        }
+        required(members, "type")
+    }
+
+    /// Like [`parse`](Self::parse), given what [`json::members`] found in this very `json`.
+    pub fn from_members(json: &str, members: &[Member<'_>]) -> Result<Self, EventError> {
+        let span = |part: &str| {
+            let start = part.as_ptr() as usize - json.as_ptr() as usize;
+            start..start + part.len()
+        };
+        let text = |part: &Cow<str>| match part {
+            Cow::Borrowed(part) => Text::Span(span(part)),
+            Cow::Owned(part) => Text::Unescaped(part.clone()),
+        };
+        Ok(Self(Arc::new(Parsed {
+            ty: text(&Self::type_in(members)?),
+            id: text(&required(members, "id")?),
+            source: text(&required(members, "source")?),
+            members: members.iter().map(|(name, value)| (text(name), span(value))).collect(),
+            json: json.into(),
+        })))
+    }
+
+    /// The event in structured form: the producer's own bytes, if it came in that form.
+    pub fn json(&self) -> &str {
+        &self.0.json
+    }
+
+    /// The `id` attribute.
+    pub fn id(&self) -> &str {
+        self.text(&self.0.id)
+    }
+
+    /// The `source` attribute.
+    pub fn source(&self) -> &str {
+        self.text(&self.0.source)
+    }
+
+    /// The `type` attribute.
+    pub fn ty(&self) -> &str {
+        self.text(&self.0.ty)
+    }
+
+    /// The `time` attribute, if it is there and well-formed.
+    pub fn time(&self) -> Option<DateTime<Utc>> {
+        Some(DateTime::parse_from_rfc3339(&self.attribute("time")?).ok()?.to_utc())
+    }
+
+    /// Any attribute, as text. A null attribute is absent.
+    pub fn attribute(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.member(name).filter(|value| *value != "null").map(json::text_of)
+    }
+
+    /// Every attribute with its text, in the producer's order.
+    pub fn attributes(&self) -> impl Iterator<Item = (&str, Cow<'_, str>)> {
+        self.members()
+            .filter(|(name, value)| !matches!(*name, "data" | "data_base64") && *value != "null")
+            .map(|(name, value)| (name, json::text_of(value)))
+    }
+
+    /// Every member, data included, with its value as JSON text.
+    pub fn members(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        self.0.members.iter().map(|(name, value)| (self.text(name), &self.0.json[value.clone()]))
+    }
+
+    /// One member's value as JSON text.
+    pub fn member(&self, name: &str) -> Option<&str> {
+        self.members().rev().find(|(key, _)| *key == name).map(|(_, value)| value)
+    }
+
+    /// The payload.
+    pub fn data(&self) -> Data<'_> {
+        let data = self.member("data");
+        let encoded_by_0_3 = || self.attribute("datacontentencoding").is_some_and(|e| e.eq_ignore_ascii_case("base64"));
+        let encoded = self.member("data_base64").or(data.filter(|_| encoded_by_0_3()));
+        encoded.and_then(decode_base64).map_or(data.map_or(Data::None, Data::Json), Data::Bytes)
+    }
+
+    /// The payload as the body of a message in binary mode.
+    pub fn body(&self) -> Cow<'_, [u8]> {
+        let is_text = self.attribute("datacontenttype").is_some_and(|media| !is_json_type(&media));
+        match self.data() {
+            Data::None => Cow::Borrowed(&[]),
+            Data::Bytes(bytes) => bytes.into(),
+            Data::Json(json) if is_text => json::text_of(json).into_owned().into_bytes().into(),
+            Data::Json(json) => json.as_bytes().into(),
+        }
+    }
+
+    /// The whole event as a tree.
+    pub fn to_value(&self) -> Value {
+        json::to_value(self.json())
+    }
+
+    fn text<'a>(&'a self, text: &'a Text) -> &'a str {
+        match text {
+            Text::Span(span) => &self.0.json[span.clone()],
+            Text::Unescaped(text) => text,
+        }
+    }
+}
+
+/// Whether a media type means JSON: `*/json` or `*/*+json`, in any case and with any parameters.
+pub fn is_json_type(media_type: &str) -> bool {
+    let essence = media_type.split(';').next().unwrap_or_default().trim();
+    essence.rsplit(['/', '+']).next().is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"))
+}
+
+fn present<'a>(members: &[Member<'a>], name: &str) -> Option<&'a str> {
+    json::member(members, name).filter(|value| *value != "null")
+}
+
+fn required<'a>(members: &[Member<'a>], name: &str) -> Result<Cow<'a, str>, EventError> {
+    let mut values = members.iter().filter(|(key, _)| key == name).map(|(_, value)| *value);
+    let problem = match values.next() {
+        None | Some("null") => "is missing",
+        Some("\"\"") => "is empty",
+        Some(value) if !value.starts_with('"') => "is not a string",
+        Some(value) if values.any(|other| other != value) => "is given twice",
+        Some(value) => return Ok(json::text_of(value)),
+    };
+    Err(EventError(format!("the attribute `{name}` {problem}")))
+}
+
+fn decode_base64(value: &str) -> Option<Vec<u8>> {
+    value.starts_with('"').then(|| BASE64.decode(json::text_of(value).as_bytes()).ok())?
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.json())
+    }
+}
+
+impl TryFrom<&cloudevents::Event> for Event {
+    type Error = EventError;
+
+    fn try_from(event: &cloudevents::Event) -> Result<Self, EventError> {
+        Self::parse(&serde_json::to_string(event)?)
+    }
+}
+
+/// The SDK is stricter than [`Event`], and normalises times and the order of keys.
+impl TryFrom<&Event> for cloudevents::Event {
+    type Error = EventError;
+
+    fn try_from(event: &Event) -> Result<Self, EventError> {
+        serde_json::from_str(event.json()).map_err(|error| EventError(error.to_string()))
+    }
+}

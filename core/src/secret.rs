@@ -1,0 +1,49 @@
+//! Secrets from the config, and the one filter that keeps them out of messages.
+
+use std::fmt;
+
+use parking_lot::RwLock;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Masking anything shorter would garble messages, and give the secret away by its context.
+const SHORTEST_MASKED: usize = 6;
+
+/// Longest first, so that a secret inside another does not leave the rest of that one showing.
+static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
+
+/// Text that must reach no log, error, receipt or index.
+#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(from = "String")]
+#[schemars(inline)]
+pub struct Secret(String);
+
+impl Secret {
+    /// The text itself.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+/// From now on, [`redact`] masks this text.
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        let mut known = KNOWN.write();
+        if text.len() >= SHORTEST_MASKED && !known.contains(&text) {
+            let place = known.partition_point(|other| other.len() > text.len());
+            known.insert(place, text.clone());
+        }
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[secret]")
+    }
+}
+
+/// `text` with every [`Secret`] of this process masked, since receivers may echo what they were sent.
+pub fn redact(text: &str) -> String {
+    KNOWN.read().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+}

@@ -1,0 +1,101 @@
+//! Handlebars templates over a [`Scope`], strict and always escaped.
+
+mod compile;
+pub mod escape;
+mod helpers;
+mod json_template;
+
+use std::fmt;
+use std::sync::Arc;
+
+use handlebars::{Context, Handlebars, RenderErrorReason};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub use self::json_template::JsonTemplate;
+use crate::needs::Needs;
+use crate::{Failure, Scope};
+
+/// Makes a value safe for the place that a template's text goes to. See [`escape`].
+pub type Escape = fn(&str) -> String;
+
+/// A Handlebars template, such as `contract/{{data.contractId}}`.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Template(Arc<Compiled>);
+
+struct Compiled {
+    source: String,
+    registry: Handlebars<'static>,
+    needs: Needs,
+    /// The template is one expression, and renders its value as JSON.
+    typed: bool,
+}
+
+/// The name under which a template stands in its own registry, beside its partials.
+const MAIN: &str = "";
+
+impl Template {
+    /// Compiles a template whose values go through `escape`, in triple braces too.
+    pub fn compile(source: &str, escape: Escape) -> Result<Self, String> {
+        Self::with_partials(source, escape, &|name| Err(format!("the partial `{name}` cannot be used here")))
+    }
+
+    /// Like [`compile`](Self::compile), asking `partial` for the source of each partial or layout that is named.
+    pub fn with_partials(
+        source: &str,
+        escape: Escape,
+        partial: &dyn Fn(&str) -> Result<String, String>,
+    ) -> Result<Self, String> {
+        Ok(Self(Arc::new(compile::compile(source, escape, partial, false)?)))
+    }
+
+    /// The template as it was written.
+    pub fn source(&self) -> &str {
+        &self.0.source
+    }
+
+    /// Whether every event renders the same text.
+    pub fn is_fixed(&self) -> bool {
+        !self.0.source.contains("{{")
+    }
+
+    /// Whether the template names a lookup.
+    pub fn uses_lookups(&self) -> bool {
+        !self.0.needs.lookups().is_empty()
+    }
+
+    /// Renders the text. A value that is missing, null, a list or an object rejects the event, by its name.
+    pub async fn render(&self, scope: &Scope) -> Result<String, Failure> {
+        self.fill(scope.fetch(&self.0.needs).await?)
+    }
+
+    /// Like [`render`](Self::render), for a template that uses no lookups.
+    pub fn render_at_hand(&self, scope: &Scope) -> Result<String, Failure> {
+        self.fill(scope.at_hand(&self.0.needs))
+    }
+
+    fn fill(&self, values: Map<String, Value>) -> Result<String, Failure> {
+        self.0.registry.render_with_context(MAIN, &Context::from(Value::Object(values))).map_err(|error| {
+            Failure::reject(match error.reason() {
+                RenderErrorReason::MissingVariable(Some(path)) => format!("`{path}` is missing"),
+                reason => reason.to_string(),
+            })
+        })
+    }
+}
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Self, String> {
+        Self::compile(&source, escape::none)
+    }
+}
+
+impl fmt::Debug for Template {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.source())
+    }
+}

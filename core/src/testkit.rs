@@ -1,0 +1,81 @@
+//! Runs sinks in tests, with no Kafka and no config file.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::store::Store;
+use crate::{
+    AnySink, ConfigError, Delivery, DeliveryId, Event, Failure, Lookups, Scope, Setup, Sink, Verdict, Worker, settings,
+};
+
+/// A [`Worker`] that calls the sinks built on it and keeps what they emit.
+#[derive(Default)]
+pub struct TestWorker {
+    /// For sinks that use one.
+    pub store: Option<Arc<dyn Store>>,
+    /// For templates and conditions that use them.
+    pub lookups: Option<Arc<dyn Lookups>>,
+    /// The folder of templates.
+    pub templates: PathBuf,
+    /// Activity, oldest first.
+    pub emitted: Mutex<Vec<Event>>,
+    /// The sinks by name.
+    pub sinks: Mutex<HashMap<String, Arc<dyn AnySink>>>,
+}
+
+impl TestWorker {
+    /// What this worker builds a sink with.
+    pub fn setup<S: Sink>(self: &Arc<Self>, name: &str) -> Setup {
+        let (concurrency, timeout) = (S::CONCURRENCY, Duration::from_secs(30));
+        Setup { name: name.into(), templates: self.templates.clone(), concurrency, timeout, worker: self.clone() }
+    }
+
+    /// Builds a sink from its table, and lets [`call`](Worker::call) reach it by name.
+    pub fn add<S: Sink>(self: &Arc<Self>, name: &str, config: &Value) -> Result<Arc<S>, ConfigError> {
+        let sink = Arc::new(S::build(settings::read(config)?, &self.setup::<S>(name))?);
+        self.sinks.lock().insert(name.into(), sink.clone());
+        Ok(sink)
+    }
+}
+
+/// A delivery of an event that is given as structured JSON.
+pub fn delivery(event: impl ToString) -> Delivery {
+    let event = Event::parse(&event.to_string()).expect("the test's event is a CloudEvent");
+    Delivery::new(DeliveryId::new(&event, "test", "{}"), Scope::new(event))
+}
+
+#[async_trait]
+impl Worker for TestWorker {
+    fn name(&self) -> &str {
+        "test"
+    }
+
+    fn public_url(&self) -> &str {
+        "http://127.0.0.1:8080"
+    }
+
+    fn store(&self) -> &Arc<dyn Store> {
+        self.store.as_ref().expect("the test gave its worker a store")
+    }
+
+    fn lookups(&self) -> Option<Arc<dyn Lookups>> {
+        self.lookups.clone()
+    }
+
+    async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict {
+        let sink = self.sinks.lock().get(sink).cloned().expect("the test added this sink");
+        let with = sink.prepare_with(with).map_err(Failure::reject)?;
+        sink.attempt(&[(&with, delivery)]).await.pop().expect("the sink gave a verdict")
+    }
+
+    async fn emit(&self, event: Event) -> Result<(), Failure> {
+        self.emitted.lock().push(event);
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! What a sink says about a delivery.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::redact;
+
+/// Enough for a receiver's error page, and small enough for a log line.
+const MAX_CAUSE: usize = 2000;
+
+/// The outcome of one attempt.
+pub type Verdict = Result<Done, Failure>;
+
+/// The receiver has the event.
+#[derive(Debug, Clone, Default)]
+pub struct Done {
+    /// Its answer, which the sink must give if the delivery [wants one](crate::Delivery::wants_reply).
+    pub reply: Option<Reply>,
+}
+
+/// A receiver's answer. It is never logged or written to a receipt.
+#[derive(Debug, Clone, Default)]
+pub struct Reply {
+    /// The HTTP status, if the protocol has one.
+    pub status: Option<u16>,
+    /// The media type of the body.
+    pub content_type: Option<String>,
+    /// The body.
+    pub body: Bytes,
+}
+
+/// What the engine does about a failure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FailureKind {
+    /// No event would get through. The whole sink backs off, and nothing becomes a dead letter.
+    Unavailable,
+    /// This event may get through later. It is retried until its budget ends.
+    Retry,
+    /// This event will never get through. It becomes a dead letter.
+    Reject,
+}
+
+/// The receiver does not have the event, or may not have it.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failure {
+    /// What happens next.
+    pub kind: FailureKind,
+    /// What went wrong, in the receiver's own words where it gave any.
+    pub cause: String,
+    /// How long the receiver asked to be left alone.
+    pub retry_after: Option<Duration>,
+    /// The receiver's answer, for a caller that [wants one](crate::Delivery::wants_reply).
+    pub reply: Option<Box<Reply>>,
+}
+
+impl Failure {
+    /// A failure whose cause is cut to length and holds no [`Secret`](crate::Secret).
+    pub fn new(kind: FailureKind, cause: impl fmt::Display) -> Self {
+        let mut cause = redact(&cause.to_string());
+        cause.truncate(cause.floor_char_boundary(MAX_CAUSE));
+        Self { kind, cause, retry_after: None, reply: None }
+    }
+
+    /// See [`FailureKind::Unavailable`].
+    pub fn unavailable(cause: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Unavailable, cause)
+    }
+
+    /// See [`FailureKind::Retry`].
+    pub fn retry(cause: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Retry, cause)
+    }
+
+    /// See [`FailureKind::Reject`].
+    pub fn reject(cause: impl fmt::Display) -> Self {
+        Self::new(FailureKind::Reject, cause)
+    }
+
+    /// The same failure, with `place` said before its cause.
+    pub fn context(self, place: impl fmt::Display) -> Self {
+        Self { cause: format!("{place}: {}", self.cause), ..self }
+    }
+}

@@ -1,0 +1,33 @@
+//! What the worker does for a sink.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use crate::store::Store;
+use crate::{Delivery, Event, Failure, Lookups, Verdict};
+
+/// A sink's view of the worker that runs it.
+#[async_trait]
+pub trait Worker: Send + Sync {
+    /// The deployment's `name`.
+    fn name(&self) -> &str;
+
+    /// The base of links and callbacks, with no slash at its end.
+    fn public_url(&self) -> &str;
+
+    /// The store that all workers share. It connects on first use.
+    fn store(&self) -> &Arc<dyn Store>;
+
+    /// The config's lookups, for a [`Scope`](crate::Scope) of the sink's own making.
+    fn lookups(&self) -> Option<Arc<dyn Lookups>>;
+
+    /// Makes one attempt through another sink, under that sink's time-out, and writes a receipt if it succeeds.
+    ///
+    /// `with` is a table as the config has it: its `${...}` references are resolved here, so it is safe to store.
+    async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict;
+
+    /// Adds an [activity](crate::activity) event to the stream, and returns when Kafka has it.
+    async fn emit(&self, event: Event) -> Result<(), Failure>;
+}
