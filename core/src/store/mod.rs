@@ -3,10 +3,15 @@
 mod documents;
 mod history;
 
+use async_trait::async_trait;
 pub use documents::*;
 pub use history::*;
 
-/// Elasticsearch, OpenSearch or SQLite.
-pub trait Store: History + Documents {}
+use crate::Failure;
 
-impl<T: History + Documents> Store for T {}
+/// Elasticsearch, OpenSearch or SQLite.
+#[async_trait]
+pub trait Store: History + Documents {
+    /// Tries the connection and credentials, and says what it reached.
+    async fn check(&self) -> Result<String, Failure>;
+}

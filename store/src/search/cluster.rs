@@ -1,0 +1,176 @@
+//! Requests to whichever node of the cluster answers.
+
+use std::error::Error;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use elasticsearch::auth::{ClientCertificate, Credentials};
+use elasticsearch::cert::{Certificate, CertificateValidation};
+use elasticsearch::http::Method;
+use elasticsearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderValue};
+use elasticsearch::http::transport::{SingleNodeConnectionPool, Transport, TransportBuilder};
+use eventfan_core::{ConfigError, Failure, Secret};
+use openssl::{base64, pkcs12::Pkcs12, pkey::PKey, stack::Stack, x509::X509};
+use percent_encoding::percent_decode_str;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::runtime::{Builder, Runtime};
+use tokio_util::task::AbortOnDropHandle;
+use url::Url;
+
+use crate::Config;
+
+/// Shorter than a sink's time-out, so that a silent node is left before the call is cancelled.
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A pooled connection lives on the runtime that opened it, so none may depend on a caller's.
+static CONNECTIONS: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread().worker_threads(1).thread_name("store").enable_all().build().expect("a thread can start")
+});
+
+pub struct Cluster {
+    nodes: Vec<(Url, Transport)>,
+    /// The node to ask first. It changes when that one fails.
+    preferred: AtomicUsize,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub body: Bytes,
+    /// Another node was asked first, and may have acted.
+    pub is_repeat: bool,
+    retry_after: Option<Duration>,
+}
+
+impl Cluster {
+    pub fn new(urls: &[String], config: &Config) -> Result<Self, ConfigError> {
+        if urls.is_empty() {
+            return Err(ConfigError::new("name at least one node").at("url"));
+        }
+        let nodes = urls.iter().map(|url| node(url, config)).collect::<Result<_, _>>()?;
+        Ok(Self { nodes, preferred: AtomicUsize::new(0) })
+    }
+
+    /// The answer of the first node that is up, whatever its status.
+    pub async fn send(&self, method: Method, path: &str, body: Option<Bytes>) -> Result<Answer, Failure> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut causes = Vec::new();
+        for place in (first..self.nodes.len()).chain(0..first) {
+            let (url, transport) = &self.nodes[place];
+            let request = exchange(transport.clone(), method, path.to_owned(), body.clone());
+            let cause = match AbortOnDropHandle::new(CONNECTIONS.spawn(request)).await.map_err(Failure::unavailable)? {
+                Ok(answer) if matches!(answer.status, 502..=504) => answer.failure().cause,
+                Ok(answer) => return Ok(Answer { is_repeat: place != first, ..answer }),
+                Err(error) => root_cause(&error).to_string(),
+            };
+            causes.push(format!("{url}: {cause}"));
+            self.preferred.store((place + 1) % self.nodes.len(), Ordering::Relaxed);
+        }
+        Err(Failure::unavailable(causes.join("; ")))
+    }
+
+    pub async fn send_json(&self, method: Method, path: &str, body: &Value) -> Result<Answer, Failure> {
+        self.send(method, path, Some(body.to_string().into())).await
+    }
+}
+
+impl Answer {
+    /// The body of a successful answer.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        if !(200..300).contains(&self.status) {
+            return Err(self.failure());
+        }
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Failure::unavailable(format!("the answer is not a search engine's: {error}")))
+    }
+
+    /// A request that is refused as a whole is never the fault of one event.
+    pub fn failure(&self) -> Failure {
+        let cause = match serde_json::from_slice::<Value>(&self.body) {
+            Ok(body) if body["error"].is_object() => describe(&body["error"]),
+            _ => String::from_utf8_lossy(&self.body).trim().to_owned(),
+        };
+        let hint = if self.status == 401 { " (check the credentials in [store])" } else { "" };
+        let failure = Failure::unavailable(format!("the store answered {}{hint}: {cause}", self.status));
+        Failure { retry_after: self.retry_after, ..failure }
+    }
+}
+
+/// The type and reason of one of the engine's errors.
+pub fn describe(error: &Value) -> String {
+    let error = error.pointer("/root_cause/0").unwrap_or(error);
+    ["type", "reason"].map(|part| error[part].as_str().unwrap_or_default()).join(": ")
+}
+
+async fn exchange(
+    transport: Transport,
+    method: Method,
+    path: String,
+    body: Option<Bytes>,
+) -> Result<Answer, elasticsearch::Error> {
+    let response = transport.send(method, &path, HeaderMap::new(), None::<&()>, body, Some(TIMEOUT)).await?;
+    let retry_after = response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+    Ok(Answer {
+        status: response.status_code().as_u16(),
+        retry_after: retry_after.map(Duration::from_secs),
+        is_repeat: false,
+        body: response.bytes().await?,
+    })
+}
+
+fn root_cause(error: &dyn Error) -> &dyn Error {
+    error.source().map_or(error, |source| root_cause(source))
+}
+
+fn node(url: &str, config: &Config) -> Result<(Url, Transport), ConfigError> {
+    let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let mut url = url.ok_or_else(|| ConfigError::new("write it like http://localhost:9200").at("url"))?;
+    let authorization = authorization(&url, config)?;
+    url.set_username("").and(url.set_password(None)).expect("an HTTP URL has a host");
+
+    let mut builder = TransportBuilder::new(SingleNodeConnectionPool::new(url.clone()));
+    if let Some(authorization) = authorization {
+        builder = builder.header(AUTHORIZATION, authorization);
+    }
+    let tls = config.tls.clone().unwrap_or_default();
+    if let Some(ca) = &tls.ca {
+        let ca = Certificate::from_pem(ca.as_bytes()).map_err(|_| {
+            ConfigError::new("expected certificates as PEM text, such as ${file:ca.pem}").at("ca").at("tls")
+        })?;
+        builder = builder.cert_validation(CertificateValidation::Full(ca));
+    }
+    if let Some((cert, key)) = tls.identity()? {
+        let identity = pkcs12(cert, key)
+            .map_err(|_| ConfigError::new("expected `cert` and its `key` as PEM text").at("cert").at("tls"))?;
+        builder = builder.auth(Credentials::Certificate(ClientCertificate::Pkcs12(identity, None)));
+    }
+    Ok((url, builder.build().map_err(|error| ConfigError::new(error).at("tls"))?))
+}
+
+fn authorization(url: &Url, config: &Config) -> Result<Option<HeaderValue>, ConfigError> {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let username = config.username.clone().or(Some(decode(url.username())).filter(|name| !name.is_empty()));
+    let password = config.password.clone().or(url.password().map(|password| decode(password).into()));
+    let (scheme, token) = match (username, password, &config.api_key) {
+        (None, None, None) => return Ok(None),
+        (None, None, Some(key)) => ("ApiKey", key.clone()),
+        (Some(name), Some(password), None) => {
+            ("Basic", Secret::from(base64::encode_block(format!("{name}:{}", password.expose()).as_bytes())))
+        }
+        _ => return Err(ConfigError::new("give both `username` and `password`, or else `api_key` alone")),
+    };
+    let mut value = HeaderValue::try_from(format!("{scheme} {}", token.expose().trim()))
+        .map_err(|_| ConfigError::new("expected the key in its encoded form, on one line").at("api_key"))?;
+    value.set_sensitive(true);
+    Ok(Some(value))
+}
+
+/// The client library takes an identity in no other form.
+fn pkcs12(cert: &str, key: &str) -> Result<Vec<u8>, openssl::error::ErrorStack> {
+    let mut issuers = Stack::new()?;
+    X509::stack_from_pem(cert.as_bytes())?.into_iter().skip(1).try_for_each(|issuer| issuers.push(issuer))?;
+    let (cert, key) = (X509::from_pem(cert.as_bytes())?, PKey::private_key_from_pem(key.as_bytes())?);
+    Pkcs12::builder().cert(&cert).pkey(&key).ca(issuers).build2("")?.to_der()
+}

@@ -1,0 +1,148 @@
+//! Documents in one index for each collection.
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use elasticsearch::http::Method;
+use eventfan_core::Failure;
+use eventfan_core::store::{Document, DocumentQuery, Documents, Revision};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::SearchEngine;
+use crate::from_millis;
+
+#[derive(Serialize, Deserialize)]
+struct Source {
+    id: String,
+    owner: String,
+    state: String,
+    created: i64,
+    due: Option<i64>,
+    body: String,
+}
+
+#[derive(Deserialize)]
+struct Stored<S = Source> {
+    #[serde(rename = "_source")]
+    source: S,
+    #[serde(rename = "_seq_no")]
+    sequence: u64,
+    #[serde(rename = "_primary_term")]
+    term: u64,
+}
+
+impl From<Stored> for (Document, Revision) {
+    fn from(Stored { source, sequence, term }: Stored) -> Self {
+        let Source { id, owner, state, created, due, body } = source;
+        let (created, due) = (from_millis(created), due.map(from_millis));
+        (Document { id, owner, state, created, due, body }, Revision(sequence, term))
+    }
+}
+
+#[async_trait]
+impl Documents for SearchEngine {
+    async fn get(&self, collection: &str, id: &str) -> Result<Option<(Document, Revision)>, Failure> {
+        if !is_id(id) {
+            return Ok(None);
+        }
+        let answer = self.cluster.send(Method::Get, &self.path(collection, id), None).await?;
+        // A proxy's 404 says nothing about the document.
+        let is_absent = |body: Value| body["found"] == false || body["error"]["type"] == "index_not_found_exception";
+        match answer.status {
+            404 if serde_json::from_slice(&answer.body).is_ok_and(is_absent) => Ok(None),
+            _ => Ok(Some(answer.read::<Stored>()?.into())),
+        }
+    }
+
+    async fn put(
+        &self,
+        collection: &str,
+        document: &Document,
+        expected: Option<Revision>,
+    ) -> Result<Option<Revision>, Failure> {
+        self.documents_template.get_or_try_init(|| self.put_template(&self.documents, template())).await?;
+        let Document { id, owner, state, created, due, body } = document.clone();
+        let path = match expected {
+            Some(Revision(sequence, term)) => {
+                format!("{}?if_seq_no={sequence}&if_primary_term={term}", self.path(collection, &id))
+            }
+            None => format!("{}?op_type=create", self.path(collection, &id)),
+        };
+        let (created, due) = (created.timestamp_millis(), due.map(|due| due.timestamp_millis()));
+        let source = json!(Source { id, owner, state, created, due, body });
+        let answer = self.cluster.send_json(Method::Put, &path, &source).await?;
+        match answer.status {
+            409 if answer.is_repeat => {
+                Err(Failure::unavailable("a node failed during a write, which may have happened"))
+            }
+            409 => Ok(None),
+            _ => answer.read().map(|stored: Stored<Option<()>>| Some(Revision(stored.sequence, stored.term))),
+        }
+    }
+
+    async fn list(&self, collection: &str, query: &DocumentQuery) -> Result<Vec<(Document, Revision)>, Failure> {
+        let mut body = json!({
+            "query": filter(query),
+            "size": query.limit,
+            "sort": if query.due_by.is_some() { json!(["due", "id"]) } else { json!([{ "created": "desc" }, { "id": "desc" }]) },
+            "seq_no_primary_term": true,
+            "track_total_hits": false,
+        });
+        if let (Some((created, id)), None) = (&query.after, query.due_by) {
+            body["search_after"] = json!([created.timestamp_millis(), id]);
+        }
+        let found = self.find::<Stored>(&self.index_to_search(collection, query.fresh).await?, &body).await?;
+        Ok(found.hits.hits.into_iter().map(Into::into).collect())
+    }
+
+    async fn tally(&self, collection: &str, query: &DocumentQuery) -> Result<u64, Failure> {
+        let body = json!({ "query": filter(query), "size": 0, "track_total_hits": true });
+        let found = self.find::<Stored>(&self.index_to_search(collection, query.fresh).await?, &body).await?;
+        Ok(found.hits.total["value"].as_u64().unwrap_or_default())
+    }
+
+    async fn remove_due(&self, collection: &str, time: DateTime<Utc>) -> Result<(), Failure> {
+        let due = filter(&DocumentQuery { due_by: Some(time), ..DocumentQuery::default() });
+        self.delete_matches(&self.index_to_search(collection, true).await?, due).await
+    }
+}
+
+impl SearchEngine {
+    fn path(&self, collection: &str, id: &str) -> String {
+        format!("{}-{collection}/_doc/{}", self.documents, utf8_percent_encode(id, NON_ALPHANUMERIC))
+    }
+
+    async fn index_to_search(&self, collection: &str, fresh: bool) -> Result<String, Failure> {
+        let index = format!("{}-{collection}", self.documents);
+        if fresh {
+            self.make_searchable(&index).await?;
+        }
+        Ok(index)
+    }
+}
+
+/// Ids come from links and command lines, and one such as `..` would name another path.
+fn is_id(id: &str) -> bool {
+    (1..=128).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+fn filter(query: &DocumentQuery) -> Value {
+    let filters = [
+        query.owner.as_ref().map(|owner| json!({ "term": { "owner": owner } })),
+        (!query.states.is_empty()).then(|| json!({ "terms": { "state": query.states } })),
+        query.due_by.map(|time| json!({ "range": { "due": { "lte": time.timestamp_millis() } } })),
+    ];
+    json!({ "bool": { "filter": filters.into_iter().flatten().collect::<Value>() } })
+}
+
+fn template() -> Value {
+    let (word, time) = (json!({ "type": "keyword" }), json!({ "type": "date", "format": "epoch_millis" }));
+    json!({
+        "settings": { "refresh_interval": "1s", "auto_expand_replicas": "0-1" },
+        "mappings": {
+            "dynamic": false,
+            "properties": { "id": word, "owner": word, "state": word, "created": time, "due": time },
+        },
+    })
+}
