@@ -33,7 +33,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
 /// A CEL expression over the event's attributes and `data`.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct Condition(Arc<Compiled>);
+pub struct Condition(#[schemars(with = "String")] Arc<Compiled>);
 
 struct Compiled {
     source: String,

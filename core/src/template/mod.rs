@@ -23,7 +23,7 @@ pub type Escape = fn(&str) -> String;
 /// A Handlebars template, such as `contract/{{data.contractId}}`.
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
-pub struct Template(Arc<Compiled>);
+pub struct Template(#[schemars(with = "String")] Arc<Compiled>);
 
 struct Compiled {
     source: String,
