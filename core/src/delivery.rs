@@ -8,6 +8,9 @@ use sha2::{Digest, Sha256};
 
 use crate::{Event, Scope};
 
+/// A sink that can reach an input sends [`Delivery::hops`] plus one under this header, so that a loop ends.
+pub const HOPS_HEADER: &str = "eventfan-hops";
+
 /// Names a delivery. It is the same on every attempt, worker and replay, so receivers can drop repeats by it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DeliveryId(pub u128);
@@ -80,12 +83,14 @@ pub struct Delivery {
     pub is_activity: bool,
     /// Somebody will read the receiver's answer: a lookup, an approval or an HTTP caller.
     pub wants_reply: bool,
+    /// How often eventfan has already sent this event to one of its own inputs. See [`HOPS_HEADER`].
+    pub hops: u32,
 }
 
 impl Delivery {
     /// A delivery with no recipient or position, whose reply nobody reads.
     pub fn new(id: DeliveryId, scope: Scope) -> Self {
-        Self { id, scope, recipient: None, position: None, is_activity: false, wants_reply: false }
+        Self { id, scope, recipient: None, position: None, is_activity: false, wants_reply: false, hops: 0 }
     }
 
     /// The event.

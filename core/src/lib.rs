@@ -22,7 +22,7 @@ mod worker;
 
 pub use any_sink::{AnySink, AnyWith, Kind};
 pub use condition::Condition;
-pub use delivery::{Delivery, DeliveryId, Position};
+pub use delivery::{Delivery, DeliveryId, HOPS_HEADER, Position};
 pub use event::{Data, Event, EventError, MAX_DEPTH, MAX_SIZE, is_json_type};
 pub use needs::with_known_lookups;
 pub use pattern::Pattern;
