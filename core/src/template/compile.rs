@@ -9,7 +9,7 @@ use handlebars::{
 };
 use serde_json::Value;
 
-use super::{Compiled, Escape, MAIN, helpers};
+use super::{Compiled, Escape, MAIN, escape, helpers};
 use crate::needs::Needs;
 use crate::settings;
 
@@ -171,7 +171,7 @@ impl HelperDef for Print {
         let refuse = |problem: &str| Err(RenderErrorReason::Other(format!("`{name}` is {problem}")).into());
         let text = match argument.value() {
             _ if argument.is_value_missing() => return refuse("missing"),
-            value if self.typed => value.to_string(),
+            value if self.typed => escape::within(value, self.escape).to_string(),
             Value::Null => return refuse("null; give it a `default`, or test it with `#if`"),
             Value::Array(_) | Value::Object(_) => return refuse("a list or object, not text"),
             Value::String(text) => (self.escape)(text),

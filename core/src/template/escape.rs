@@ -1,11 +1,48 @@
 //! The ways to [escape](super::Escape) a value.
 
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+use super::Escape;
+
 /// For plain text.
 pub fn none(value: &str) -> String {
     value.to_owned()
 }
 
-/// For HTML text and attribute values.
+/// For HTML or XML text and attribute values.
 pub fn html(value: &str) -> String {
     handlebars::html_escape(value)
+}
+
+/// For the inside of a JSON string.
+pub fn json(value: &str) -> String {
+    let quoted = crate::json::quote(value);
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
+/// For one segment of a URL's path, or one value of its query.
+pub fn url(value: &str) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(value, RESERVED).to_string()
+}
+
+/// For an HTTP header: percent-encodes all that is not printable ASCII.
+pub fn header(value: &str) -> String {
+    utf8_percent_encode(value, CONTROLS).to_string()
+}
+
+/// For Slack, where `<...>` is a mention or a link.
+pub fn slack(value: &str) -> String {
+    value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// Escapes every string in a value.
+pub(super) fn within(value: &Value, escape: Escape) -> Value {
+    match value {
+        Value::String(text) => escape(text).into(),
+        Value::Array(items) => items.iter().map(|item| within(item, escape)).collect(),
+        Value::Object(fields) => fields.iter().map(|(name, field)| (name.clone(), within(field, escape))).collect(),
+        other => other.clone(),
+    }
 }

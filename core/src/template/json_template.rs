@@ -9,7 +9,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Template, compile, escape};
+use super::{Escape, Template, compile, escape};
 use crate::{Failure, Scope, json};
 
 /// Any value, whose strings are templates. A string that is one expression keeps its value's JSON type.
@@ -26,6 +26,11 @@ enum Node {
 }
 
 impl JsonTemplate {
+    /// Compiles a value for a receiver that reads markup inside JSON strings. An event's text goes through `escape`.
+    pub fn compile(value: Value, escape: Escape) -> Result<Self, String> {
+        Node::compile(value, escape).map(Self)
+    }
+
     /// Builds the value. No event can change its structure, since nothing is pasted into JSON text.
     pub async fn render(&self, scope: &Scope) -> Result<Value, Failure> {
         self.0.render(scope).await
@@ -36,7 +41,7 @@ impl TryFrom<Value> for JsonTemplate {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        Node::compile(value).map(Self)
+        Self::compile(value, escape::none)
     }
 }
 
@@ -51,15 +56,16 @@ impl JsonSchema for JsonTemplate {
 }
 
 impl Node {
-    fn compile(value: Value) -> Result<Self, String> {
+    fn compile(value: Value, escape: Escape) -> Result<Self, String> {
+        let node = |value| Self::compile(value, escape);
         Ok(match value {
             Value::String(source) if source.contains("{{") => {
                 let no_partials = |_: &str| Err("partials cannot be used here".to_owned());
-                Self::Text(Template(Arc::new(compile::compile(&source, escape::none, &no_partials, true)?)))
+                Self::Text(Template(Arc::new(compile::compile(&source, escape, &no_partials, true)?)))
             }
-            Value::Array(items) => Self::List(items.into_iter().map(Self::compile).collect::<Result<_, _>>()?),
+            Value::Array(items) => Self::List(items.into_iter().map(node).collect::<Result<_, _>>()?),
             Value::Object(fields) => {
-                let field = |(name, value)| match Self::compile(value) {
+                let field = |(name, value)| match node(value) {
                     Ok(node) => Ok((name, node)),
                     Err(error) => Err(format!("in `{name}`: {error}")),
                 };

@@ -1,0 +1,72 @@
+//! What a response means for a delivery.
+
+use std::time::{Duration, SystemTime};
+
+use eventfan_core::FailureKind::{self, Reject, Retry, Unavailable};
+use eventfan_core::{Condition, Scope};
+use reqwest::StatusCode;
+use reqwest::header::RETRY_AFTER;
+use serde_json::{Map, Value, json};
+
+use crate::config::{Format, Overrides};
+use crate::http::Response;
+use crate::plan::Plan;
+
+pub type Outcome = Result<(), FailureKind>;
+
+pub fn by_status(status: StatusCode, plan: &Plan) -> Outcome {
+    Err(match status.as_u16() {
+        200..=299 => return Ok(()),
+        300..=399 | 403..=405 | 410 if plan.target_varies => Retry,
+        415 if plan.body.is(Format::Binary) => Reject,
+        300..=399 | 401..=405 | 407 | 410 | 415 | 429 | 502..=504 => Unavailable,
+        408 | 423 | 425 | 500.. => Retry,
+        _ => Reject,
+    })
+}
+
+/// The first override that holds. One that cannot be evaluated does not: an outage's page has none of the usual fields.
+pub async fn by_overrides(overrides: [&Overrides; 2], response: &Response, scope: &Scope) -> Option<Outcome> {
+    let scope = scope.clone().with("response", to_value(response));
+    for overrides in overrides {
+        for (condition, outcome) in overrides.rules() {
+            if condition.test(&scope).await.unwrap_or(false) {
+                return Some(outcome);
+            }
+        }
+    }
+    None
+}
+
+impl Overrides {
+    fn rules(&self) -> Vec<(&Condition, Outcome)> {
+        let all = [
+            (&self.done, Ok(())),
+            (&self.unavailable, Err(Unavailable)),
+            (&self.retry, Err(Retry)),
+            (&self.reject, Err(Reject)),
+        ];
+        all.into_iter().filter_map(|(condition, outcome)| Some((condition.as_ref()?, outcome))).collect()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rules().is_empty()
+    }
+}
+
+pub fn retry_after(response: &Response) -> Option<Duration> {
+    // A receiver's slip must not silence a sink for good.
+    const LONGEST: Duration = Duration::from_secs(86_400);
+    let value = response.headers.get(RETRY_AFTER)?.to_str().ok()?;
+    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+    Some(value.parse().ok().map(Duration::from_secs).or_else(until_date)?.min(LONGEST))
+}
+
+fn to_value(response: &Response) -> Value {
+    let headers: Map<_, _> = (response.headers.iter())
+        .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
+        .collect();
+    let text = String::from_utf8_lossy(&response.body);
+    let body = serde_json::from_str(&text).unwrap_or_else(|_| json!(text));
+    json!({ "status": response.status.as_u16(), "headers": headers, "body": body, "text": text })
+}
