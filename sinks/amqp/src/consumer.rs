@@ -1,0 +1,148 @@
+//! Reads a queue, and acknowledges messages only once they are safe elsewhere.
+
+use std::time::Duration;
+
+use eventfan_core::Failure;
+use futures::StreamExt;
+use lapin::Channel;
+use lapin::message::Delivery;
+use lapin::options::{BasicAckOptions, QueueDeclareOptions};
+use lapin::types::ShortString;
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Broker, Name, fields};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// How long a queue must be quiet before it is asked whether it is empty.
+const QUIET: Duration = Duration::from_millis(200);
+
+/// A message from a queue.
+#[derive(Debug, Clone, Default)]
+pub struct Incoming {
+    /// The exchange that it was published to.
+    pub exchange: String,
+    /// Its routing key.
+    pub routing_key: String,
+    /// Its `message_id` property.
+    pub message_id: Option<String>,
+    /// Its `content_type` property.
+    pub content_type: Option<String>,
+    /// Those of its headers that are text, whole numbers or flags.
+    pub headers: Map<String, Value>,
+    /// Its body.
+    pub body: Vec<u8>,
+}
+
+impl From<Delivery> for Incoming {
+    fn from(Delivery { exchange, routing_key, properties, data, .. }: Delivery) -> Self {
+        let text = |property: &Option<ShortString>| property.as_ref().filter(|t| !t.is_empty()).map(|t| t.to_string());
+        let headers = properties.headers().iter().flatten();
+        Self {
+            exchange: exchange.into(),
+            routing_key: routing_key.into(),
+            message_id: text(properties.message_id()),
+            content_type: text(properties.content_type()),
+            headers: headers.filter_map(|(name, value)| Some((name.to_string(), fields::scalar(value)?))).collect(),
+            body: data,
+        }
+    }
+}
+
+/// Reads one queue in order.
+pub struct Consumer<'a> {
+    /// Where the queue is.
+    pub broker: &'a Broker,
+    /// The queue.
+    pub queue: &'a Name,
+    /// The most messages that are taken and not yet acknowledged.
+    pub prefetch: u16,
+    /// Return once the queue is empty.
+    pub until_empty: bool,
+}
+
+impl Consumer<'_> {
+    /// Hands batches to `keep`, one at a time, until `stop`. It connects again whenever it must.
+    ///
+    /// A batch is acknowledged when `keep` returns, so `keep` retries until the batch is safe. Handing messages back
+    /// instead would use up a quorum queue's delivery limit.
+    pub async fn run<F: Future<Output = ()>>(&self, stop: &CancellationToken, keep: impl Fn(Vec<Incoming>) -> F) {
+        let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
+        loop {
+            let failure = match stop.run_until_cancelled(self.subscribe()).await {
+                None => return,
+                Some(Err(failure)) => failure,
+                Some(Ok((channel, messages))) => {
+                    tracing::info!(queue = self.queue.as_str(), "reading from {}", self.broker);
+                    (pause, last_cause) = (FIRST_PAUSE, String::new());
+                    match self.read(&channel, messages, stop, &keep).await {
+                        Ok(()) => return,
+                        Err(failure) => failure,
+                    }
+                }
+            };
+            if failure.cause != last_cause {
+                tracing::warn!(queue = self.queue.as_str(), "cannot read the queue, and will keep trying: {failure}");
+                last_cause = failure.cause;
+            }
+            stop.run_until_cancelled(tokio::time::sleep(pause)).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Tries the connection and looks for the queue, changing nothing, and says what it reached.
+    pub async fn check(&self) -> Result<String, Failure> {
+        let channel = self.broker.channel().await?;
+        if !self.broker.topology.has_queue(self.queue) {
+            self.backlog(&channel).await?;
+        }
+        Ok(format!("the queue {} of {}", self.queue.as_str(), self.broker))
+    }
+
+    async fn subscribe(&self) -> Result<(Channel, lapin::Consumer), Failure> {
+        let channel = self.broker.declared_channel().await?;
+        let subscribed = async {
+            channel.basic_qos(self.prefetch, <_>::default()).await?;
+            channel.basic_consume(self.queue.short(), "".into(), <_>::default(), <_>::default()).await
+        };
+        let messages = subscribed.await.map_err(|error| self.broker.unavailable(error))?;
+        Ok((channel, messages))
+    }
+
+    async fn read<F: Future<Output = ()>>(
+        &self,
+        channel: &Channel,
+        messages: lapin::Consumer,
+        stop: &CancellationToken,
+        keep: impl Fn(Vec<Incoming>) -> F,
+    ) -> Result<(), Failure> {
+        let lost = |error| self.broker.unavailable(error);
+        // Half the window, so that the broker sends the next batch while this one is being kept.
+        let mut batches = messages.ready_chunks(usize::from(self.prefetch).div_ceil(2));
+        loop {
+            let batch = tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                batch = batches.next() => batch,
+                () = tokio::time::sleep(QUIET), if self.until_empty => match self.backlog(channel).await? {
+                    0 => break,
+                    _ => continue,
+                },
+            };
+            let batch = batch.ok_or_else(|| self.broker.unavailable("it cancelled the subscription"))?;
+            let batch: Vec<Delivery> = batch.into_iter().collect::<Result<_, _>>().map_err(lost)?;
+            let last = batch.last().expect("a chunk is never empty").acker.clone();
+            keep(batch.into_iter().map(Incoming::from).collect()).await;
+            last.ack(BasicAckOptions { multiple: true }).await.map_err(lost)?;
+        }
+        // The broker's answer shows that it has read every acknowledgement.
+        channel.close(200, "OK".into()).await.map_err(lost)
+    }
+
+    async fn backlog(&self, channel: &Channel) -> Result<u32, Failure> {
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        let queue = channel.queue_declare(self.queue.short(), passive, <_>::default()).await;
+        Ok(queue.map_err(|error| self.broker.unavailable(error))?.message_count())
+    }
+}
