@@ -1,0 +1,192 @@
+//! Where approvals are read and answered: by the pages, the API and the command line, on any worker.
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use eventfan_core::store::DocumentQuery;
+use eventfan_core::{Failure, Worker};
+
+use crate::driver::Driver;
+use crate::ledger::{self, Ledger};
+use crate::workflow::Record;
+use crate::{Answer, Approval, Details, Refusal, State, Summary, links};
+
+/// The approvals of all sinks.
+#[derive(Clone)]
+pub struct Desk {
+    ledger: Ledger,
+    drivers: Vec<Arc<Driver>>,
+}
+
+/// Why the desk could not help.
+#[derive(Debug, thiserror::Error)]
+pub enum DeskError {
+    /// There is no such approval, or the token or key is not one of its own.
+    #[error("there is no such approval")]
+    NotFound,
+    /// Several sinks have an approval for this case.
+    #[error("several approvals have this case; name one by its id: {}", .0.join(", "))]
+    Ambiguous(Vec<String>),
+    /// A cursor that no listing gave.
+    #[error("`after` is not the `next` of a listing")]
+    BadCursor,
+    /// The workflow said no.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The store cannot be reached.
+    #[error(transparent)]
+    Store(#[from] Failure),
+}
+
+/// Which approvals to list.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    /// In one of these states, or in any if there are none.
+    pub states: Vec<State>,
+    /// Of this sink.
+    pub sink: Option<String>,
+    /// The [`next`](Page::next) of the page before.
+    pub after: Option<String>,
+    /// At most this many, and never over 1,000.
+    pub limit: usize,
+}
+
+/// Approvals, newest first.
+#[derive(Debug, Clone, serde::Serialize)]
+pub struct Page {
+    /// This page's.
+    pub approvals: Vec<Details>,
+    /// Where the next page starts, if there may be one.
+    pub next: Option<String>,
+}
+
+/// What a link or callback is good for.
+#[derive(Debug, Clone)]
+pub struct Ticket {
+    /// Its approval.
+    pub approval: Details,
+    /// Whom it was sent to.
+    pub person: String,
+    /// What they said, if they have answered.
+    pub answer: Option<Answer>,
+    /// Whether it can still be used.
+    pub is_open: bool,
+}
+
+impl Desk {
+    /// A desk on `worker`'s store, which has `sinks` act at once on what is decided here.
+    pub fn new<'a>(worker: Arc<dyn Worker>, sinks: impl IntoIterator<Item = &'a Approval>) -> Self {
+        Self { ledger: Ledger(worker), drivers: sinks.into_iter().map(|sink| sink.driver.clone()).collect() }
+    }
+
+    /// One page of approvals.
+    pub async fn list(&self, filter: &Filter) -> Result<Page, DeskError> {
+        let cursor = |text: &String| {
+            let (millis, id) = text.split_once('-')?;
+            Some((DateTime::from_timestamp_millis(millis.parse().ok()?)?, id.to_owned()))
+        };
+        let query = DocumentQuery {
+            owner: filter.sink.clone(),
+            states: ledger::words(&filter.states),
+            after: filter.after.as_ref().map(|text| cursor(text).ok_or(DeskError::BadCursor)).transpose()?,
+            limit: filter.limit.min(1000),
+            fresh: true,
+            due_by: None,
+        };
+        let records = self.ledger.list(&query).await?;
+        let last = records.last().filter(|_| records.len() == query.limit);
+        Ok(Page {
+            next: last.map(|record| format!("{}-{}", record.opened.timestamp_millis(), record.id)),
+            approvals: records.iter().map(Details::of).collect(),
+        })
+    }
+
+    /// How many approvals are in a state. The count may be a few seconds old.
+    pub async fn count(&self, state: State) -> Result<u64, Failure> {
+        self.ledger.count(None, state).await
+    }
+
+    /// The approval with this id or case.
+    pub async fn show(&self, name: &str) -> Result<Details, DeskError> {
+        Ok(Details::of(&self.find(name).await?))
+    }
+
+    /// Decides the whole approval with this id or case, whatever step it is in.
+    pub async fn decide(&self, name: &str, by: &str, answer: &Answer) -> Result<Details, DeskError> {
+        let id = self.find(name).await?.id;
+        let (record, result) = self.change(&id, |record, now| record.overrule(by, answer, now)).await?;
+        Ok(result.map(|()| Details::of(&record))?)
+    }
+
+    /// Takes up again a call or ask that was given up.
+    pub async fn retry(&self, name: &str, by: &str) -> Result<Details, DeskError> {
+        let id = self.find(name).await?.id;
+        let (record, result) = self.change(&id, |record, now| record.retry(by, now)).await?;
+        Ok(result.map(|()| Details::of(&record))?)
+    }
+
+    /// What a status URL shows.
+    pub async fn status(&self, id: &str, key: &str) -> Result<Summary, DeskError> {
+        let record = self.get(id).await?;
+        links::opens_status(&record.status_url, key).then(|| Summary::of(&record)).ok_or(DeskError::NotFound)
+    }
+
+    /// What a link shows. It changes nothing.
+    pub async fn ticket(&self, id: &str, token: &str) -> Result<Ticket, DeskError> {
+        ticket(&self.get(id).await?, token)
+    }
+
+    /// Answers by a link or callback. Gives the ticket as it then is, and whether this answer was taken.
+    pub async fn vote(
+        &self,
+        id: &str,
+        token: &str,
+        answer: &Answer,
+    ) -> Result<(Ticket, Result<(), Refusal>), DeskError> {
+        let grant = self.get(id).await?.grant(&links::digest(token)).cloned().ok_or(DeskError::NotFound)?;
+        let (record, result) =
+            self.change(id, |record, now| record.vote(grant.step, &grant.person, answer, now)).await?;
+        Ok((ticket(&record, token)?, result))
+    }
+
+    /// The approval as it stands now, even if no worker has seen to its deadline yet.
+    async fn get(&self, id: &str) -> Result<Record, DeskError> {
+        let found = if ledger::is_id(id) { self.ledger.get(id).await? } else { None };
+        let mut record = found.ok_or(DeskError::NotFound)?;
+        record.tick(Utc::now());
+        Ok(record)
+    }
+
+    async fn find(&self, name: &str) -> Result<Record, DeskError> {
+        let by_case = self.drivers.iter().map(|driver| ledger::id_of_case(&driver.sink, name));
+        let ids: Vec<String> = by_case.chain([name.to_owned()]).collect();
+        let mut found = Vec::new();
+        for id in ids {
+            match self.get(&id).await {
+                Err(DeskError::NotFound) => {}
+                other => found.push(other?),
+            }
+        }
+        if found.len() > 1 {
+            return Err(DeskError::Ambiguous(found.into_iter().map(|record| record.id).collect()));
+        }
+        found.pop().ok_or(DeskError::NotFound)
+    }
+
+    async fn change<T>(
+        &self,
+        id: &str,
+        change: impl Fn(&mut Record, DateTime<Utc>) -> T,
+    ) -> Result<(Record, T), DeskError> {
+        let (record, result) = self.ledger.update(id, change).await?.ok_or(DeskError::NotFound)?;
+        self.drivers.iter().filter(|driver| driver.sink == record.sink).for_each(|driver| driver.wake(id));
+        Ok((record, result))
+    }
+}
+
+fn ticket(record: &Record, token: &str) -> Result<Ticket, DeskError> {
+    let grant = record.grant(&links::digest(token)).ok_or(DeskError::NotFound)?;
+    let answer = record.vote_of(grant.step, &grant.person).map(|vote| vote.answer.clone());
+    let is_open = answer.is_none() && record.round.as_ref().is_some_and(|round| round.step == grant.step);
+    Ok(Ticket { approval: Details::of(record), person: grant.person.clone(), answer, is_open })
+}

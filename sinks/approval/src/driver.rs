@@ -1,0 +1,176 @@
+//! Finds the approvals that have something to do, and sees their tasks through.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eventfan_core::{Failure, Setup, Worker};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::expressions::Expressions;
+use crate::ledger::Ledger;
+use crate::links::{self, Signer};
+use crate::workflow::{LEASE, Outcome};
+
+/// How often the store is asked for timers, retries and the work of workers that died.
+const POLL: Duration = Duration::from_secs(1);
+/// More changes than this are left to the poll, since this process may not run the sink at all.
+const MAX_WOKEN: usize = 10_000;
+/// An approval that waits for a slow receiver costs little, and must leave room for other approvals' deadlines.
+const DRIVES_PER_CALL: usize = 4;
+
+pub struct Driver {
+    pub sink: String,
+    pub worker: Arc<dyn Worker>,
+    pub ledger: Ledger,
+    pub expressions: Expressions,
+    pub signer: Signer,
+    patience: Duration,
+    max_drives: usize,
+    drives: TaskTracker,
+    /// What the poll started and has not seen end. A listing may be old, and name them again.
+    polled: Mutex<HashSet<String>>,
+    woken: Mutex<Vec<String>>,
+    wake: Notify,
+    stopping: CancellationToken,
+}
+
+impl Driver {
+    pub fn new(setup: &Setup, expressions: Expressions) -> Self {
+        Self {
+            sink: setup.name.clone(),
+            worker: setup.worker.clone(),
+            ledger: Ledger(setup.worker.clone()),
+            expressions,
+            signer: Signer::new(),
+            patience: setup.timeout / 2,
+            max_drives: setup.concurrency * DRIVES_PER_CALL,
+            drives: TaskTracker::new(),
+            polled: Mutex::default(),
+            woken: Mutex::default(),
+            wake: Notify::new(),
+            stopping: CancellationToken::new(),
+        }
+    }
+
+    /// Works on an approval, and waits a while for that to end, so that the case's next event finds it done.
+    pub async fn follow(self: &Arc<Self>, id: &str) {
+        let (driver, id) = (self.clone(), id.to_owned());
+        let _still_going = timeout(self.patience, self.drives.spawn(async move { driver.drive(&id).await })).await;
+    }
+
+    /// Has [`run`](Self::run) work on an approval at once.
+    pub fn wake(&self, id: &str) {
+        let mut woken = self.woken.lock();
+        if woken.len() < MAX_WOKEN {
+            woken.push(id.into());
+            self.wake.notify_one();
+        }
+    }
+
+    pub async fn is_idle(&self) -> bool {
+        self.drives.is_empty() && matches!(self.ledger.has_work(&self.sink).await, Ok(false))
+    }
+
+    pub async fn run(self: &Arc<Self>, stop: CancellationToken) {
+        stop.run_until_cancelled(async { tokio::join!(self.poll(), self.answer_wakes()) }).await;
+        self.stopping.cancel();
+        self.drives.close();
+        self.drives.wait().await;
+    }
+
+    async fn answer_wakes(self: &Arc<Self>) {
+        loop {
+            self.wake.notified().await;
+            for id in std::mem::take(&mut *self.woken.lock()) {
+                let driver = self.clone();
+                self.drives.spawn(async move { driver.drive(&id).await });
+            }
+        }
+    }
+
+    async fn poll(self: &Arc<Self>) {
+        let (mut is_behind, mut was_failing) = (false, false);
+        loop {
+            let due = self.ledger.due(&self.sink, self.max_drives, is_behind).await;
+            if let (Err(failure), false) = (&due, std::mem::replace(&mut was_failing, due.is_err())) {
+                tracing::warn!(sink = self.sink, %failure, "cannot look for approvals that are due");
+            }
+            let mut due = due.unwrap_or_default();
+            is_behind = due.len() >= self.max_drives;
+            // Every worker sees the same list, and should not start at the same end.
+            fastrand::shuffle(&mut due);
+            for id in due {
+                self.start_polled(id);
+            }
+            sleep(if is_behind { POLL / 10 } else { POLL }).await;
+        }
+    }
+
+    fn start_polled(self: &Arc<Self>, id: String) {
+        let mut polled = self.polled.lock();
+        if polled.len() < self.max_drives && polled.insert(id.clone()) {
+            let driver = self.clone();
+            self.drives.spawn(async move {
+                driver.drive(&id).await;
+                driver.polled.lock().remove(&id);
+            });
+        }
+    }
+
+    async fn drive(self: &Arc<Self>, id: &str) {
+        if let Err(failure) = self.work_on(id).await {
+            tracing::warn!(sink = self.sink, approval = id, %failure, "an approval's work is left for later");
+        }
+    }
+
+    /// Each turn is one write: it reports the tasks that ended, renews the leases of the rest, and claims more.
+    async fn work_on(self: &Arc<Self>, id: &str) -> Result<(), Failure> {
+        let mut running = JoinSet::new();
+        let mut ended: Vec<Outcome> = Vec::new();
+        let holder = hex::encode(links::random::<8>());
+        // The tasks that were started here. A write that seemed to fail may have claimed others.
+        let mut started = HashSet::new();
+        let mut last_write = Instant::now();
+        loop {
+            let turn = self.ledger.update(id, |record, now| {
+                ended.iter().for_each(|outcome| record.finish(outcome, now));
+                record.renew(&holder, &started, now);
+                if self.stopping.is_cancelled() { Vec::new() } else { record.claim(&holder, &self.signer, now) }
+            });
+            let (record, claimed) = match turn.await {
+                Ok(Some(turn)) => turn,
+                Ok(None) => return Ok(()),
+                // An outcome that is lost means a repeat, so it is worth holding on to while the lease lasts.
+                Err(_) if !started.is_empty() && last_write.elapsed() < LEASE => {
+                    sleep(POLL).await;
+                    continue;
+                }
+                Err(failure) => return Err(failure),
+            };
+            last_write = Instant::now();
+            for outcome in ended.drain(..) {
+                started.remove(&outcome.task.id);
+            }
+            let record = Arc::new(record);
+            for task in claimed {
+                started.insert(task.id);
+                let (driver, record) = (self.clone(), record.clone());
+                running.spawn(async move { driver.perform(&record, task).await });
+            }
+            match timeout(LEASE / 3, running.join_next()).await {
+                Ok(None) => return Ok(()),
+                Ok(Some(outcome)) => ended.push(outcome.map_err(Failure::retry)?),
+                Err(_time_to_renew) => {}
+            }
+            while let Some(outcome) = running.try_join_next() {
+                ended.push(outcome.map_err(Failure::retry)?);
+            }
+        }
+    }
+}

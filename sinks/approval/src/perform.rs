@@ -1,0 +1,229 @@
+//! Carries out one task: evaluates steps, asks, tells the management API, or announces.
+
+use eventfan_core::activity::Activity;
+use eventfan_core::{Delivery, DeliveryId, Event, Failure, FailureKind, Reply, Scope, Verdict};
+use serde_json::{Map, Value, json};
+
+use crate::driver::Driver;
+use crate::workflow::{Job, Outcome, Progress, Record, Task};
+use crate::{Answer, ReadBack, Refusal, Summary, Tell, links, view};
+
+/// The most people that one expression may name.
+const MAX_PEOPLE: usize = 500;
+
+impl Driver {
+    pub async fn perform(&self, record: &Record, mut task: Task) -> Outcome {
+        let result = match Attempt::new(self, record, task.id) {
+            Ok(attempt) => attempt.make(&mut task.job).await,
+            Err(failure) => Err(failure),
+        };
+        if let (Err(failure), None) = (&result, &task.problem) {
+            tracing::warn!(sink = self.sink, approval = record.id, case = record.case, %failure, "an approval is held up");
+        }
+        Outcome { task, result }
+    }
+}
+
+struct Attempt<'a> {
+    driver: &'a Driver,
+    record: &'a Record,
+    /// The same on every attempt at the task.
+    id: DeliveryId,
+    /// The request, and `approval`.
+    scope: Scope,
+}
+
+impl<'a> Attempt<'a> {
+    fn new(driver: &'a Driver, record: &'a Record, task: u64) -> Result<Self, Failure> {
+        let request = record.request.as_ref().expect("an approval has no tasks before its request");
+        let mut scope = Scope::new(Event::parse(&request.event).map_err(Failure::reject)?);
+        scope.case = record.case.as_deref().map(Into::into);
+        scope.lookups = driver.worker.lookups();
+        let id = DeliveryId::hash(&[&record.id, &record.opened.to_rfc3339(), &task.to_string()]);
+        Ok(Self { driver, record, id, scope: scope.with("approval", json!(Summary::of(record))) })
+    }
+
+    async fn make(&self, job: &mut Job) -> Result<Progress, Failure> {
+        let plan = &self.record.plan;
+        match job {
+            Job::Announce => self.announce().await,
+            Job::Begin { step } => {
+                for step in *step..plan.steps.len() {
+                    let begun = self.begin(step).await.map_err(|failure| failure.context(place(step)))?;
+                    if let Some(progress) = begun {
+                        return Ok(progress);
+                    }
+                }
+                Ok(Progress::NoStepLeft)
+            }
+            Job::Escalate { step } => {
+                let escalation = plan.steps[*step].escalate.as_ref().expect("only such a step escalates");
+                let people = self.people(&escalation.people).await.map_err(|failure| failure.context(place(*step)))?;
+                Ok(Progress::ToAsk { step: *step, people })
+            }
+            Job::Ask { step, person, reminder, escalated } => {
+                let token = self.driver.signer.token(&self.record.id, *step, person);
+                let mut approval = json!(Summary::of(self.record));
+                approval["link"] = links::decision_url(self.driver.worker.public_url(), &self.record.id, &token).into();
+                (approval["reminder"], approval["escalated"]) = (json!(reminder), json!(escalated));
+                // A receiver may quote what it was sent.
+                self.ask(*step, person, approval).await.map_err(|failure| {
+                    Failure { cause: failure.cause.replace(&token, "[token]"), ..failure }
+                        .context(format_args!("asking {person}"))
+                })
+            }
+            Job::Apply { sent } => {
+                let tell = self.record.outcome.as_ref().and_then(|outcome| plan.tell(outcome.decision));
+                self.apply(tell.expect("only a decision with a call is applied"), sent).await
+            }
+        }
+    }
+
+    async fn announce(&self) -> Result<Progress, Failure> {
+        let (record, worker) = (self.record, &self.driver.worker);
+        let request = view::request_of(record);
+        for notice in &record.notices {
+            let change = &record.history[notice.change];
+            let mut data = json!({ "approval": notice.approval, "note": change.note, "event": request });
+            if let Some(actor) = &change.actor {
+                data["actor"] = json!(actor);
+            }
+            let kind = format!("approval.{}", change.kind);
+            let id = format!("{}-{}", record.id, change.time.timestamp_millis());
+            let activity = Activity { kind: &kind, id, time: change.time, case: record.case.as_deref(), data };
+            worker.emit(activity.into_event(worker.name())).await?;
+        }
+        Ok(Progress::Announced(record.history.len()))
+    }
+
+    /// `None` if the step is skipped.
+    async fn begin(&self, index: usize) -> Result<Option<Progress>, Failure> {
+        let (step, expressions) = (&self.record.plan.steps[index], &self.driver.expressions);
+        if let Some(when) = &step.when
+            && !expressions.condition(when)?.test(&self.scope).await?
+        {
+            return Ok(None);
+        }
+        Ok(Some(match (step.decide, &step.people) {
+            (Some(decision), _) => {
+                let reason = expressions.template(step.reason.as_deref().unwrap_or_default())?;
+                Progress::Ruled { step: index, answer: Answer { decision, reason: reason.render(&self.scope).await? } }
+            }
+            (None, Some(people)) => Progress::ToAsk { step: index, people: self.people(people).await? },
+            (None, None) => Progress::ToAsk { step: index, people: step.ask.iter().cloned().collect() },
+        }))
+    }
+
+    async fn people(&self, expression: &str) -> Result<Vec<String>, Failure> {
+        let fault = |what: &str| Failure::reject(format_args!("people `{expression}`: it gives {what}"));
+        let listed = match self.driver.expressions.condition(expression)?.value(&self.scope).await? {
+            Value::Array(many) if many.len() > MAX_PEOPLE => return Err(fault(&format!("over {MAX_PEOPLE} people"))),
+            Value::Array(many) => many,
+            one => vec![one],
+        };
+        let address = |person: &Value| match person {
+            Value::Null => None,
+            Value::String(address) => Some(address.trim()).filter(|address| !address.is_empty()).map(|a| Ok(a.into())),
+            _ => Some(Err(fault("something other than addresses"))),
+        };
+        listed.iter().filter_map(address).collect()
+    }
+
+    async fn ask(&self, index: usize, person: &str, approval: Value) -> Result<Progress, Failure> {
+        let step = &self.record.plan.steps[index];
+        let sink = step.ask.as_ref().expect("only such a step asks");
+        let with = step.with.clone().into();
+        if step.people.is_some() {
+            let delivery =
+                self.delivery(self.id, self.scope.clone().with("approval", approval), false).to(person.into());
+            return self.driver.worker.call(sink, &with, &delivery).await.map(|_| Progress::Asked(None));
+        }
+        let delivery = self.delivery(self.id, self.question(approval), true);
+        match self.driver.worker.call(sink, &with, &delivery).await?.reply {
+            None | Some(Reply { status: Some(202), .. }) => Ok(Progress::Asked(None)),
+            Some(reply) => match serde_json::from_slice::<Answer>(&reply.body) {
+                Ok(answer) if answer.is_too_long() => Err(Failure::reject(Refusal::LongReason)),
+                Ok(answer) => Ok(Progress::Asked(Some(answer))),
+                Err(_) => Err(Failure::reject(r#"the reply is neither 202 nor {"decision": "approve" | "reject"}"#)),
+            },
+        }
+    }
+
+    /// A scope whose event is `eventfan.approval.ask`, and whose templates still see the request.
+    fn question(&self, approval: Value) -> Scope {
+        let (record, request) = (self.record, view::request_of(self.record));
+        let data = json!({
+            "approval": Summary::of(record),
+            "event": request,
+            "callback_url": approval["link"],
+            "status_url": record.status_url,
+            "deadline": record.deadline(),
+        });
+        let time = record.round.as_ref().map_or(record.opened, |round| round.reminded);
+        let ask = Activity { kind: "approval.ask", id: self.id.to_string(), time, case: record.case.as_deref(), data };
+        let mut scope = self.scope.clone().with("approval", approval);
+        scope.event = ask.into_event(self.driver.worker.name());
+        for name in ["id", "source", "type", "subject", "time", "data"] {
+            scope = scope.with(name, request[name].clone());
+        }
+        scope.with("event", request)
+    }
+
+    /// Keeps `sent` true to whether the management API may have acted on a call of ours.
+    async fn apply(&self, tell: &Tell, sent: &mut bool) -> Result<Progress, Failure> {
+        if let Some(before) = &tell.before {
+            self.call("before", &before.call, &before.with).await?;
+        }
+        match self.read_back(tell.read_back.as_ref(), *sent).await {
+            Ok(Some(ending)) => return Ok(ending),
+            Err(failure) if *sent || failure.kind == FailureKind::Unavailable => return Err(failure),
+            // A first call is safe even if the state cannot be read.
+            Ok(None) | Err(_) => {}
+        }
+        let Err(failure) = self.call("call", &tell.call, &tell.with).await else { return Ok(Progress::Applied) };
+        let status = failure.reply.as_ref().and_then(|reply| reply.status);
+        *sent |= status.map_or(failure.kind != FailureKind::Reject, |status| status >= 500);
+        self.read_back(tell.read_back.as_ref(), *sent).await.ok().flatten().ok_or(failure)
+    }
+
+    /// How the approval ends, unless the management API still awaits the decision.
+    async fn read_back(&self, read: Option<&ReadBack>, sent: bool) -> Result<Option<Progress>, Failure> {
+        let Some(read) = read else { return Ok(None) };
+        let verdict = self.call("read_back", &read.call, &read.with).await;
+        let reply = verdict.as_ref().map_or_else(|failure| failure.reply.as_deref(), |done| done.reply.as_ref());
+        if let Some(reply) = reply {
+            let scope = self.scope.clone().with("response", response(reply));
+            let same = if sent { Progress::Applied } else { Progress::Forestalled };
+            for (condition, ending) in [(Some(&read.applied), same), (read.superseded.as_ref(), Progress::Superseded)] {
+                let Some(condition) = condition else { continue };
+                match self.driver.expressions.condition(condition)?.test(&scope).await {
+                    Ok(true) => return Ok(Some(ending)),
+                    Err(failure) if verdict.is_ok() => return Err(failure.context("read_back")),
+                    Ok(false) | Err(_) => {}
+                }
+            }
+        }
+        verdict.map(|_| None)
+    }
+
+    async fn call(&self, part: &str, sink: &str, with: &Map<String, Value>) -> Verdict {
+        let delivery = self.delivery(self.id.part(part), self.scope.clone(), true);
+        let verdict = self.driver.worker.call(sink, &with.clone().into(), &delivery).await;
+        verdict.map_err(|failure| failure.context(format_args!("{part} to {sink}")))
+    }
+
+    fn delivery(&self, id: DeliveryId, scope: Scope, wants_reply: bool) -> Delivery {
+        let hops = self.record.request.as_ref().map_or(0, |request| request.hops);
+        Delivery { wants_reply, hops, ..Delivery::new(id, scope) }
+    }
+}
+
+fn place(step: usize) -> String {
+    format!("step {}", step + 1)
+}
+
+fn response(reply: &Reply) -> Value {
+    let text = String::from_utf8_lossy(&reply.body);
+    let body = serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text));
+    json!({ "status": reply.status, "body": body })
+}

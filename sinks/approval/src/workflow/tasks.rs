@@ -1,0 +1,219 @@
+//! What an approval still has to do. A task is written with the change that calls for it, leased by one worker, and
+//! cleared when its outcome is written.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use eventfan_core::{Failure, FailureKind};
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Grant, Record, State, Time};
+use crate::links::{self, Signer};
+
+/// How long after its holder's last sign of life a task goes to another worker.
+pub const LEASE: Duration = Duration::from_secs(15);
+const SHORTEST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(3600);
+/// The most tasks of one approval that a holder works on at once.
+const MAX_HELD: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Job {
+    /// Emit the notices.
+    Announce,
+    /// Find the first step from this one whose `when` holds.
+    Begin {
+        step: usize,
+    },
+    /// Find the people to escalate to.
+    Escalate {
+        step: usize,
+    },
+    Ask {
+        step: usize,
+        person: String,
+        reminder: bool,
+        escalated: bool,
+    },
+    /// Tell the management API. If `sent`, an earlier attempt may have got through.
+    Apply {
+        sent: bool,
+    },
+}
+
+impl Job {
+    pub(super) fn asks(&self, whom: &str) -> bool {
+        matches!(self, Self::Ask { person, .. } if person == whom)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: u64,
+    pub job: Job,
+    /// When it can be claimed, which is the lease's end while it is held. `None` once it is given up.
+    pub due: Option<Time>,
+    pub holder: Option<String>,
+    pub problem: Option<String>,
+    failing_since: Option<Time>,
+    /// Since when its receiver has been there and yet failed it.
+    budget_since: Option<Time>,
+}
+
+impl Task {
+    pub(super) fn revive(&mut self, now: Time) {
+        (self.due, self.problem, self.failing_since, self.budget_since) = (Some(now), None, None, None);
+    }
+}
+
+/// What a task that succeeded found.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Progress {
+    /// The notices of this many changes are in Kafka.
+    Announced(usize),
+    NoStepLeft,
+    Ruled {
+        step: usize,
+        answer: Answer,
+    },
+    ToAsk {
+        step: usize,
+        people: Vec<String>,
+    },
+    Asked(Option<Answer>),
+    Applied,
+    /// The management API held this decision before we sent it.
+    Forestalled,
+    /// The management API holds something else.
+    Superseded,
+}
+
+#[derive(Debug, Clone)]
+pub struct Outcome {
+    /// As it was claimed, but for what the attempt learned about [`Job::Apply`]'s `sent`.
+    pub task: Task,
+    pub result: Result<Progress, Failure>,
+}
+
+impl Record {
+    /// Whether a task is under way or will be tried again.
+    pub fn is_working(&self) -> bool {
+        self.tasks.iter().any(|task| task.due.is_some())
+    }
+
+    pub(super) fn add(&mut self, job: Job, now: Time) {
+        self.tasks_made += 1;
+        let (id, due) = (self.tasks_made, Some(now));
+        self.tasks.push(Task { id, job, due, holder: None, problem: None, failing_since: None, budget_since: None });
+    }
+
+    pub(super) fn see_to_notices(&mut self, now: Time) {
+        if !self.notices.is_empty() && self.tasks.iter().all(|task| task.job != Job::Announce) {
+            self.add(Job::Announce, now);
+        }
+    }
+
+    /// Extends `holder`'s leases on the tasks that it is working on.
+    pub fn renew(&mut self, holder: &str, started: &HashSet<u64>, now: Time) {
+        for task in &mut self.tasks {
+            if task.holder.as_deref() == Some(holder) && started.contains(&task.id) {
+                task.due = Some(now + LEASE);
+            }
+        }
+    }
+
+    /// Leases to `holder` the tasks that are due.
+    pub fn claim(&mut self, holder: &str, signer: &Signer, now: Time) -> Vec<Task> {
+        let held = self.tasks.iter().filter(|task| task.holder.as_deref() == Some(holder)).count();
+        let mut claimed = Vec::new();
+        for task in &mut self.tasks {
+            if task.due.is_some_and(|due| due <= now) && held + claimed.len() < MAX_HELD {
+                (task.holder, task.due) = (Some(holder.into()), Some(now + LEASE));
+                claimed.push(task.clone());
+                // Whatever happens to the holder from here on, the record has already allowed for it.
+                match &mut task.job {
+                    Job::Apply { sent } => *sent = true,
+                    Job::Ask { step, person, .. } => {
+                        let digest = links::digest(&signer.token(&self.id, *step, person));
+                        if self.grants.iter().all(|grant| grant.digest != digest) {
+                            self.grants.push(Grant { digest, step: *step, person: person.clone() });
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        claimed
+    }
+
+    /// Takes a task's outcome. A success counts whoever reports it; a failure, only from the task's holder.
+    pub fn finish(&mut self, outcome: &Outcome, now: Time) {
+        let Some(place) = self.tasks.iter().position(|task| task.id == outcome.task.id) else { return };
+        match &outcome.result {
+            Ok(progress) => {
+                let job = self.tasks.remove(place).job;
+                self.advance(job, progress.clone(), now);
+            }
+            Err(failure) if self.tasks[place].holder == outcome.task.holder => {
+                self.tasks[place].job = outcome.task.job.clone();
+                self.fail(place, failure, now);
+            }
+            Err(_) => {}
+        }
+    }
+
+    fn advance(&mut self, job: Job, progress: Progress, now: Time) {
+        match (progress, job) {
+            (Progress::Announced(count), _) => {
+                self.notices.retain(|notice| notice.change >= count);
+                self.see_to_notices(now);
+            }
+            (Progress::NoStepLeft, _) => self.run_out_of_steps(now),
+            (Progress::Ruled { step, answer }, _) => self.decide(&format!("rule in step {}", step + 1), &answer, now),
+            (Progress::ToAsk { people, .. }, Job::Escalate { .. }) => self.ask("escalated", people, now),
+            (Progress::ToAsk { step, people }, _) => self.begin_round(step, people, now),
+            (Progress::Asked(Some(answer)), Job::Ask { step, person, .. }) => {
+                // Whatever would refuse this vote has also removed the task.
+                self.vote(step, &person, &answer, now).ok();
+            }
+            (Progress::Asked(_), _) => {}
+            (Progress::Applied, _) => self.enter(State::Applied, now),
+            (found @ (Progress::Forestalled | Progress::Superseded), _) => {
+                let same = self.outcome.take().filter(|_| found == Progress::Forestalled);
+                self.outcome = same.map(|ours| Answer { reason: String::new(), ..ours });
+                self.deciders.clear();
+                self.enter(State::Superseded, now);
+            }
+        }
+    }
+
+    fn fail(&mut self, place: usize, failure: &Failure, now: Time) {
+        let task = &mut self.tasks[place];
+        let since = |start: &mut Option<Time>| (now - *start.get_or_insert(now)).to_std().unwrap_or_default();
+        (task.holder, task.problem) = (None, Some(failure.cause.clone()));
+        let gives_up = match failure.kind {
+            _ if task.job == Job::Announce => false,
+            FailureKind::Unavailable => {
+                task.budget_since = None;
+                false
+            }
+            FailureKind::Retry => since(&mut task.budget_since) >= self.plan.give_up_after.0,
+            FailureKind::Reject => true,
+        };
+        if !gives_up {
+            let backoff = (since(&mut task.failing_since) / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT);
+            task.due = Some(now + backoff.max(failure.retry_after.unwrap_or_default().min(LONGEST_ASKED_WAIT)));
+            return;
+        }
+        task.due = None;
+        if matches!(task.job, Job::Apply { .. }) {
+            self.state = State::Failed;
+            self.announce("failed", None, &failure.cause, now);
+        } else {
+            self.announce("stalled", None, &failure.cause, now);
+            self.check_staffing(now);
+        }
+    }
+}
