@@ -91,6 +91,9 @@ impl Compiler<'_> {
         if !helpers::NAMES.contains(&name) {
             return Err(settings::unknown("helper", name, helpers::NAMES));
         }
+        if helpers::LOCALISED.contains(&name) {
+            self.needs.add(&["locale"]);
+        }
         let body_nested = nested || matches!(name, "each" | "with");
         call.params.iter_mut().chain(call.hash.values_mut()).try_for_each(|value| self.parameter(value, nested))?;
         call.template.iter_mut().try_for_each(|body| self.template(body, body_nested))?;

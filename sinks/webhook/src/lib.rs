@@ -13,7 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eventfan_core::{
-    ConfigError, Delivery, DeliveryId, Done, Escape, Failure, Reply, Setup, Sink, Traits, Verdict, escape, is_json_type,
+    ConfigError, Delivery, DeliveryId, Done, Escape, Failure, HOPS_HEADER, Reply, Setup, Sink, Traits, Verdict, escape,
+    is_json_type,
 };
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Method, StatusCode};
@@ -122,6 +123,7 @@ impl Webhook {
                 request.headers.entry(name).or_insert(value);
             }
         }
+        request.headers.insert(const { HeaderName::from_static(HOPS_HEADER) }, delivery.hops.saturating_add(1).into());
         self.signer.stamp(&mut request.headers, delivery.id, &request.body);
         let has_overrides = !with.verdict.is_empty() || !self.overrides.is_empty();
         let wants_body = delivery.wants_reply || has_overrides;

@@ -1,5 +1,7 @@
 //! Runs sinks in tests, with no Kafka and no config file.
 
+pub mod contract;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
