@@ -1,0 +1,91 @@
+//! A contender's process, and what it has used according to /proc.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::process::{Child, Command};
+
+/// Linux reports CPU time in these units on every architecture.
+const TICKS_PER_SECOND: f64 = 100.0;
+/// How long a contender may make no progress.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Killed when dropped.
+pub struct Process {
+    child: Child,
+    id: u32,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
+        let file = fs::File::create(&log)?;
+        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).kill_on_drop(true);
+        let child = command.spawn().with_context(|| format!("cannot run {:?}", command.as_std().get_program()))?;
+        Ok(Self { id: child.id().context("the process has ended")?, child, log })
+    }
+
+    pub async fn signal(&self, name: &str) -> Result<()> {
+        let kill = format!("kill -{name} {}", self.id);
+        ensure!(Command::new("sh").args(["-c", &kill]).status().await?.success(), "{kill} failed");
+        Ok(())
+    }
+
+    /// Waits until `count` gives at least `goal`.
+    pub async fn reach(&mut self, goal: u64, mut count: impl AsyncFnMut() -> Result<u64>) -> Result<()> {
+        let (mut reached, mut since) = (0, Instant::now());
+        loop {
+            match count().await? {
+                now if now >= goal => return Ok(()),
+                now if now > reached => (reached, since) = (now, Instant::now()),
+                _ => {}
+            }
+            if self.child.try_wait()?.is_some() || since.elapsed() > PATIENCE {
+                let log = fs::read_to_string(&self.log)?;
+                let tail = &log[log.floor_char_boundary(log.len().saturating_sub(4000))..];
+                bail!("stopped at {reached} of {goal}; the log ends:\n{tail}");
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+
+    /// User and system time of all threads.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id))?;
+        let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+        Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    }
+
+    /// The share of a core that it uses over `period`.
+    pub async fn cpu_percent(&self, period: Duration) -> Result<f64> {
+        let before = self.cpu_seconds()?;
+        tokio::time::sleep(period).await;
+        Ok(100.0 * (self.cpu_seconds()? - before) / period.as_secs_f64())
+    }
+
+    pub fn peak_memory_mb(&self) -> Result<f64> {
+        Ok(self.status("VmHWM:")? * 1024.0 / 1e6)
+    }
+
+    pub fn memory_mb(&self) -> Result<f64> {
+        Ok(self.status("VmRSS:")? * 1024.0 / 1e6)
+    }
+
+    pub fn threads(&self) -> Result<f64> {
+        self.status("Threads:")
+    }
+
+    pub fn sockets(&self) -> Result<f64> {
+        let targets = fs::read_dir(format!("/proc/{}/fd", self.id))?.flatten().flat_map(|fd| fs::read_link(fd.path()));
+        Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count() as f64)
+    }
+
+    fn status(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id))?;
+        let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+        Ok(value.context("the process has ended")?.parse()?)
+    }
+}

@@ -1,0 +1,142 @@
+//! Destinations that accept everything and keep a tally: a bulk endpoint, a webhook, an SMTP server and a queue.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::Result;
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::serve::ListenerExt;
+use futures::StreamExt;
+use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{Connection, ConnectionProperties};
+use parking_lot::Mutex;
+use standardwebhooks::Webhook;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+
+use crate::tally::Tally;
+
+pub const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
+
+/// The running receivers, which end when this is dropped.
+#[derive(Default)]
+pub struct Receivers {
+    tasks: JoinSet<Result<()>>,
+    delay: Arc<Mutex<Duration>>,
+}
+
+impl Receivers {
+    /// Sets how long the webhook takes to answer.
+    pub fn set_delay(&self, delay: Duration) {
+        *self.delay.lock() = delay;
+    }
+
+    pub async fn bulk(&mut self, tally: Arc<Tally>) -> Result<SocketAddr> {
+        let notes = tally.clone();
+        let answer = move |uri: Uri, body: Bytes| async move {
+            let reply = if uri.path().ends_with("/_bulk") {
+                notes.note(&body);
+                let items = vec![r#"{"create":{"status":201}}"#; memchr::memchr_iter(b'\n', &body).count() / 2];
+                format!(r#"{{"errors":false,"items":[{}]}}"#, items.join(","))
+            } else {
+                r#"{"acknowledged":true}"#.into()
+            };
+            ([(header::CONTENT_TYPE, "application/json")], reply)
+        };
+        self.http(tally, Router::new().fallback(answer)).await
+    }
+
+    pub async fn webhook(&mut self, tally: Arc<Tally>) -> Result<SocketAddr> {
+        let delay = self.delay.clone();
+        let (notes, verifier) = (tally.clone(), Arc::new(Webhook::new(SECRET)?));
+        let answer = move |headers: HeaderMap, body: Bytes| async move {
+            // A sample shows a wrong signature as well, and leaves the cores to the contender.
+            if fastrand::u8(..64) == 0 && verifier.verify(&body, &headers).is_err() {
+                return StatusCode::BAD_REQUEST;
+            }
+            notes.note(&body);
+            let delay = *delay.lock();
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
+            StatusCode::NO_CONTENT
+        };
+        self.http(tally, Router::new().fallback(answer)).await
+    }
+
+    async fn http(&mut self, tally: Arc<Tally>, app: Router) -> Result<SocketAddr> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let address = listener.local_addr()?;
+        let listener = listener.tap_io(move |stream| {
+            tally.connections.fetch_add(1, Relaxed);
+            stream.set_nodelay(true).ok();
+        });
+        self.tasks.spawn(async { Ok(axum::serve(listener, app.layer(DefaultBodyLimit::disable())).await?) });
+        Ok(address)
+    }
+
+    pub async fn smtp(&mut self, tally: Arc<Tally>) -> Result<SocketAddr> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let address = listener.local_addr()?;
+        self.tasks.spawn(async move {
+            loop {
+                let (stream, _) = listener.accept().await?;
+                tally.connections.fetch_add(1, Relaxed);
+                tokio::spawn(smtp_session(stream, tally.clone()));
+            }
+        });
+        Ok(address)
+    }
+
+    /// Declares a durable queue, which the broker deletes a minute after its last use, and empties it.
+    pub async fn queue(&mut self, tally: Arc<Tally>, url: &str, name: &str) -> Result<()> {
+        let connection = Connection::connect(url, ConnectionProperties::default()).await?;
+        let channel = connection.create_channel().await?;
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-expires".into(), AMQPValue::LongInt(60_000));
+        channel.queue_declare(name.into(), QueueDeclareOptions::durable(), arguments).await?;
+        let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
+        let mut messages = channel.basic_consume(name.into(), "".into(), options, FieldTable::default()).await?;
+        self.tasks.spawn(async move {
+            let _open = (connection, channel);
+            while let Some(message) = messages.next().await {
+                tally.note(&message?.data);
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+}
+
+async fn smtp_session(stream: TcpStream, tally: Arc<Tally>) -> Result<()> {
+    stream.set_nodelay(true)?;
+    let mut stream = BufReader::new(stream);
+    let (mut reply, mut text) = ("220 bench\r\n", Vec::new());
+    loop {
+        stream.write_all(reply.as_bytes()).await?;
+        text.clear();
+        let end: &[u8] = if reply.starts_with("354") { b"\r\n.\r\n" } else { b"\n" };
+        while !text.ends_with(end) {
+            if stream.read_until(b'\n', &mut text).await? == 0 {
+                return Ok(());
+            }
+        }
+        reply = match text.get(..4) {
+            _ if reply.starts_with("354") => {
+                tally.note(&text);
+                "250 queued\r\n"
+            }
+            Some(b"EHLO") => "250-bench\r\n250-PIPELINING\r\n250-8BITMIME\r\n250 SMTPUTF8\r\n",
+            Some(b"DATA") => "354 go on\r\n",
+            Some(b"QUIT") => "221 bye\r\n",
+            _ => "250 ok\r\n",
+        };
+    }
+}

@@ -1,0 +1,167 @@
+//! What one contender works on: a topic, receivers, a folder, and variables that name them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use anyhow::Result;
+use tempfile::TempDir;
+use tokio::net::TcpSocket;
+use tokio::process::Command;
+
+use crate::events::Feed;
+use crate::kafka::Topic;
+use crate::process::Process;
+use crate::receivers::{Receivers, SECRET};
+use crate::tally::Tally;
+use crate::{Options, opensearch};
+
+pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");
+pub const TOKEN: &str = "the-token-of-the-benchmark-0123456789";
+
+const BASE: &str = r#"
+name = "${NAME}"
+templates = "${TEMPLATES}"
+kafka = { brokers = "${BROKERS}", topics = ["${TOPIC}"] }
+[server]
+listen = "${LISTEN}"
+public_url = "http://${LISTEN}"
+tokens.bench = { token = "${TOKEN}", can = ["read", "publish", "decide", "operate"] }
+"#;
+
+/// Where `scripts/services` runs the server whose usual port is `port`.
+pub fn address(port: u16) -> String {
+    let offset = std::env::var("EVENTFAN_PORT_OFFSET").ok().and_then(|offset| offset.parse().ok()).unwrap_or(0);
+    format!("127.0.0.1:{}", port + offset)
+}
+
+/// Starts the name of every topic and index of this process.
+pub fn prefix() -> String {
+    format!("bench-{}-", std::process::id())
+}
+
+pub fn unique_name() -> String {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    format!("{}{:03}", prefix(), COUNT.fetch_add(1, Relaxed))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Store {
+    /// A bulk endpoint that accepts everything.
+    Stub,
+    OpenSearch,
+    Sqlite,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sink {
+    Audit,
+    Webhook,
+    Email,
+    Amqp,
+    /// A webhook that refuses connections.
+    Dead,
+}
+
+impl Sink {
+    /// The sink's table, to which more settings can be appended.
+    pub fn table(self, name: &str) -> String {
+        let settings = match self {
+            Self::Audit => "kind = 'audit'",
+            Self::Webhook => "kind = 'webhook'\nurl = '${WEBHOOK}'\nsecret = '${SECRET}'",
+            Self::Email => "kind = 'email'\nurl = '${SMTP}'\nfrom = 'shop@example.com'",
+            Self::Amqp => "kind = 'amqp'\nurl = '${AMQP}'\nexchange = ''",
+            Self::Dead => "kind = 'webhook'\nurl = '${DEAD}'",
+        };
+        format!("[sinks.{name}]\n{settings}\n")
+    }
+
+    /// A route to the sink, to which more settings can be appended.
+    pub fn route(self, name: &str, pattern: &str) -> String {
+        let with = match self {
+            Self::Email => "with = { template = 'order', to = '{{data.customer.email}}' }\n",
+            Self::Amqp => "with = { routing_key = '${TOPIC}' }\n",
+            _ => "",
+        };
+        format!("[[routes]]\ntype = '{pattern}'\nto = '{name}'\n{with}")
+    }
+
+    pub fn routed(self, name: &str, pattern: &str) -> String {
+        self.table(name) + &self.route(name, pattern)
+    }
+}
+
+pub struct Rig {
+    pub topic: Topic,
+    pub variables: BTreeMap<&'static str, String>,
+    pub receivers: Receivers,
+    store: Store,
+    tallies: [Arc<Tally>; 5],
+    folder: TempDir,
+    /// Holds a port on which nothing listens.
+    _dead: TcpSocket,
+}
+
+impl Rig {
+    /// `name` starts the names of groups and indices.
+    pub async fn new(name: &str, feed: Feed, store: Store) -> Result<Self> {
+        let (topic, amqp) = (unique_name(), format!("amqp://{}/%2f", address(5672)));
+        let (mut receivers, tallies) = (Receivers::default(), <[Arc<Tally>; 5]>::default());
+        let tally = |sink: Sink| tallies[sink as usize].clone();
+        let stub = format!("http://{}", receivers.bulk(tally(Sink::Audit)).await?);
+        receivers.queue(tally(Sink::Amqp), &amqp, &topic).await?;
+        let dead = TcpSocket::new_v4()?;
+        dead.bind("127.0.0.1:0".parse()?)?;
+        let variables = BTreeMap::from([
+            ("NAME", name.into()),
+            ("BROKERS", address(9092)),
+            ("TOPIC", topic.clone()),
+            ("PARTITIONS", feed.partitions.to_string()),
+            ("STORE", if store == Store::OpenSearch { opensearch::url() } else { stub }),
+            ("WEBHOOK", format!("http://{}/hook", receivers.webhook(tally(Sink::Webhook)).await?)),
+            ("SMTP", format!("smtp://{}", receivers.smtp(tally(Sink::Email)).await?)),
+            ("AMQP", amqp),
+            ("DEAD", format!("http://{}/hook", dead.local_addr()?)),
+            ("LISTEN", TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string()),
+            ("TEMPLATES", format!("{FOLDER}/templates")),
+            ("SECRET", SECRET.into()),
+            ("TOKEN", TOKEN.into()),
+        ]);
+        let topic = Topic::create(&topic, feed).await?;
+        Ok(Self { topic, variables, receivers, store, tallies, folder: TempDir::new()?, _dead: dead })
+    }
+
+    pub fn tally(&self, sink: Sink) -> &Tally {
+        &self.tallies[sink as usize]
+    }
+
+    /// Writes a file in the contender's folder.
+    pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, text)?;
+        Ok(path)
+    }
+
+    /// Writes eventfan's config, with these sinks and routes.
+    pub fn configure(&self, tables: &str) -> Result<()> {
+        let store = if self.store == Store::Sqlite { "" } else { "[store]\nurl = '${STORE}'\n" };
+        self.write("eventfan.toml", &format!("{BASE}{store}{tables}")).map(drop)
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.envs(&self.variables).current_dir(&self.folder).kill_on_drop(true);
+        command
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Result<Process> {
+        Process::spawn(command, self.folder.path().join("log"))
+    }
+
+    pub fn worker(&self, options: &Options) -> Result<Process> {
+        self.spawn(self.command(&options.eventfan).arg("run"))
+    }
+}

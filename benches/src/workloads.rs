@@ -1,0 +1,136 @@
+//! Every workload, and what it is compared with.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use crate::events::{ALL, Feed, Form, TYPES};
+use crate::flow::Contender::{Bare, Camel, Eventfan, ParallelConsumer, Rsyslog};
+use crate::flow::{Contender, Flow, Focus, Job};
+use crate::report::Report;
+use crate::rig::{Sink, Store, prefix, unique_name};
+use crate::{Options, kafka, opensearch};
+
+pub struct Workload {
+    pub name: &'static str,
+    /// `peers`, `promises` or `width`; naming a group runs all of it.
+    pub group: &'static str,
+    plan: Plan,
+}
+
+enum Plan {
+    Race(Flow, &'static [Peer]),
+}
+
+enum Peer {
+    Program(&'static str, Contender),
+    /// eventfan itself on another flow.
+    Baseline(&'static str, Flow),
+    /// eventfan's documents, loaded into OpenSearch from ready-made requests.
+    DirectLoad,
+    /// Concurrency divided by the endpoint's delay.
+    Ideal,
+}
+
+const CAMEL: Peer = Peer::Program("camel", Camel);
+const PARALLEL: Peer = Peer::Program("parallel-consumer", ParallelConsumer);
+const RSYSLOG: Peer = Peer::Program("rsyslog", Rsyslog);
+const BARE: Peer = Peer::Program("bare", Bare);
+const AUDIT_STUB: &[Peer] = &[Peer::Baseline("audit-stub", AUDIT)];
+const WEBHOOK_FAST: &[Peer] = &[Peer::Baseline("webhook-fast", WEBHOOK)];
+
+const AUDIT: Flow = Flow::of(Job::Audit);
+const WEBHOOK: Flow = Flow::of(Job::Webhook);
+const FAN_OUT: Flow = Flow::of(Job::FanOut);
+const SLOW: Flow = Flow { delay: Duration::from_millis(20), concurrency: 256, ..WEBHOOK };
+const ONE_PARTITION: Flow = Flow { feed: Feed { partitions: 1, ..Feed::USUAL }, tables: set_concurrency, ..SLOW };
+const FOOTPRINT: Flow = Flow { focus: Focus::Footprint, ..WEBHOOK };
+
+const fn race(group: &'static str, name: &'static str, flow: Flow, peers: &'static [Peer]) -> Workload {
+    Workload { name, group, plan: Plan::Race(flow, peers) }
+}
+
+#[rustfmt::skip]
+pub const WORKLOADS: &[Workload] = &[
+    race("peers", "audit-stub", AUDIT, &[CAMEL, RSYSLOG, BARE]),
+    race("peers", "audit-real", Flow { store: Store::OpenSearch, ..AUDIT }, &[Peer::DirectLoad, CAMEL, RSYSLOG]),
+    race("peers", "webhook-fast", WEBHOOK, &[CAMEL, PARALLEL, BARE]),
+    race("peers", "webhook-slow", SLOW, &[CAMEL, PARALLEL]),
+    race("peers", "email", Flow { focus: Focus::Connections, concurrency: 8, ..Flow::of(Job::Email) }, &[CAMEL, BARE]),
+    race("peers", "fan-out", FAN_OUT, &[CAMEL]),
+    race("peers", "skip", Flow::of(Job::Skip), &[BARE]),
+    race("peers", "routes", Flow { tables: routes::<1000>, ..AUDIT }, &[Peer::Baseline("10-routes", Flow { tables: routes::<10>, ..AUDIT })]),
+    race("peers", "latency", Flow { focus: Focus::Latency, ..WEBHOOK }, &[CAMEL, PARALLEL, BARE]),
+
+    race("promises", "dead-sink", Flow { tables: with_dead_sink, ..FAN_OUT }, &[Peer::Baseline("fan-out", FAN_OUT)]),
+    race("promises", "concurrency-64", Flow { concurrency: 64, ..ONE_PARTITION }, &[Peer::Ideal]),
+    race("promises", "concurrency-256", ONE_PARTITION, &[Peer::Ideal]),
+    race("promises", "amqp", Flow { concurrency: 256, ..Flow::of(Job::Amqp) }, &[BARE]),
+
+    race("width", "small-events", Flow { feed: Feed { bytes: 200, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
+    race("width", "large-events", Flow { feed: Feed { bytes: 500_000, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
+    race("width", "binary-mode", Flow { feed: Feed { form: Form::Binary, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
+    race("width", "debezium", Flow { feed: Feed { form: Form::Debezium, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
+    race("width", "regex", Flow { tables: with_regex, ..AUDIT }, AUDIT_STUB),
+    race("width", "partitions-200", Flow { feed: Feed { partitions: 200, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
+    race("width", "hot-key", Flow { feed: Feed { keys: 1, ..Feed::USUAL }, ..WEBHOOK }, WEBHOOK_FAST),
+    race("width", "sinks-20", Flow { tables: sink_per_type, ..FOOTPRINT }, &[Peer::Baseline("one-sink", FOOTPRINT)]),
+];
+
+fn set_concurrency(flow: &Flow) -> String {
+    format!("{}concurrency = {}\n{}", Sink::Webhook.table("hook"), flow.concurrency, Sink::Webhook.route("hook", ALL))
+}
+
+/// One route for all events, and others for events that never come, with and without wildcards.
+fn routes<const COUNT: usize>(_: &Flow) -> String {
+    let unmatched = (1..COUNT).map(|n| match n % 3 {
+        0 => format!("com.example.order.step{n}"),
+        1 => format!("com.example.area{n}.*"),
+        _ => format!("#.happening{n}"),
+    });
+    unmatched.fold(Sink::Audit.routed("audit", ALL), |tables, pattern| tables + &Sink::Audit.route("audit", &pattern))
+}
+
+fn with_dead_sink(flow: &Flow) -> String {
+    flow.job.tables() + &Sink::Dead.routed("dead", ALL)
+}
+
+fn with_regex(_: &Flow) -> String {
+    Sink::Audit.routed("audit", ALL) + "when = \"data.customer.email.matches('^[a-z]+[0-9]+@example[.](com|org)$')\"\n"
+}
+
+fn sink_per_type(_: &Flow) -> String {
+    TYPES.iter().enumerate().map(|(n, kind)| Sink::Webhook.routed(&format!("hook{n}"), kind)).collect()
+}
+
+impl Workload {
+    pub async fn run(&self, options: &Options) -> Result<()> {
+        let report = Report { workload: self.name, json: options.json };
+        match &self.plan {
+            Plan::Race(flow, peers) => run_race(flow, peers, options, &report).await,
+        }
+    }
+}
+
+async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Report) -> Result<()> {
+    let name = unique_name();
+    let ours = flow.measure(Eventfan, &name, options).await.context("eventfan")?;
+    if options.only_ours {
+        report.alone(&ours);
+        return Ok(());
+    }
+    for peer in peers {
+        kafka::delete_topics(&prefix()).await?;
+        let (peer, theirs) = match peer {
+            Peer::Program(peer, contender) => (*peer, flow.measure(*contender, &name, options).await),
+            Peer::Baseline(peer, flow) => (*peer, flow.measure(Eventfan, &unique_name(), options).await),
+            Peer::DirectLoad => ("direct-load", opensearch::load_directly(&name, options.runs).await),
+            Peer::Ideal => {
+                ("ideal", Ok(vec![("events_per_second", flow.concurrency as f64 / flow.delay.as_secs_f64())]))
+            }
+        };
+        report.compare(peer, &ours, &theirs.context(peer)?);
+        opensearch::delete_indices(&name).await?;
+    }
+    Ok(())
+}
