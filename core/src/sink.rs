@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::{ConfigError, Delivery, Failure, Verdict, Worker};
+use crate::{ConfigError, Delivery, Event, Failure, Verdict, Worker};
 
 /// A kind of destination.
 ///
@@ -71,6 +71,11 @@ pub trait Sink: Sized + Send + Sync + 'static {
     /// `explain` and `test` show it, and lookups with equal previews share one reply.
     fn preview(&self, _with: &Self::With, delivery: &Delivery) -> impl Future<Output = Result<Value, Failure>> + Send {
         async { Ok(serde_json::json!({ "event": delivery.event().to_value() })) }
+    }
+
+    /// Lets a record keeper hide, in a receipt, what it would hide in the event that the receipt is `about`.
+    fn conceal(&self, receipt: Event, _about: &Event) -> Event {
+        receipt
     }
 
     /// Tries the connection and credentials without delivering, for `check --live`, and says what it reached.

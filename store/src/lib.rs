@@ -2,6 +2,8 @@
 
 mod search;
 mod sqlite;
+mod terms;
+mod words;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -14,7 +14,7 @@ use elasticsearch::http::transport::{SingleNodeConnectionPool, Transport, Transp
 use eventfan_core::{ConfigError, Failure, Secret};
 use openssl::{base64, pkcs12::Pkcs12, pkey::PKey, stack::Stack, x509::X509};
 use percent_encoding::percent_decode_str;
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
@@ -78,7 +78,7 @@ impl Cluster {
 
 impl Answer {
     /// The body of a successful answer.
-    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+    pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Failure> {
         if !(200..300).contains(&self.status) {
             return Err(self.failure());
         }

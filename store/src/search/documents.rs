@@ -61,7 +61,7 @@ impl Documents for SearchEngine {
         document: &Document,
         expected: Option<Revision>,
     ) -> Result<Option<Revision>, Failure> {
-        self.documents_template.get_or_try_init(|| self.put_template(&self.documents, template())).await?;
+        self.documents_template.get_or_try_init(|| self.ensure_template(&self.documents, template())).await?;
         let Document { id, owner, state, created, due, body } = document.clone();
         let path = match expected {
             Some(Revision(sequence, term)) => {

@@ -1,7 +1,11 @@
 //! The store in Elasticsearch or OpenSearch.
 
+mod bulk;
 mod cluster;
 mod documents;
+mod history;
+
+use std::sync::atomic::AtomicUsize;
 
 use async_trait::async_trait;
 use elasticsearch::http::Method;
@@ -20,6 +24,11 @@ pub struct SearchEngine {
     /// How the name of each collection's index begins.
     documents: String,
     documents_template: OnceCell<()>,
+    /// How the name of each index of the history begins.
+    history: String,
+    history_template: OnceCell<()>,
+    /// The bytes that the cluster is thought to take in one request.
+    bulk_limit: AtomicUsize,
 }
 
 #[derive(Deserialize)]
@@ -28,6 +37,8 @@ struct Found<H> {
     timed_out: bool,
     #[serde(rename = "_shards")]
     shards: Value,
+    #[serde(default)]
+    aggregations: Value,
 }
 
 #[derive(Deserialize)]
@@ -43,13 +54,20 @@ impl SearchEngine {
             cluster: Cluster::new(urls, config)?,
             documents: format!("{}-docs-v1", name.to_lowercase()),
             documents_template: OnceCell::new(),
+            history: format!("{}-audit-v1", name.to_lowercase()),
+            history_template: OnceCell::new(),
+            bulk_limit: history::MAX_BULK.into(),
         })
     }
 
-    /// Sets how indices named `<prefix>-*` are made.
-    async fn put_template(&self, prefix: &str, template: Value) -> Result<(), Failure> {
+    /// Sets how indices named `<prefix>-*` are made, unless that is set: an operator may have tuned it.
+    async fn ensure_template(&self, prefix: &str, template: Value) -> Result<(), Failure> {
+        let path = format!("_index_template/{prefix}");
+        if self.cluster.send(Method::Head, &path, None).await?.status == 200 {
+            return Ok(());
+        }
         let body = json!({ "index_patterns": [format!("{prefix}-*")], "priority": 200, "template": template });
-        self.call::<IgnoredAny>(Method::Put, &format!("_index_template/{prefix}"), &body).await.map(drop)
+        self.call::<IgnoredAny>(Method::Put, &path, &body).await.map(drop)
     }
 
     async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, Failure> {
@@ -76,8 +94,6 @@ impl SearchEngine {
         self.call::<IgnoredAny>(Method::Post, &path, &json!({ "query": query })).await.map(drop)
     }
 }
-
-impl eventfan_core::store::History for SearchEngine {}
 
 #[async_trait]
 impl Store for SearchEngine {

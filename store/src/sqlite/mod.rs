@@ -1,6 +1,8 @@
 //! The store in one SQLite file.
 
+mod append;
 mod documents;
+mod history;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -36,8 +38,6 @@ impl Sqlite {
         Self { readers: writer.clone(), writer }
     }
 }
-
-impl eventfan_core::store::History for Sqlite {}
 
 #[async_trait]
 impl Store for Sqlite {

@@ -21,4 +21,8 @@ macro_rules! on_both_stores {
 }
 
 mod documents;
+mod faults;
+mod history;
+mod indices;
+mod proxy;
 mod support;

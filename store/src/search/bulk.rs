@@ -1,0 +1,196 @@
+//! The body of a bulk request, and what its answer says about each entry.
+
+use std::io::Write;
+
+use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Utc};
+use eventfan_core::store::{Entry, Fields};
+use eventfan_core::{Failure, FailureKind, json};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::cluster::{Answer, describe};
+use crate::terms::{Analyzer, Collector};
+
+/// How the name of the index for a time ends. No clock can make more than 261 of them.
+pub fn period(time: DateTime<Utc>) -> Option<String> {
+    match time.year() {
+        year @ 2000..2020 => Some(year.to_string()),
+        year @ 2020..2040 => Some(format!("{year}.{:02}", time.month())),
+        _ => None,
+    }
+}
+
+/// A repeat must land on itself, so only the event's own time counts.
+pub fn index(prefix: &str, entry: &Entry) -> String {
+    let period = period(entry.time).filter(|_| entry.is_dated);
+    [prefix, "-", period.as_deref().unwrap_or("undated")].concat()
+}
+
+/// The body for as many of the first entries as fit in `limit` bytes, at least one, and their number.
+pub fn body(prefix: &str, entries: &[Entry], fields: &Fields, limit: usize) -> (Vec<u8>, usize) {
+    let expected: usize = entries.iter().map(|entry| 400 + 4 * entry.event.json().len()).sum();
+    let mut writer = Writer { body: Vec::with_capacity(expected.min(limit)), fields: typed_fields(fields) };
+    let (mut analyzer, stored) = (Analyzer::default(), Utc::now().timestamp_millis());
+    for (count, entry) in entries.iter().enumerate() {
+        let start = writer.body.len();
+        writer.entry(prefix, entry, stored, &mut analyzer).expect("memory takes any bytes");
+        if writer.body.len() > limit && count > 0 {
+            writer.body.truncate(start);
+            return (writer.body, count);
+        }
+    }
+    (writer.body, entries.len())
+}
+
+struct Writer<'a> {
+    body: Vec<u8>,
+    fields: Vec<Field<'a>>,
+}
+
+impl Writer<'_> {
+    fn entry(&mut self, prefix: &str, entry: &Entry, stored: i64, analyzer: &mut Analyzer) -> std::io::Result<()> {
+        let (event, mut id) = (&entry.event, [0; 40]);
+        hex::encode_to_slice(entry.key, &mut id).expect("two digits for each byte");
+        self.push(&[br#"{"create":{"_index":""#, index(prefix, entry).as_bytes(), br#"","_id":""#, &id, b"\"}}\n"]);
+
+        let (time, order, activity) = (entry.time.timestamp_millis(), order(entry), entry.is_activity);
+        write!(self.body, r#"{{"time":{time},"order":{order},"stored":{stored},"activity":{activity}"#)?;
+        let (subject, position) = (event.attribute("subject"), entry.position.as_ref().map(ToString::to_string));
+        for (name, text) in [
+            ("id", Some(event.id())),
+            ("source", Some(event.source())),
+            ("type", Some(event.ty())),
+            ("subject", subject.as_deref()),
+            ("case", entry.case.as_deref()),
+            ("position", position.as_deref()),
+            ("raw", Some(event.json())),
+        ] {
+            let Some(text) = text else { continue };
+            self.push(&[b",\"", name.as_bytes(), b"\":"]);
+            serde_json::to_writer(&mut self.body, text)?;
+        }
+        self.push(&[br#","kv":["#]);
+        let words = analyzer.analyze(entry, self);
+        self.body.pop();
+        self.push(&[br#"],"text":""#, words.as_bytes(), b"\""]);
+        if !self.fields.is_empty() {
+            self.push(&[br#","fields":"#]);
+            let found = self.fields.iter_mut().filter(|field| !field.values.is_empty());
+            let found: Map<_, _> = found.map(|field| (field.name.clone(), field.values.drain(..).collect())).collect();
+            serde_json::to_writer(&mut self.body, &found)?;
+        }
+        self.body.write_all(b"}\n")
+    }
+
+    #[inline]
+    fn push(&mut self, parts: &[&[u8]]) {
+        parts.iter().for_each(|part| self.body.extend_from_slice(part));
+    }
+}
+
+impl Collector for Writer<'_> {
+    fn term(&mut self, term: &str, is_plain: bool) {
+        match is_plain {
+            true => self.push(&[b"\"", term.as_bytes(), b"\""]),
+            false => serde_json::to_writer(&mut self.body, term).expect("memory takes any bytes"),
+        }
+        self.body.push(b',');
+    }
+
+    fn value(&mut self, path: &str, value: &str) {
+        for field in self.fields.iter_mut().filter(|field| field.path == path) {
+            field.values.extend((field.convert)(value));
+        }
+    }
+}
+
+/// Sorts the entries of one millisecond: by microsecond, then by offset, then by key so that no two are equal.
+fn order(entry: &Entry) -> i64 {
+    let micros = i64::from(entry.time.timestamp_subsec_micros() % 1000);
+    let offset = entry.position.as_ref().map_or(0, |position| position.offset & 0xf_ffff);
+    let key = u32::from_be_bytes(*entry.key.last_chunk().expect("a key has 20 bytes"));
+    micros << 52 | offset << 32 | i64::from(key)
+}
+
+type Convert = fn(&str) -> Option<Value>;
+
+struct Field<'a> {
+    path: &'a str,
+    /// It holds the type, so that no change of the config can clash with an index's mapping.
+    name: String,
+    convert: Convert,
+    values: Vec<Value>,
+}
+
+fn typed_fields(fields: &Fields) -> Vec<Field<'_>> {
+    let kinds: [(_, &[String], Convert); 5] = [
+        ("number", &fields.number, |text| serde_json::Number::from_f64(text.parse().ok()?).map(Value::from)),
+        ("integer", &fields.integer, |text| text.parse::<i64>().ok().map(Value::from)),
+        ("date", &fields.date, |text| millis(text).map(Value::from)),
+        ("boolean", &fields.boolean, |text| text.parse::<bool>().ok().map(Value::from)),
+        ("keyword", &fields.keyword, |text| Some(text.into())),
+    ];
+    let of_kind = kinds.into_iter().flat_map(|(kind, paths, convert)| {
+        paths.iter().map(move |path| {
+            let name = format!("{kind}.{}", path.replace(|letter: char| !letter.is_alphanumeric(), "_"));
+            Field { path, name, convert, values: Vec::new() }
+        })
+    });
+    of_kind.collect()
+}
+
+fn millis(text: &str) -> Option<i64> {
+    let day = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc());
+    let count = || DateTime::from_timestamp_millis(text.parse().ok()?);
+    Some(text.parse::<DateTime<Utc>>().ok().or_else(day).or_else(count)?.timestamp_millis())
+}
+
+#[derive(Deserialize)]
+struct Report<'a> {
+    errors: bool,
+    #[serde(borrow)]
+    items: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    #[serde(borrow)]
+    create: Outcome<'a>,
+}
+
+#[derive(Deserialize)]
+struct Outcome<'a> {
+    status: u16,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+/// Whether the history has each of the `count` entries that were sent.
+pub fn outcomes(answer: &Answer, count: usize) -> Result<Vec<Result<(), Failure>>, Failure> {
+    let report: Report = answer.read()?;
+    if !report.errors {
+        return Ok(vec![Ok(()); count]);
+    }
+    match report.items.and_then(|items| serde_json::from_str::<Vec<Item>>(items.get()).ok()) {
+        Some(items) if items.len() == count => Ok(items.iter().map(|item| item.create.verdict()).collect()),
+        _ => Err(Failure::unavailable("the store reported errors, but not one outcome for each event")),
+    }
+}
+
+impl Outcome<'_> {
+    fn verdict(&self) -> Result<(), Failure> {
+        if matches!(self.status, 200 | 201 | 409) {
+            return Ok(());
+        }
+        let error = self.error.map(|error| json::to_value(error.get())).unwrap_or_default();
+        let kind = match (self.status, error["type"].as_str().unwrap_or_default()) {
+            (400, "mapper_parsing_exception" | "document_parsing_exception") => FailureKind::Reject,
+            // The second is the cluster's limit on shards.
+            (400, "index_closed_exception" | "validation_exception") => FailureKind::Unavailable,
+            (400, _) => FailureKind::Retry,
+            _ => FailureKind::Unavailable,
+        };
+        Err(Failure::new(kind, format!("the store answered {}: {}", self.status, describe(&error))))
+    }
+}

@@ -1,0 +1,221 @@
+//! The history in indices that are dated by event.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use elasticsearch::http::Method;
+use eventfan_core::store::{Cursor, EARLIEST_REAL_TIME, Entry, Fields, Group, Grouping, History, Hit, Query};
+use eventfan_core::{Failure, Pattern};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::cluster::describe;
+use super::{SearchEngine, bulk};
+use crate::from_millis;
+use crate::terms::Needle;
+
+/// Bytes in one bulk request. Some hosted plans take no more than 10 MB.
+pub const MAX_BULK: usize = 8 << 20;
+const BULK: &str = "_bulk?filter_path=errors,items.*.status,items.*.error";
+const SOURCE: &str = "raw,time,order,case,activity,position";
+const GROUPS_AT_ONCE: usize = 5000;
+
+#[derive(Deserialize)]
+struct Stored {
+    #[serde(rename = "_id")]
+    key: String,
+    #[serde(rename = "_source")]
+    source: Option<Source>,
+    error: Option<Value>,
+}
+
+/// A document that somebody has damaged must still be shown, and be found altered.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Source {
+    raw: String,
+    time: i64,
+    order: i64,
+    case: Option<String>,
+    activity: bool,
+    position: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Fetched {
+    docs: Vec<Stored>,
+}
+
+impl Stored {
+    fn into_hit(self) -> Option<Hit> {
+        let Source { raw: json, time, order, case, activity: is_activity, position } = self.source?;
+        let (time, cursor) = (from_millis(time), Cursor(time, order));
+        Some(Hit { key: self.key, json, time, case, is_activity, position, cursor })
+    }
+}
+
+#[async_trait]
+impl History for SearchEngine {
+    async fn append(&self, entries: &[Entry], fields: &Fields) -> Vec<Result<(), Failure>> {
+        let mut outcomes = Vec::with_capacity(entries.len());
+        while outcomes.len() < entries.len() {
+            match self.append_some(&entries[outcomes.len()..], fields).await {
+                Ok(more) => outcomes.extend(more),
+                Err(failure) => outcomes.resize(entries.len(), Err(failure)),
+            }
+        }
+        outcomes
+    }
+
+    async fn fetch(&self, entries: &[Entry]) -> Result<Vec<Option<Hit>>, Failure> {
+        if entries.is_empty() {
+            return Ok(Vec::new());
+        }
+        let address = |entry| json!({ "_index": bulk::index(&self.history, entry), "_id": hex::encode(entry.key) });
+        let body = json!({ "docs": entries.iter().map(address).collect::<Value>() });
+        let fetched: Fetched = self.call(Method::Post, &format!("_mget?_source_includes={SOURCE}"), &body).await?;
+        let hit = |stored: Stored| match &stored.error {
+            Some(error) if error["type"] != "index_not_found_exception" => Err(Failure::unavailable(describe(error))),
+            _ => Ok(stored.into_hit()),
+        };
+        fetched.docs.into_iter().map(hit).collect()
+    }
+
+    async fn search(&self, query: &Query, after: Option<Cursor>, limit: usize) -> Result<Vec<Hit>, Failure> {
+        let mut body = json!({
+            "query": filter(query),
+            "size": limit,
+            "sort": [{ "time": "desc" }, { "order": "desc" }],
+            "_source": SOURCE.split(',').collect::<Value>(),
+            "track_total_hits": false,
+        });
+        if let Some(Cursor(time, order)) = after {
+            body["search_after"] = json!([time, order]);
+        }
+        let found = self.find::<Stored>(&self.all_history(), &body).await?;
+        Ok(found.hits.hits.into_iter().filter_map(Stored::into_hit).collect())
+    }
+
+    async fn count(&self, query: &Query, by: Grouping) -> Result<Vec<(Group, u64)>, Failure> {
+        let source = match by {
+            Grouping::Type => json!({ "terms": { "field": "type", "missing_bucket": true } }),
+            Grouping::Time(length) => {
+                json!({ "date_histogram": { "field": "time", "fixed_interval": format!("{}ms", length.as_millis()) } })
+            }
+        };
+        let mut groups = json!({ "size": GROUPS_AT_ONCE, "sources": [{ "group": source }] });
+        let mut counts = Vec::new();
+        loop {
+            let body = json!({ "query": filter(query), "size": 0, "aggs": { "groups": { "composite": groups } } });
+            let page = self.find::<Stored>(&self.all_history(), &body).await?.aggregations["groups"].take();
+            let buckets = page["buckets"].as_array().map_or(&[][..], Vec::as_slice);
+            counts.extend(buckets.iter().map(|bucket| {
+                let key = &bucket["key"]["group"];
+                let name = || Group::Type(key.as_str().unwrap_or_default().into());
+                let group = key.as_i64().map(from_millis).map_or_else(name, Group::Time);
+                (group, bucket["doc_count"].as_u64().unwrap_or_default())
+            }));
+            if buckets.len() < GROUPS_AT_ONCE {
+                return Ok(counts);
+            }
+            groups["after"] = page["after_key"].clone();
+        }
+    }
+
+    async fn refresh(&self) -> Result<(), Failure> {
+        self.make_searchable(&self.all_history()).await
+    }
+
+    async fn remove_before(&self, time: DateTime<Utc>) -> Result<(), Failure> {
+        let listing = self.cluster.send(Method::Get, &format!("{}/_alias", self.all_history()), None).await?;
+        let indices: BTreeMap<String, IgnoredAny> = listing.read()?;
+        if let Some(period) = bulk::period(time) {
+            let name = |period: &str| format!("{}-{period}", self.history);
+            for index in indices.into_keys().filter(|index| (name("2000")..name(&period)).contains(index)) {
+                let path = format!("{index}?ignore_unavailable=true");
+                self.cluster.send(Method::Delete, &path, None).await?.read::<IgnoredAny>()?;
+            }
+        }
+        let dated = Query { since: Some(EARLIEST_REAL_TIME), until: Some(time), ..Query::default() };
+        let old = json!({ "bool": { "should": [filter(&dated), range("stored", "lt", time)] } });
+        self.refresh().await?;
+        self.delete_matches(&self.all_history(), old).await
+    }
+}
+
+impl SearchEngine {
+    fn all_history(&self) -> String {
+        format!("{}-*", self.history)
+    }
+
+    /// The outcomes of as many of the first entries as fit in a request: none, if that proved too large.
+    async fn append_some(&self, entries: &[Entry], fields: &Fields) -> Result<Vec<Result<(), Failure>>, Failure> {
+        let template =
+            || self.ensure_template(&self.history, eventfan_core::json::to_value(include_str!("history.json")));
+        self.history_template.get_or_try_init(template).await?;
+        let limit = self.bulk_limit.load(Ordering::Relaxed);
+        let (body, count) = bulk::body(&self.history, entries, fields, limit);
+        let size = body.len();
+        let answer = self.cluster.send(Method::Post, BULK, Some(body.into())).await?;
+        match (answer.status, count) {
+            (413, 1) => Ok(vec![Err(Failure::reject(format!("the store answered 413 to this event's {size} bytes")))]),
+            (413, _) => {
+                self.bulk_limit.store(size / 2, Ordering::Relaxed);
+                Ok(Vec::new())
+            }
+            _ => {
+                // The limit creeps back, in case the server's has been raised.
+                self.bulk_limit.store(MAX_BULK.min(limit + limit / 64 + 1), Ordering::Relaxed);
+                bulk::outcomes(&answer, count)
+            }
+        }
+    }
+}
+
+fn filter(query: &Query) -> Value {
+    let needle = |term| match Needle::from(term) {
+        Needle::Term(term) => json!({ "term": { "kv": term } }),
+        Needle::Phrase(words) => json!({ "match_phrase": { "text": words } }),
+    };
+    let any_of = |choices: Vec<Value>| match choices.is_empty() {
+        true => json!({ "match_none": {} }),
+        false => json!({ "bool": { "should": choices } }),
+    };
+    let mut filters: Vec<_> = query.terms.iter().map(|terms| any_of(terms.iter().map(needle).collect())).collect();
+    if !query.types.is_empty() {
+        filters
+            .push(any_of(query.types.iter().map(|pattern| json!({ "regexp": { "type": regexp(pattern) } })).collect()));
+    }
+    let bounds = [("time", "gte", query.since), ("time", "lt", query.until), ("stored", "gte", query.stored_since)];
+    filters.extend(bounds.into_iter().filter_map(|(field, side, time)| Some(range(field, side, time?))));
+    json!({ "bool": { "filter": filters } })
+}
+
+fn range(field: &str, side: &str, time: DateTime<Utc>) -> Value {
+    json!({ "range": { field: { side: time.timestamp_millis(), "format": "epoch_millis" } } })
+}
+
+/// The pattern in Lucene's syntax, where a backslash makes any character but a letter literal.
+fn regexp(pattern: &Pattern) -> String {
+    let (mut regexp, mut has_word) = (String::new(), false);
+    for word in pattern.words() {
+        if word == "#" {
+            regexp += if has_word { r"(\..*)?" } else { r"(.*\.)?" };
+            continue;
+        }
+        if std::mem::replace(&mut has_word, true) {
+            regexp += r"\.";
+        }
+        for letter in word.chars() {
+            match letter {
+                '*' => regexp += "[^.]*",
+                _ if letter.is_ascii_punctuation() => regexp.extend(['\\', letter]),
+                _ => regexp.push(letter),
+            }
+        }
+    }
+    if has_word { regexp } else { ".*".into() }
+}
