@@ -1,30 +1,15 @@
-//! The audit sink: keeps every event in the store's history.
+//! The audit sink: keeps every event in the store's history, and answers questions about it.
 
-use eventfan_core::{ConfigError, Delivery, Failure, Setup, Sink, Traits, Verdict};
-use schemars::JsonSchema;
-use serde::Deserialize;
+mod config;
+mod mask;
+mod reader;
+mod rewrite;
+mod sink;
+mod timeline;
+mod verify;
 
-/// An empty table.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Empty {}
-
-/// The audit sink.
-pub struct Audit;
-
-impl Sink for Audit {
-    type Config = Empty;
-    type With = Empty;
-
-    fn build(_: Empty, _: &Setup) -> Result<Self, ConfigError> {
-        Ok(Self)
-    }
-
-    fn traits(&self) -> Traits {
-        Traits { ordered: false, record_keeper: true, ..Traits::default() }
-    }
-
-    async fn deliver(&self, _: &Empty, _: &Delivery) -> Verdict {
-        Err(Failure::unavailable("the store has no history yet"))
-    }
-}
+pub use config::{Config, Mask, With};
+pub use reader::{Histogram, Reader};
+pub use sink::Audit;
+pub use timeline::{Step, Timeline};
+pub use verify::Finding;
