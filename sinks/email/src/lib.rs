@@ -69,16 +69,8 @@ impl Sink for Email {
     }
 
     async fn deliver(&self, with: &With, delivery: &Delivery) -> Verdict {
-        if delivery.recipient.is_some() {
-            self.send(with, delivery).await?;
-        } else {
-            // A call from another sink has one verdict for all its recipients.
-            let mut failures = Vec::new();
-            for recipient in recipient::list(&with.to, &delivery.scope).await? {
-                failures.extend(self.send(with, &delivery.to(recipient)).await.err());
-            }
-            failures.into_iter().min_by_key(|failure| failure.kind == FailureKind::Reject).map_or(Ok(()), Err)?;
-        }
+        let Draft { to, language, content } = self.draft(with, delivery).await?;
+        self.pool.send(&to.address, &self.letterhead.write(delivery, &to, language, &content)).await?;
         Ok(Done { reply: delivery.wants_reply.then(Reply::default) })
     }
 
@@ -102,19 +94,9 @@ impl Sink for Email {
 }
 
 impl Email {
-    async fn send(&self, with: &With, delivery: &Delivery) -> Result<(), Failure> {
-        let Draft { to, language, content } = self.draft(with, delivery).await?;
-        self.pool.send(&to.address, &self.letterhead.write(delivery, &to, language, &content)).await
-    }
-
     async fn draft<'a>(&self, with: &'a With, delivery: &Delivery) -> Result<Draft<'a>, Failure> {
-        let to = match &delivery.recipient {
-            Some(recipient) => recipient::resolve(recipient, &with.to, &delivery.scope).await?,
-            None => {
-                let first = recipient::list(&with.to, &delivery.scope).await?.remove(0);
-                recipient::resolve(&first, &with.to, &delivery.scope).await?
-            }
-        };
+        let to = delivery.recipient.as_ref().ok_or_else(|| Failure::reject("the mail has no recipient"))?;
+        let to = recipient::resolve(to, &with.to, &delivery.scope).await?;
         let scope = delivery.scope.clone().with("recipient", to.to_value());
         let asked = match &with.locale {
             Some(locale) => match locale.render(&scope).await {

@@ -1,6 +1,7 @@
 //! The sink and the consumer, against real RabbitMQ.
 
 mod consuming;
+mod contract;
 mod publishing;
 mod replying;
 mod service;

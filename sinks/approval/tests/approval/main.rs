@@ -1,6 +1,7 @@
 //! The sink on a real SQLite store, with scripted sinks in place of mail, services and the management API.
 
 mod bench;
+mod contract;
 
 use bench::{Bench, reply, request};
 use eventfan_approval::{Answer, Approval, Decision, DeskError, Filter, Refusal, State};

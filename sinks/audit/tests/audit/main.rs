@@ -1,5 +1,6 @@
 //! The sink on SQLite. The store's own suite shows that the search engine behaves the same.
 
+mod contract;
 mod keeping;
 mod masking;
 mod reading;

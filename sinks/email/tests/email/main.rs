@@ -46,7 +46,8 @@ impl Route {
     }
 
     async fn preview(&self, delivery: &Delivery) -> Result<Value, Failure> {
-        self.sink.show(&self.with, delivery).await
+        let recipient = delivery.recipient.clone().unwrap_or("a@x.example".into());
+        self.sink.show(&self.with, &delivery.to(recipient)).await
     }
 }
 

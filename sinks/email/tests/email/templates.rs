@@ -28,7 +28,7 @@ async fn the_nearest_translation_is_chosen_for_each_part_and_partial() {
         ("partials/bye.hbs", "Bye {{number 1.5}}"),
         ("partials/bye.de.hbs", "Tschüss {{number 1.5}}"),
     ]);
-    let with = json!({ "template": "hi", "to": "a@x.example", "locale": "{{data}}" });
+    let with = json!({ "template": "hi", "locale": "{{data}}" });
     let route = Route::over(root.path(), offline(), with);
     for (locale, subject, text) in [
         (json!("de_CH"), "Grüezi", "Tschüss 1,5\n"),
@@ -46,7 +46,7 @@ async fn the_nearest_translation_is_chosen_for_each_part_and_partial() {
 #[tokio::test]
 async fn only_html_is_escaped_and_a_missing_field_is_named() {
     let root = folder(&["hi/subject.hbs", "hi/text.hbs", "hi/html.hbs"].map(|file| (file, "{{{data.name}}}")));
-    let route = Route::over(root.path(), offline(), json!({ "template": "hi", "to": "a@x.example" }));
+    let route = Route::over(root.path(), offline(), json!({ "template": "hi" }));
     let mail = route.preview(&event(json!({ "name": "<b>" }))).await.unwrap();
     assert_eq!([&mail["subject"], &mail["text"], &mail["html"]], ["<b>", "<b>\n", "&lt;b&gt;\n"]);
     let failure = route.preview(&event(json!({}))).await.unwrap_err();
