@@ -201,8 +201,8 @@ impl Record {
     }
 }
 
-/// What two spellings of one person share: `Ann <ANN@example.com>` is `ann@example.com`.
+/// What two spellings of one person share: `Ann <ANN@example.com> (de)` is `ann@example.com`.
 fn identity(name: &str) -> String {
-    let address = name.trim().strip_suffix('>').and_then(|rest| rest.rsplit_once('<'));
-    address.map_or(name, |(_, address)| address).trim().to_lowercase()
+    let from_address = name.rsplit('<').next().unwrap_or(name);
+    from_address.split(['>', '(']).next().unwrap_or(name).trim().to_lowercase()
 }

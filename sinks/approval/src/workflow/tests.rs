@@ -72,7 +72,7 @@ fn approved() -> Record {
 
 #[test]
 fn a_quorum_is_of_different_people_and_never_the_requester() {
-    let mut record = asking(people_plan(json!({})), &["ann@x", "ANN@x", "R <req@example.com>", "bob@x", "cy@x"]);
+    let mut record = asking(people_plan(json!({})), &["ann@x", "ANN@x", "R <req@example.com> (de)", "bob@x", "cy@x"]);
     assert_eq!(record.waiting_for(), ["ann@x", "bob@x", "cy@x"]);
     assert_eq!(record.overrule("req@example.com", &say(Decision::Approve), at(1)), Err(Refusal::OwnRequest));
     record.vote(0, "ann@x", &say(Decision::Approve), at(1)).unwrap();
