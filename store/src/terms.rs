@@ -6,7 +6,7 @@ use eventfan_core::json;
 use eventfan_core::store::{Entry, MAX_PATH, Term};
 use sha2::{Digest, Sha256};
 
-use crate::words::{addresses, fold, push_words};
+use crate::words::{addresses, fold, is_escaped, push_words};
 
 /// A longer term is replaced by its hash.
 const MAX_TERM: usize = 256;
@@ -33,6 +33,8 @@ pub struct Analyzer {
     path: String,
     /// The length of `path` at each open bracket.
     parents: Vec<usize>,
+    /// No key of this member has had anything that JSON escapes.
+    has_plain_keys: bool,
     words: String,
     room: usize,
 }
@@ -40,7 +42,6 @@ pub struct Analyzer {
 impl Analyzer {
     /// Hands over the entry's terms, and gives its words, in which JSON has nothing to escape.
     pub fn analyze(&mut self, entry: &Entry, collector: &mut impl Collector) -> Cow<'_, str> {
-        let is_plain = memchr::memchr(b'\\', entry.event.json().as_bytes()).is_none();
         self.words.clear();
         self.room = MAX_TERMS;
         // Attributes go first, so that no amount of data crowds them out.
@@ -49,7 +50,8 @@ impl Analyzer {
             let start = self.words.len();
             self.path.clear();
             self.path.push_str(name);
-            self.walk(value, is_plain, collector);
+            self.has_plain_keys = !name.contains(is_escaped);
+            self.walk(value, collector);
             if matches!(name, "specversion" | "time" | "datacontenttype" | "data_base64") {
                 self.words.truncate(start);
             }
@@ -72,7 +74,7 @@ impl Analyzer {
         words
     }
 
-    fn walk(&mut self, value: &str, is_plain: bool, collector: &mut impl Collector) {
+    fn walk(&mut self, value: &str, collector: &mut impl Collector) {
         let mut tokens = json::tokens(value);
         // Only the token after a string tells whether it is a key or a value.
         let mut held = None;
@@ -81,12 +83,14 @@ impl Analyzer {
             match token.map(|token| token.as_bytes()[0]) {
                 Some(b'{' | b'[') => self.parents.push(self.path.len()),
                 Some(b':') => {
+                    let key = json::text_of(held.take().unwrap_or_default());
+                    self.has_plain_keys &= matches!(key, Cow::Borrowed(_));
                     self.path.push('.');
-                    self.path.push_str(&content(held.take().unwrap_or_default(), is_plain));
+                    self.path.push_str(&key);
                 }
                 end @ (Some(b',' | b'}' | b']') | None) => {
                     if let Some(scalar) = held.take() {
-                        self.scalar(scalar, is_plain, collector);
+                        self.scalar(scalar, collector);
                     }
                     let parent = if end == Some(b',') { self.parents.last().copied() } else { self.parents.pop() };
                     let Some(parent) = parent else { return };
@@ -97,8 +101,8 @@ impl Analyzer {
         }
     }
 
-    fn scalar(&mut self, token: &str, is_plain: bool, collector: &mut impl Collector) {
-        let value = content(token, is_plain);
+    fn scalar(&mut self, token: &str, collector: &mut impl Collector) {
+        let value = json::text_of(token);
         if !matches!(token, "null" | "true" | "false") {
             match value {
                 Cow::Borrowed(plain) => self.words.push_str(plain),
@@ -117,15 +121,8 @@ impl Analyzer {
         self.path.push_str(&value);
         let term = shorten(&self.path);
         self.room = self.room.saturating_sub(term.len());
-        collector.term(&term, is_plain);
+        collector.term(&term, self.has_plain_keys && matches!(value, Cow::Borrowed(_)));
         self.path.truncate(length);
-    }
-}
-
-fn content(token: &str, is_plain: bool) -> Cow<'_, str> {
-    match token.starts_with('"') {
-        true if is_plain => token[1..token.len() - 1].into(),
-        _ => json::text_of(token),
     }
 }
 

@@ -7,9 +7,14 @@ use icu_normalizer::DecomposingNormalizerBorrowed;
 /// The longest that an address can be.
 const MAX_ADDRESS: usize = 254;
 
+/// Whether JSON must escape the character.
+pub fn is_escaped(letter: char) -> bool {
+    matches!(letter, '"' | '\\' | ..' ')
+}
+
 /// Adds text to be split into words. What JSON would have to escape only separates words, so it becomes a space.
 pub fn push_words(words: &mut String, text: &str) {
-    words.extend(text.chars().map(|letter| if matches!(letter, '"' | '\\' | ..' ') { ' ' } else { letter }));
+    words.extend(text.chars().map(|letter| if is_escaped(letter) { ' ' } else { letter }));
 }
 
 /// The text without accents, and with each character of a script that has no spaces as a word.

@@ -131,11 +131,7 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
             let parts = vec![
                 say("", &approval["sink"]),
                 say("by ", &approval["deciders"]).filter(|_| matches!(change, "approved" | "rejected")).or(actor),
-                say("decision: ", &approval["decision"])
-                    .filter(|_| matches!(change, "applied" | "superseded" | "failed")),
-                say("waiting for ", &approval["waiting_for"]),
-                say("reason: ", &approval["reason"]),
-                say("problem: ", &approval["problem"]),
+                say("", &data["note"]),
             ];
             (format!("approval {change}"), parts)
         }

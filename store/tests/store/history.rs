@@ -50,7 +50,7 @@ async fn odd_events_come_back_once_and_unchanged(store: &dyn Store) {
         &format!("{}1{}", r#"{"d":"#.repeat(99), "}".repeat(99)),
     ]);
     entries.extend([
-        entry("binary", "t", r#""data_base64":"AP8=""#),
+        entry("binary", "t", r#""data_base64":"AP8=","odd\"name":1"#),
         entry("bad-time", "t", r#""time":"yesterday","subject":{"odd":true}"#),
         entry(&"i".repeat(40_000), &"t".repeat(40_000), r#""time":17"#),
     ]);

@@ -62,7 +62,7 @@ async fn a_timeline_tells_who_decided_and_who_was_told_and_trusts_only_activity(
     let time = |second| format!("2025-03-01T10:00:0{second}Z");
     let order = json!({ "source": "/shop", "id": "1", "type": "order.paid" });
     let approved = json!({ "source": "/eventfan/test", "id": "a", "type": "eventfan.approval.approved" });
-    let approval = json!({ "sink": "refund", "deciders": ["priya", "sam"], "reason": "fine" });
+    let approval = json!({ "sink": "refund", "deciders": ["priya", "sam"] });
     let story = [
         event(json!({ "time": time(0) })),
         activity(
@@ -77,7 +77,7 @@ async fn a_timeline_tells_who_decided_and_who_was_told_and_trusts_only_activity(
             &time(2),
             json!({ "sink": "hook", "event": order, "replay": true, "actor": "lee" }),
         ),
-        activity("a", "approval.approved", &time(3), json!({ "approval": approval, "event": order })),
+        activity("a", "approval.approved", &time(3), json!({ "approval": approval, "note": "fine", "event": order })),
         activity(
             "m",
             "delivery.done",
@@ -98,7 +98,7 @@ async fn a_timeline_tells_who_decided_and_who_was_told_and_trusts_only_activity(
         "arrived: order.paid 1 from /shop",
         "dead: order.paid to hook, 3 attempts, cause: 500",
         "replayed: order.paid to hook, by lee",
-        "approval approved: refund, by priya and sam, reason: fine",
+        "approval approved: refund, by priya and sam, fine",
         "delivered: approval.approved to mail, for ann@example.com",
     ];
     assert_eq!(lines("order/1", None).await, expected);
