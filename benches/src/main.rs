@@ -9,6 +9,7 @@ mod process;
 mod receivers;
 mod report;
 mod rig;
+mod scenarios;
 mod tally;
 mod workloads;
 
@@ -64,6 +65,10 @@ struct Options {
 }
 
 impl Options {
+    fn scaled(&self, size: u64) -> u64 {
+        (size as f64 * self.scale).ceil() as u64
+    }
+
     fn wants(&self, workload: &workloads::Workload) -> bool {
         match &self.workloads[..] {
             [] => !self.quick || workload.group == "peers",

@@ -63,7 +63,7 @@ pub async fn load_directly(name: &str, runs: usize) -> Result<Figures> {
     }
     delete_indices(name).await?;
 
-    let path = &format!("{name}-audit-direct/_bulk?filter_path=errors");
+    let path = &format!("{name}-audit-v1-direct/_bulk?filter_path=errors");
     let load = async |(documents, body): &(usize, String)| {
         ensure!(call(Method::POST, path, body.clone()).await?["errors"] == false, "a document was refused");
         Ok(*documents)

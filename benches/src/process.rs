@@ -67,25 +67,29 @@ impl Process {
     }
 
     pub fn peak_memory_mb(&self) -> Result<f64> {
-        Ok(self.status("VmHWM:")? * 1024.0 / 1e6)
+        peak_memory_mb(self.id)
     }
 
     pub fn memory_mb(&self) -> Result<f64> {
-        Ok(self.status("VmRSS:")? * 1024.0 / 1e6)
+        Ok(status(self.id, "VmRSS:")? * 1024.0 / 1e6)
     }
 
     pub fn threads(&self) -> Result<f64> {
-        self.status("Threads:")
+        status(self.id, "Threads:")
     }
 
     pub fn sockets(&self) -> Result<f64> {
         let targets = fs::read_dir(format!("/proc/{}/fd", self.id))?.flatten().flat_map(|fd| fs::read_link(fd.path()));
         Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count() as f64)
     }
+}
 
-    fn status(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.id))?;
-        let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-        Ok(value.context("the process has ended")?.parse()?)
-    }
+pub fn peak_memory_mb(id: u32) -> Result<f64> {
+    Ok(status(id, "VmHWM:")? * 1024.0 / 1e6)
+}
+
+fn status(id: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status"))?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    Ok(value.context("the process has ended")?.parse()?)
 }

@@ -14,7 +14,7 @@ use axum::serve::ListenerExt;
 use futures::StreamExt;
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
-use lapin::{Connection, ConnectionProperties};
+use lapin::{BasicProperties, Connection, ConnectionProperties};
 use parking_lot::Mutex;
 use standardwebhooks::Webhook;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -95,7 +95,8 @@ impl Receivers {
         Ok(address)
     }
 
-    /// Declares a durable queue, which the broker deletes a minute after its last use, and empties it.
+    /// Declares a durable queue, which the broker deletes a minute after its last use, and takes its messages.
+    /// Those that ask for a reply get one at once.
     pub async fn queue(&mut self, tally: Arc<Tally>, url: &str, name: &str) -> Result<()> {
         let connection = Connection::connect(url, ConnectionProperties::default()).await?;
         let channel = connection.create_channel().await?;
@@ -105,9 +106,14 @@ impl Receivers {
         let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
         let mut messages = channel.basic_consume(name.into(), "".into(), options, FieldTable::default()).await?;
         self.tasks.spawn(async move {
-            let _open = (connection, channel);
+            let _open = connection;
             while let Some(message) = messages.next().await {
-                tally.note(&message?.data);
+                let message = message?;
+                tally.note(&message.data);
+                if let (Some(queue), Some(id)) = (message.properties.reply_to(), message.properties.correlation_id()) {
+                    let properties = BasicProperties::default().with_correlation_id(id.clone());
+                    channel.basic_publish("".into(), queue.clone(), Default::default(), b"{}", properties).await?;
+                }
             }
             Ok(())
         });

@@ -83,7 +83,7 @@ impl Sink {
     pub fn route(self, name: &str, pattern: &str) -> String {
         let with = match self {
             Self::Email => "with = { template = 'order', to = '{{data.customer.email}}' }\n",
-            Self::Amqp => "with = { routing_key = '${TOPIC}' }\n",
+            Self::Amqp => "with.routing_key = '${TOPIC}'\n",
             _ => "",
         };
         format!("[[routes]]\ntype = '{pattern}'\nto = '{name}'\n{with}")

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::future::LocalBoxFuture;
 
 use crate::events::{ALL, Feed, Form, TYPES};
 use crate::flow::Contender::{Bare, Camel, Eventfan, ParallelConsumer, Rsyslog};
 use crate::flow::{Contender, Flow, Focus, Job};
 use crate::report::Report;
 use crate::rig::{Sink, Store, prefix, unique_name};
+use crate::scenarios::{promises, width};
 use crate::{Options, kafka, opensearch};
 
 pub struct Workload {
@@ -20,7 +22,10 @@ pub struct Workload {
 
 enum Plan {
     Race(Flow, &'static [Peer]),
+    Scenario(Scenario),
 }
+
+type Scenario = for<'a> fn(&'a Options, &'a Report) -> LocalBoxFuture<'a, Result<()>>;
 
 enum Peer {
     Program(&'static str, Contender),
@@ -50,6 +55,10 @@ const fn race(group: &'static str, name: &'static str, flow: Flow, peers: &'stat
     Workload { name, group, plan: Plan::Race(flow, peers) }
 }
 
+const fn scenario(group: &'static str, name: &'static str, run: Scenario) -> Workload {
+    Workload { name, group, plan: Plan::Scenario(run) }
+}
+
 #[rustfmt::skip]
 pub const WORKLOADS: &[Workload] = &[
     race("peers", "audit-stub", AUDIT, &[CAMEL, RSYSLOG, BARE]),
@@ -65,16 +74,27 @@ pub const WORKLOADS: &[Workload] = &[
     race("promises", "dead-sink", Flow { tables: with_dead_sink, ..FAN_OUT }, &[Peer::Baseline("fan-out", FAN_OUT)]),
     race("promises", "concurrency-64", Flow { concurrency: 64, ..ONE_PARTITION }, &[Peer::Ideal]),
     race("promises", "concurrency-256", ONE_PARTITION, &[Peer::Ideal]),
-    race("promises", "amqp", Flow { concurrency: 256, ..Flow::of(Job::Amqp) }, &[BARE]),
+    race("promises", "amqp", Flow { concurrency: 1024, ..Flow::of(Job::Amqp) }, &[BARE]),
+    scenario("promises", "http-wait", |o, r| Box::pin(promises::http_wait(o, r))),
+    scenario("promises", "backlog", |o, r| Box::pin(promises::backlog(o, r))),
+    scenario("promises", "approvals-sqlite", |o, r| Box::pin(promises::approvals(Store::Sqlite, o, r))),
+    scenario("promises", "approvals-real", |o, r| Box::pin(promises::approvals(Store::OpenSearch, o, r))),
+    scenario("promises", "search-sqlite", |o, r| Box::pin(promises::search(Store::Sqlite, o, r))),
+    scenario("promises", "search-real", |o, r| Box::pin(promises::search(Store::OpenSearch, o, r))),
 
     race("width", "small-events", Flow { feed: Feed { bytes: 200, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "large-events", Flow { feed: Feed { bytes: 500_000, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "binary-mode", Flow { feed: Feed { form: Form::Binary, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "debezium", Flow { feed: Feed { form: Form::Debezium, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "regex", Flow { tables: with_regex, ..AUDIT }, AUDIT_STUB),
+    race("width", "masking", Flow { tables: with_masks, ..AUDIT }, AUDIT_STUB),
     race("width", "partitions-200", Flow { feed: Feed { partitions: 200, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "hot-key", Flow { feed: Feed { keys: 1, ..Feed::USUAL }, ..WEBHOOK }, WEBHOOK_FAST),
     race("width", "sinks-20", Flow { tables: sink_per_type, ..FOOTPRINT }, &[Peer::Baseline("one-sink", FOOTPRINT)]),
+    scenario("width", "publish", |o, r| Box::pin(width::growth(o, r, |size| width::publish(o, size)))),
+    scenario("width", "dead-letters", |o, r| Box::pin(width::growth(o, r, |size| width::dead_letters(o, size)))),
+    scenario("width", "history-sqlite", |o, r| Box::pin(width::growth(o, r, |size| width::history(Store::Sqlite, o, size)))),
+    scenario("width", "history-real", |o, r| Box::pin(width::growth(o, r, |size| width::history(Store::OpenSearch, o, size)))),
 ];
 
 fn set_concurrency(flow: &Flow) -> String {
@@ -99,6 +119,12 @@ fn with_regex(_: &Flow) -> String {
     Sink::Audit.routed("audit", ALL) + "when = \"data.customer.email.matches('^[a-z]+[0-9]+@example[.](com|org)$')\"\n"
 }
 
+fn with_masks(_: &Flow) -> String {
+    let masks =
+        "mask = { drop = ['#.street'], hash = ['data.customer.email', 'data.customer.name'], key = '${TOKEN}' }\n";
+    Sink::Audit.table("audit") + masks + &Sink::Audit.route("audit", "#")
+}
+
 fn sink_per_type(_: &Flow) -> String {
     TYPES.iter().enumerate().map(|(n, kind)| Sink::Webhook.routed(&format!("hook{n}"), kind)).collect()
 }
@@ -108,6 +134,7 @@ impl Workload {
         let report = Report { workload: self.name, json: options.json };
         match &self.plan {
             Plan::Race(flow, peers) => run_race(flow, peers, options, &report).await,
+            Plan::Scenario(run) => run(options, &report).await,
         }
     }
 }

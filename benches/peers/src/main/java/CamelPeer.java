@@ -57,7 +57,7 @@ public final class CamelPeer extends RouteBuilder {
             // One consumer group reads and parses each event once, for all four destinations.
             from(kafka + "&consumersCount=2&batching=true&pollTimeoutMs=50")
                     .process(this::bulk)
-                    .to("{{env:STORE}}/{{env:NAME}}-audit-camel/_bulk" + HTTP + "&filter_path=errors,items.*.status")
+                    .to("{{env:STORE}}/{{env:NAME}}-audit-v1-camel/_bulk" + HTTP + "&filter_path=errors,items.*.status")
                     .process(CamelPeer::checkBulkReply)
                     .split(exchangeProperty("others"))
                     .process(CamelPeer::unwrap)
