@@ -1,1 +1,25 @@
-//! eventfan.
+//! Routes CloudEvents from Kafka to an audit history, email, webhooks, RabbitMQ and approval workflows.
+//!
+//! To add a kind of sink, implement [`Sink`], register it in [`Kinds`], and hand those to [`main`].
+//! The result is the whole `eventfan` command, with your sink beside the built-in ones.
+
+mod app;
+mod cli;
+pub mod config;
+mod dead;
+pub mod decode;
+mod engine;
+mod event_file;
+mod kafka;
+mod kinds;
+mod lookups;
+mod moment;
+mod routes;
+mod sink_handle;
+mod throttle;
+
+pub use app::App;
+pub use cli::main;
+pub use engine::{RunOptions, run};
+pub use eventfan_core::*;
+pub use kinds::Kinds;

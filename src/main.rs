@@ -1,3 +1,8 @@
 //! The eventfan command.
 
-fn main() {}
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    eventfan::main(eventfan::Kinds::default())
+}

@@ -1,0 +1,225 @@
+//! A loaded config: its sinks, routes, store and Kafka clients.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use eventfan_core::store::Store;
+use eventfan_core::{AnyWith, ConfigError, Delivery, Event, Failure, Lookups, Sink, Verdict, Worker, settings};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::watch;
+use tokio_util::task::TaskTracker;
+
+use crate::config::{Config, LoadError, Source};
+use crate::decode::Decoder;
+use crate::engine::Receipt;
+use crate::kafka::Kafka;
+use crate::kinds::Kinds;
+use crate::routes::Routing;
+use crate::sink_handle::SinkHandle;
+
+/// Everything that a config describes, checked but not yet connected. It lives as long as the process.
+pub struct App {
+    pub(crate) source: Source,
+    /// As it was at start-up. What a reload can change is in `routing`.
+    pub(crate) config: Config,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) kafka: Kafka,
+    pub(crate) decoder: Decoder,
+    /// Why the worker cannot work, if it cannot.
+    pub(crate) not_ready: Mutex<Option<String>>,
+    /// Activity on its way to Kafka that no record waits for.
+    pub(crate) announcements: TaskTracker,
+    activity_decoder: Decoder,
+    public_url: String,
+    /// Set right after the sinks are built, since those need the app.
+    sinks: OnceLock<Sinks>,
+    routing: OnceLock<watch::Sender<Arc<Routing>>>,
+    /// The `with` tables of calls between sinks, by sink and table.
+    prepared: Mutex<HashMap<(String, String), AnyWith>>,
+}
+
+pub(crate) struct Sinks(BTreeMap<String, Arc<SinkHandle>>);
+
+impl Sinks {
+    pub fn named(&self, name: &str) -> Result<&Arc<SinkHandle>, ConfigError> {
+        self.0.get(name).ok_or_else(|| ConfigError::new(settings::unknown("sink", name, self.0.keys())))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<SinkHandle>> {
+        self.0.values()
+    }
+
+    /// The sinks of one kind, with their names.
+    pub fn of_kind<S: Sink>(&self) -> impl Iterator<Item = (&str, Arc<S>)> {
+        self.iter().filter_map(|handle| Some((handle.name.as_str(), handle.downcast()?)))
+    }
+
+    fn check_calls(&self) -> Result<(), ConfigError> {
+        for caller in self.iter() {
+            for site in caller.sink.call_sites() {
+                let checked = self.named(&site.sink).and_then(|callee| match callee.name == caller.name {
+                    true => Err(ConfigError::new("a sink cannot call itself")),
+                    false => callee.prepare(&site.with),
+                });
+                checked.map_err(|error| site.path.iter().rfold(error, ConfigError::at).at(&caller.name).at("sinks"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl App {
+    /// Loads a config file.
+    pub fn load(path: &Path, kinds: &Kinds) -> Result<Arc<Self>, LoadError> {
+        Self::new(Source::read(path)?, kinds)
+    }
+
+    /// Checks a config and builds its sinks, without touching the network.
+    pub fn new(source: Source, kinds: &Kinds) -> Result<Arc<Self>, LoadError> {
+        source.load(|config| {
+            let default_url = || format!("http://{}", config.server.address());
+            let app = Arc::new(Self {
+                source: source.clone(),
+                store: eventfan_store::open(&config.store, &config.name, source.dir())
+                    .map_err(|error| error.at("store"))?,
+                kafka: Kafka::new(&config).map_err(|error| error.at("kafka"))?,
+                decoder: Decoder::new(&config.outbox),
+                not_ready: Mutex::new(Some("starting".into())),
+                announcements: TaskTracker::new(),
+                activity_decoder: Decoder::for_activity(),
+                public_url: config.server.public_url.clone().unwrap_or_else(default_url).trim_end_matches('/').into(),
+                sinks: OnceLock::new(),
+                routing: OnceLock::new(),
+                prepared: Mutex::default(),
+                config,
+            });
+            let build = |(name, table): (&String, _)| match SinkHandle::build(name, table, kinds, &app) {
+                Ok(sink) => Ok((name.clone(), Arc::new(sink))),
+                Err(error) => Err(error.at(name).at("sinks")),
+            };
+            let sinks = Sinks(app.config.sinks.iter().map(build).collect::<Result<_, _>>()?);
+            sinks.check_calls()?;
+            let routing = Routing::compile(&app.config, app.sinks.get_or_init(|| sinks))?;
+            app.routing.get_or_init(|| watch::Sender::new(Arc::new(routing)));
+            Ok(app)
+        })
+    }
+
+    /// Reads routes, cases, lookups, templates and `paused` again. After a fault, the old ones stay.
+    pub fn reload(&self) -> Result<(), LoadError> {
+        let routing = Source::read(&self.source.path)?.load(|config| {
+            if let Some(name) = config.sinks.keys().find(|name| self.sinks().named(name).is_err()) {
+                return Err(ConfigError::new("a new sink takes a restart").at(name).at("sinks"));
+            }
+            self.sinks().check_calls()?;
+            Routing::compile(&config, self.sinks())
+        })?;
+        self.prepared.lock().clear();
+        self.routing_changes().send_replace(Arc::new(routing));
+        Ok(())
+    }
+
+    pub(crate) fn sinks(&self) -> &Sinks {
+        self.sinks.get().expect("no sink calls the worker while it is being built")
+    }
+
+    /// The sink that a command names.
+    pub(crate) fn sink(&self, name: &str) -> anyhow::Result<&Arc<SinkHandle>> {
+        self.sinks().named(name).map_err(|error| anyhow::anyhow!(error.message))
+    }
+
+    pub(crate) fn routing(&self) -> Arc<Routing> {
+        self.routing_changes().borrow().clone()
+    }
+
+    pub(crate) fn routing_changes(&self) -> &watch::Sender<Arc<Routing>> {
+        self.routing.get().expect("no sink calls the worker while it is being built")
+    }
+
+    /// The input topics and the activity topic.
+    pub(crate) fn all_topics(&self) -> Vec<String> {
+        self.config.kafka.topics.iter().chain([&self.kafka.activity_topic]).cloned().collect()
+    }
+
+    /// The topics that a sink's routes can match records of.
+    pub(crate) fn topics_of(&self, sink: &str) -> Vec<String> {
+        let routing = self.routing();
+        let inputs = self.config.kafka.topics.iter().filter(|_| routing.reads(sink, false)).cloned();
+        inputs.chain(routing.reads(sink, true).then(|| self.kafka.activity_topic.clone())).collect()
+    }
+
+    /// The decoder for a topic's records, and whether they are activity.
+    pub(crate) fn decoder_for(&self, topic: &str) -> (&Decoder, bool) {
+        let is_activity = topic == self.kafka.activity_topic;
+        (if is_activity { &self.activity_decoder } else { &self.decoder }, is_activity)
+    }
+
+    /// A receipt's event, without what the history masks in the event that it is about.
+    pub(crate) fn concealed(&self, receipt: Receipt, about: &Event) -> Event {
+        self.sinks()
+            .iter()
+            .fold(receipt.into_event(&self.config.name), |event, handle| handle.sink.conceal_in(event, about))
+    }
+
+    fn prepared(&self, sink: &SinkHandle, with: &Value) -> Result<AnyWith, ConfigError> {
+        let key = (sink.name.clone(), with.to_string());
+        let mut prepared = self.prepared.lock();
+        match prepared.get(&key) {
+            Some(known) => Ok(known.clone()),
+            None => Ok(prepared.entry(key).or_insert(sink.prepare(with)?).clone()),
+        }
+    }
+}
+
+#[async_trait]
+impl Worker for App {
+    fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    fn public_url(&self) -> &str {
+        &self.public_url
+    }
+
+    fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    fn lookups(&self) -> Option<Arc<dyn Lookups>> {
+        self.routing().lookups.clone()
+    }
+
+    async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict {
+        // A call that an earlier config stored can work again once the sink or template is back.
+        let sink = self.sinks().named(sink).map_err(|error| Failure::unavailable(error.message))?;
+        let with = self.prepared(sink, with).map_err(Failure::unavailable)?;
+        if self.routing().is_paused(&sink.name) {
+            return Err(Failure::unavailable(format_args!("the sink `{}` is paused", sink.name)));
+        }
+        let recipients = match delivery.recipient {
+            None => sink.guard(sink.sink.split(&with, delivery)).await?,
+            Some(_) => None,
+        };
+        let parts = recipients
+            .map_or_else(|| vec![delivery.clone()], |all| all.into_iter().map(|one| delivery.to(one)).collect());
+        let mut verdict = Ok(Default::default());
+        for part in &parts {
+            let slot = sink.call_slot().await;
+            let outcome = sink.attempt_one(&with, part).await;
+            drop(slot);
+            sink.status.count_call(&outcome);
+            if outcome.is_ok() && !sink.traits.record_keeper {
+                self.kafka.emit_surely(&self.concealed(Receipt::new("done", &sink.name, part), part.event())).await;
+            }
+            verdict = verdict.and(outcome);
+        }
+        verdict
+    }
+
+    async fn emit(&self, event: Event) -> Result<(), Failure> {
+        self.kafka.emit(&event).await.map_err(Failure::unavailable)
+    }
+}

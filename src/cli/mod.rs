@@ -1,0 +1,117 @@
+//! The command line.
+
+mod dead;
+mod logging;
+pub mod output;
+mod replay;
+pub mod run;
+mod status;
+
+use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+use eventfan_core::redact;
+
+use crate::config::LoadError;
+use crate::{App, Kinds};
+
+const AFTER_HELP: &str = "\
+Examples:
+  eventfan dev                        See the sample story, with nothing to install
+  eventfan init && eventfan check     Start a config of your own
+  eventfan run                        Run a worker
+  eventfan audit search müller        Search the history
+  eventfan dead replay --sink crm     Deliver what that sink refused
+
+Exit codes: 0 success, 1 failure or a difference found, 2 bad arguments or config.";
+
+/// Routes CloudEvents from Kafka to an audit history, email, webhooks, RabbitMQ and approval workflows.
+#[derive(Parser)]
+#[command(name = "eventfan", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// The config file [default: eventfan.toml]
+    #[arg(long, short, global = true, value_name = "FILE", env = "EVENTFAN_CONFIG")]
+    config: Option<PathBuf>,
+    /// Print JSON Lines
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Status(status::Status),
+    #[command(subcommand)]
+    Dead(dead::Dead),
+    Replay(replay::Replay),
+    /// Print a script that completes eventfan's commands in your shell
+    #[command(after_help = "Example:\n  eventfan completions bash > /etc/bash_completion.d/eventfan")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// What every command is given.
+pub struct Invocation {
+    /// `--config`, if it was given.
+    pub config: Option<PathBuf>,
+    pub json: bool,
+    pub kinds: Kinds,
+}
+
+impl Invocation {
+    pub fn config_path(&self) -> PathBuf {
+        self.config.clone().unwrap_or("eventfan.toml".into())
+    }
+
+    pub fn app(&self) -> Result<Arc<App>, LoadError> {
+        App::load(&self.config_path(), &self.kinds)
+    }
+
+    /// Who is at the terminal, for receipts.
+    pub fn actor(&self) -> String {
+        ["SUDO_USER", "USER", "USERNAME"].iter().find_map(|name| std::env::var(name).ok()).unwrap_or("cli".into())
+    }
+}
+
+/// Runs the `eventfan` command, with these kinds of sink, on the process's arguments.
+pub fn main(kinds: Kinds) -> ExitCode {
+    let Cli { command, config, json } = Cli::parse();
+    logging::start(if matches!(command, Command::Run(_)) { "info" } else { "warn" }, json);
+    let invocation = Invocation { config, json, kinds };
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("the system can start threads");
+    let result = runtime.block_on(execute(command, &invocation));
+    // A call to a broker that is gone may never return.
+    runtime.shutdown_background();
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .any(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    let _ = writeln!(std::io::stderr(), "error: {}", redact(&format!("{error:#}")));
+    ExitCode::from(if error.is::<LoadError>() { 2 } else { 1 })
+}
+
+async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
+    match command {
+        Command::Run(command) => command.execute(invocation).await,
+        Command::Status(command) => command.execute(invocation).await,
+        Command::Dead(command) => command.execute(invocation).await,
+        Command::Replay(command) => command.execute(invocation).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "eventfan", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+    }
+}

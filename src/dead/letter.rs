@@ -1,0 +1,178 @@
+//! A dead letter, and its form in Kafka: JSON, keyed by its id.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use chrono::{DateTime, Utc};
+use eventfan_core::activity::Activity;
+use eventfan_core::{DeliveryId, Event, Position};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::decode::Record;
+use crate::engine::Task;
+use crate::kafka::{Kafka, Outgoing};
+
+pub const VERSION: u32 = 1;
+
+/// A delivery that was refused, or a record that could not be read.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub version: u32,
+    /// The delivery's id. For an unreadable record, a hash of its position.
+    pub id: String,
+    /// When it was refused.
+    pub time: DateTime<Utc>,
+    /// Why, in the receiver's own words.
+    pub cause: String,
+    /// An unreadable record has none.
+    #[serde(flatten)]
+    pub delivery: Option<Refused>,
+    pub position: Position,
+    pub record: Original,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Refused {
+    pub sink: String,
+    pub route: String,
+    pub recipient: Option<String>,
+    pub attempts: u32,
+    pub case: Option<String>,
+    pub event: EventName,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EventName {
+    pub source: String,
+    pub id: String,
+    #[serde(rename = "type")]
+    pub ty: String,
+}
+
+/// The record as it came. Of a batch, it holds only the elements that the letter is about.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Original {
+    pub key: Option<Blob>,
+    pub headers: Vec<(String, Option<Blob>)>,
+    pub value: Option<Blob>,
+    /// The value is left out until a dead letter needs it, since the event holds the same bytes.
+    #[serde(skip)]
+    value_is_event: bool,
+}
+
+/// Bytes, written as a string if they are plain text, and otherwise as `{"base64": "..."}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "WrittenBlob", into = "WrittenBlob")]
+pub struct Blob(pub Vec<u8>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum WrittenBlob {
+    Text(String),
+    Binary { base64: String },
+}
+
+impl From<Blob> for WrittenBlob {
+    fn from(Blob(bytes): Blob) -> Self {
+        // JSON would spend six bytes on each control character.
+        match str::from_utf8(&bytes)
+            .ok()
+            .filter(|text| text.chars().all(|c| !c.is_control() || c.is_ascii_whitespace()))
+        {
+            Some(text) => Self::Text(text.into()),
+            None => Self::Binary { base64: BASE64.encode(bytes) },
+        }
+    }
+}
+
+impl TryFrom<WrittenBlob> for Blob {
+    type Error = base64::DecodeError;
+
+    fn try_from(written: WrittenBlob) -> Result<Self, Self::Error> {
+        match written {
+            WrittenBlob::Text(text) => Ok(Self(text.into())),
+            WrittenBlob::Binary { base64 } => BASE64.decode(base64).map(Self),
+        }
+    }
+}
+
+impl Original {
+    pub fn of(record: &Record, value_is_event: bool) -> Self {
+        let blob = |bytes: Option<&[u8]>| bytes.map(|bytes| Blob(bytes.into()));
+        Self {
+            key: blob(record.key),
+            headers: record.headers.iter().map(|(name, value)| ((*name).into(), blob(*value))).collect(),
+            value: blob(record.value.filter(|_| !value_is_event)),
+            value_is_event,
+        }
+    }
+}
+
+impl DeadLetter {
+    pub fn refused(sink: &str, task: &Task, cause: &str, attempts: u32) -> Self {
+        let (delivery, event) = (task.delivery(), task.delivery().event());
+        let mut record = Original::clone(&task.original);
+        if record.value_is_event {
+            record.value = Some(Blob(event.json().into()));
+        }
+        Self {
+            version: VERSION,
+            id: delivery.id.to_string(),
+            time: Utc::now(),
+            cause: cause.into(),
+            delivery: Some(Refused {
+                sink: sink.into(),
+                route: task.planned.route.name.clone(),
+                recipient: delivery.recipient.clone(),
+                attempts,
+                case: delivery.scope.case.as_deref().map(Into::into),
+                event: EventName { source: event.source().into(), id: event.id().into(), ty: event.ty().into() },
+            }),
+            position: delivery.position.clone().expect("a task comes from a record"),
+            record,
+        }
+    }
+
+    /// `part` stands in for the value of a batch whose other elements were readable.
+    pub fn unreadable(record: &Record, part: Option<String>, position: Position, cause: String) -> Self {
+        let record = Record { value: part.as_deref().map(str::as_bytes).or(record.value), ..record.clone() };
+        // The timestamp tells a recreated topic's record from its predecessor.
+        let id = DeliveryId::hash(&[&position.to_string(), &position.timestamp.unwrap_or_default().to_rfc3339()]);
+        Self {
+            version: VERSION,
+            id: id.to_string(),
+            time: Utc::now(),
+            cause,
+            delivery: None,
+            position,
+            record: Original::of(&record, false),
+        }
+    }
+
+    /// Tells the history of an unreadable record. It is the same on every worker, so it is stored once.
+    pub fn notice(&self, name: &str) -> Event {
+        let data = json!({ "cause": self.cause, "position": self.position, "dead_letter": self.id });
+        let time = self.position.timestamp.unwrap_or_default();
+        Activity { kind: "record.unreadable", id: self.id.clone(), time, case: None, data }.into_event(name)
+    }
+
+    /// The record, to decode or publish again.
+    pub fn as_record(&self) -> Record<'_> {
+        fn bytes(blob: &Option<Blob>) -> Option<&[u8]> {
+            blob.as_ref().map(|blob| &blob.0[..])
+        }
+        let headers = self.record.headers.iter().map(|(name, value)| (name.as_str(), bytes(value))).collect();
+        Record { topic: &self.position.topic, key: bytes(&self.record.key), headers, value: bytes(&self.record.value) }
+    }
+
+    /// Returns when Kafka has the letter.
+    pub async fn write(self, kafka: &Kafka) {
+        let value = serde_json::to_vec(&self).expect("a dead letter is always JSON");
+        kafka.send_surely(Outgoing { value: Some(&value), ..self.tombstone(kafka) }).await;
+    }
+
+    /// The record that clears this letter.
+    pub fn tombstone<'a>(&'a self, kafka: &'a Kafka) -> Outgoing<'a> {
+        Outgoing { topic: &kafka.dead_topic, key: Some(self.id.as_bytes()), ..Outgoing::default() }
+    }
+}

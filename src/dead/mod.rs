@@ -1,0 +1,112 @@
+//! Dead letters: finding them, sending them again, and dropping them.
+
+mod letter;
+mod recover;
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail};
+use chrono::{DateTime, Utc};
+use eventfan_core::Position;
+use serde::{Deserialize, Deserializer};
+
+pub use self::letter::{DeadLetter, Original};
+pub use self::recover::{Recovered, drop_letters, replay_letters};
+use crate::App;
+use crate::decode::Record;
+use crate::moment::parse_moment_or_ago;
+
+/// Which dead letters. Every filter that is given must hold.
+#[derive(Debug, Clone, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    /// Dead letters by id, or by the start of it
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Refused by this sink
+    #[arg(long)]
+    pub sink: Option<String>,
+    /// Sent by this route: its `name`, or else its first pattern
+    #[arg(long)]
+    pub route: Option<String>,
+    /// Refused at or after this time: 2h, 2027-01-31, 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_moment_or_ago)]
+    #[serde(deserialize_with = "moment")]
+    pub since: Option<DateTime<Utc>>,
+    /// Refused before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_moment_or_ago)]
+    #[serde(deserialize_with = "moment")]
+    pub until: Option<DateTime<Utc>>,
+    /// Whose cause holds this text, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    pub cause: Option<String>,
+}
+
+fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DateTime<Utc>>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    text.as_deref().map(parse_moment_or_ago).transpose().map_err(serde::de::Error::custom)
+}
+
+impl Selection {
+    /// Whether no filter is given.
+    pub fn is_everything(&self) -> bool {
+        self.ids.is_empty()
+            && [&self.sink, &self.route, &self.cause].iter().all(|text| text.is_none())
+            && self.since.or(self.until).is_none()
+    }
+
+    fn matches(&self, letter: &DeadLetter) -> bool {
+        let delivery = letter.delivery.as_ref();
+        (self.ids.is_empty() || self.ids.iter().any(|id| !id.is_empty() && letter.id.starts_with(id)))
+            && self.sink.as_ref().is_none_or(|sink| delivery.is_some_and(|delivery| delivery.sink == *sink))
+            && self.route.as_ref().is_none_or(|route| delivery.is_some_and(|delivery| delivery.route == *route))
+            && self.since.is_none_or(|since| letter.time >= since)
+            && self.until.is_none_or(|until| letter.time < until)
+            && self.cause.as_ref().is_none_or(|cause| letter.cause.to_lowercase().contains(&cause.to_lowercase()))
+    }
+}
+
+/// The selected letters that still stand, in their records' order.
+pub async fn find(app: &App, selection: &Selection) -> Result<Vec<DeadLetter>> {
+    let mut letters = standing(app, |letter| selection.matches(&letter).then_some(letter)).await?;
+    letters.sort_by_cached_key(|DeadLetter { position, time, .. }| {
+        (position.topic.clone(), position.partition, position.offset, *time)
+    });
+    if let (Some(sink), []) = (&selection.sink, &letters[..]) {
+        app.sink(sink)?;
+    }
+    Ok(letters)
+}
+
+/// How many letters stand for each sink. Unreadable records count under `None`.
+pub async fn count_by_sink(app: &App) -> Result<HashMap<Option<String>, usize>> {
+    let mut counts = HashMap::new();
+    for sink in standing(app, |letter| Some(letter.delivery.map(|refused| refused.sink))).await? {
+        *counts.entry(sink).or_default() += 1;
+    }
+    Ok(counts)
+}
+
+/// What `keep` makes of each letter that has not been cleared or replaced.
+async fn standing<T>(app: &App, keep: impl Fn(DeadLetter) -> Option<T>) -> Result<Vec<T>> {
+    let mut reader = app.kafka.reader(std::slice::from_ref(&app.kafka.dead_topic), None).await?;
+    let mut kept: HashMap<Vec<u8>, T> = HashMap::new();
+    let mut take = |record: &Record, position: Position| {
+        let key = record.key.unwrap_or_default();
+        match record.value.map(parse).transpose().map(|letter| letter.and_then(&keep)) {
+            Ok(Some(letter)) => drop(kept.insert(key.into(), letter)),
+            Ok(None) => drop(kept.remove(key)),
+            Err(error) => tracing::warn!("passing over {position}: {error:#}"),
+        }
+    };
+    while reader.next(&mut take).await?.is_some() {}
+    Ok(kept.into_values().collect())
+}
+
+fn parse(value: &[u8]) -> Result<DeadLetter> {
+    let letter: DeadLetter = serde_json::from_slice(value).context("it is not a dead letter")?;
+    if letter.version > letter::VERSION {
+        bail!("it has format {}, which needs a later eventfan", letter.version);
+    }
+    Ok(letter)
+}

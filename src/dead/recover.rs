@@ -1,0 +1,186 @@
+//! Replays and drops dead letters.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use eventfan_core::DeliveryId;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+
+use super::DeadLetter;
+use super::letter::Refused;
+use crate::App;
+use crate::config::Rate;
+use crate::engine::{EventRef, Receipt, Replay, Task};
+use crate::kafka::Outgoing;
+
+/// How many letters are cleared at a time.
+const CHUNK: usize = 1000;
+
+/// What a replay did with its letters.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Recovered {
+    /// These are cleared.
+    pub delivered: u64,
+    /// These stay, with their new cause.
+    pub refused: u64,
+    /// These stay too: today's routes do not send them to their sink, or they are still unreadable.
+    pub unrouted: u64,
+}
+
+/// Delivers letters to their sinks, in the order given and with their ids, and clears each one that succeeds.
+///
+/// A record that was unreadable, and no longer is, goes back to its topic. `progress` hears of each letter that ends.
+pub async fn replay_letters(
+    app: &Arc<App>,
+    letters: &[DeadLetter],
+    rate: Option<Rate>,
+    actor: &str,
+    progress: &(dyn Fn() + Sync),
+) -> Result<Recovered> {
+    let mut recovery = Recovery { app, progress, recovered: Recovered::default(), to_clear: Vec::new() };
+    let mut by_sink: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    for letter in letters {
+        match &letter.delivery {
+            Some(refused) => by_sink.entry(&refused.sink).or_default().push((letter, refused)),
+            None => recovery.republish(letter).await?,
+        }
+    }
+    for (sink, letters) in by_sink {
+        let (mut replay, mut under_way) = (Replay::new(app, sink, rate, actor)?, VecDeque::new());
+        let replayed = recovery.replay(&mut replay, &letters, &mut under_way).await;
+        // Even after a failure, what was delivered must not be delivered again.
+        for (_, letter) in under_way.into_iter().filter(|(number, _)| replay.is_finished(*number)) {
+            recovery.conclude(&replay, letter);
+        }
+        recovery.clear().await.and(replayed)?;
+    }
+    Ok(recovery.recovered)
+}
+
+/// Clears letters without delivering them, and leaves a receipt that says who did.
+pub async fn drop_letters(app: &App, letters: &[DeadLetter], actor: &str, progress: &(dyn Fn() + Sync)) -> Result<()> {
+    let drop_one = async |letter: &DeadLetter| {
+        if let Some(Refused { sink, route, recipient, attempts, case, event }) = &letter.delivery {
+            let receipt = Receipt {
+                outcome: "dropped",
+                case: case.as_deref(),
+                delivery: letter.id.clone(),
+                sink,
+                event: EventRef { source: &event.source, id: &event.id, ty: &event.ty },
+                route: Some(route),
+                recipient: recipient.as_deref(),
+                attempts: *attempts,
+                cause: Some(&letter.cause),
+                replay: false,
+                actor: Some(actor),
+            };
+            let receipt = match app.decoder_for(&letter.position.topic).0.decode(&letter.as_record()).events.first() {
+                Some(about) => app.concealed(receipt, about),
+                None => Receipt { case: None, recipient: None, cause: None, ..receipt }.into_event(&app.config.name),
+            };
+            app.kafka.emit(&receipt).await?;
+        }
+        app.kafka.send(letter.tombstone(&app.kafka)).await.inspect(|()| progress())
+    };
+    for chunk in letters.chunks(CHUNK) {
+        let drops: Vec<_> = chunk.iter().map(|letter| drop_one(letter)).collect();
+        stream::iter(drops).buffer_unordered(CHUNK).try_collect::<()>().await.context("cannot write to Kafka")?;
+    }
+    Ok(())
+}
+
+struct Recovery<'a> {
+    app: &'a App,
+    progress: &'a (dyn Fn() + Sync),
+    recovered: Recovered,
+    /// Tombstones on their way to Kafka.
+    to_clear: Vec<futures::future::BoxFuture<'static, rdkafka::error::KafkaResult<()>>>,
+}
+
+impl<'a> Recovery<'a> {
+    async fn replay(
+        &mut self,
+        replay: &mut Replay,
+        letters: &[(&'a DeadLetter, &Refused)],
+        under_way: &mut VecDeque<(i64, &'a DeadLetter)>,
+    ) -> Result<()> {
+        let mut letters = letters.iter();
+        loop {
+            match letters.next() {
+                Some((letter, refused)) => match task_for(letter, refused, replay) {
+                    Some(task) => under_way.push_back((replay.add(vec![task]).await?, letter)),
+                    None => self.pass_over(),
+                },
+                None if replay.is_done() => return Ok(()),
+                None => replay.step().await?,
+            }
+            while let Some((_, letter)) = under_way.front().copied().filter(|(number, _)| replay.is_finished(*number)) {
+                under_way.pop_front();
+                self.conclude(replay, letter);
+            }
+            if self.to_clear.len() >= CHUNK {
+                self.clear().await?;
+            }
+        }
+    }
+
+    async fn republish(&mut self, letter: &DeadLetter) -> Result<()> {
+        let record = letter.as_record();
+        if self.app.decoder_for(record.topic).0.decode(&record).unreadable.is_some() {
+            self.pass_over();
+            return Ok(());
+        }
+        let again = Outgoing { topic: record.topic, key: record.key, headers: &record.headers, value: record.value };
+        self.app.kafka.send(again).await.with_context(|| format!("cannot write to the topic {}", record.topic))?;
+        self.succeed(letter);
+        self.clear().await
+    }
+
+    fn conclude(&mut self, replay: &Replay, letter: &DeadLetter) {
+        if id_of(letter).is_some_and(|id| replay.refused.contains(&id)) {
+            self.recovered.refused += 1;
+            (self.progress)();
+        } else {
+            self.succeed(letter);
+        }
+    }
+
+    fn succeed(&mut self, letter: &DeadLetter) {
+        self.to_clear.push(Box::pin(self.app.kafka.send(letter.tombstone(&self.app.kafka))));
+        self.recovered.delivered += 1;
+        (self.progress)();
+    }
+
+    fn pass_over(&mut self) {
+        self.recovered.unrouted += 1;
+        (self.progress)();
+    }
+
+    async fn clear(&mut self) -> Result<()> {
+        for tombstone in self.to_clear.drain(..) {
+            tombstone.await.context("cannot clear a dead letter that was delivered")?;
+        }
+        Ok(())
+    }
+}
+
+/// The same delivery if today's routes still make it, or else the one of the route with that name, whose `with` may
+/// have been mended. Other routes to the sink have had their turn.
+fn task_for(letter: &DeadLetter, refused: &Refused, replay: &mut Replay) -> Option<Task> {
+    let id = id_of(letter)?;
+    let mut tasks = replay.plan(&letter.as_record(), &letter.position);
+    if let Some(recipient) = &refused.recipient {
+        tasks = tasks.iter().map(|task| task.to(recipient.clone())).collect();
+    }
+    let same_id = tasks.iter().position(|task| task.delivery().id == id);
+    let mut task =
+        tasks.swap_remove(same_id.or_else(|| tasks.iter().position(|task| task.planned.route.name == refused.route))?);
+    task.planned.delivery.id = id;
+    Some(task)
+}
+
+fn id_of(letter: &DeadLetter) -> Option<DeliveryId> {
+    u128::from_str_radix(&letter.id, 16).ok().map(DeliveryId)
+}

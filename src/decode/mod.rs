@@ -1,0 +1,230 @@
+//! Turns a Kafka record into events, whatever form its producer chose.
+
+mod binary;
+mod outbox;
+
+use std::borrow::Cow;
+
+use eventfan_core::json::{self, Member};
+use eventfan_core::{Event, EventError, MAX_DEPTH, MAX_SIZE};
+use serde_json::value::RawValue;
+
+pub use self::outbox::Outbox;
+
+/// A Kafka record, or any other message with headers.
+#[derive(Debug, Clone, Default)]
+pub struct Record<'a> {
+    /// The topic.
+    pub topic: &'a str,
+    /// The key.
+    pub key: Option<&'a [u8]>,
+    /// The headers, in order.
+    pub headers: Vec<(&'a str, Option<&'a [u8]>)>,
+    /// The value.
+    pub value: Option<&'a [u8]>,
+}
+
+impl<'a> Record<'a> {
+    /// The last header of this name, in any letter case.
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        self.headers.iter().rev().find(|(key, _)| key.eq_ignore_ascii_case(name)).and_then(|(_, value)| *value)
+    }
+}
+
+/// Why a record holds no event, and is no fault.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Skip {
+    /// It has no value and no event headers.
+    Tombstone,
+    /// An outbox row was deleted or updated.
+    Delete,
+    /// A connector says that it is alive.
+    Heartbeat,
+}
+
+impl Skip {
+    /// Every reason, with its word. A reason's number is its place here.
+    pub const ALL: [(Skip, &str); 3] =
+        [(Skip::Tombstone, "tombstone"), (Skip::Delete, "delete"), (Skip::Heartbeat, "heartbeat")];
+}
+
+/// What a record holds.
+#[derive(Debug, Default)]
+pub struct Decoded {
+    /// Its events of the wanted types, in order.
+    pub events: Vec<Event>,
+    /// Why it holds none.
+    pub skipped: Option<Skip>,
+    /// Why it, or part of it, cannot be read.
+    pub unreadable: Option<EventError>,
+    /// For a batch, the elements that cannot be read, as a JSON array.
+    pub unreadable_part: Option<String>,
+    /// Each event's JSON is the record's value or an element of it, so it can stand in for the value.
+    pub verbatim: bool,
+}
+
+/// Reads records.
+#[derive(Debug, Clone)]
+pub struct Decoder {
+    outboxes: Vec<Outbox>,
+    max_depth: usize,
+    max_size: usize,
+}
+
+impl Decoder {
+    /// A decoder that knows these outbox tables, and Apiman's.
+    pub fn new(outboxes: &[Outbox]) -> Self {
+        Self { outboxes: [outboxes, &[Outbox::apiman()]].concat(), max_depth: MAX_DEPTH, max_size: MAX_SIZE }
+    }
+
+    /// A decoder for eventfan's own activity, which may wrap an event that is at the limits.
+    pub fn for_activity() -> Self {
+        Self { outboxes: Vec::new(), max_depth: MAX_DEPTH + 8, max_size: 4 * MAX_SIZE }
+    }
+
+    /// All events of a record.
+    pub fn decode(&self, record: &Record) -> Decoded {
+        self.decode_wanted(record, &mut |_| true)
+    }
+
+    /// The events whose type is wanted. The others are checked, but not copied.
+    pub fn decode_wanted(&self, record: &Record, wanted: &mut dyn FnMut(&str) -> bool) -> Decoded {
+        let mut reading = Reading { decoder: self, record, wanted, found: Decoded::default() };
+        let outcome = reading.record();
+        Decoded { unreadable: outcome.err(), ..reading.found }
+    }
+}
+
+/// The work on one record.
+struct Reading<'a> {
+    decoder: &'a Decoder,
+    record: &'a Record<'a>,
+    wanted: &'a mut dyn FnMut(&str) -> bool,
+    found: Decoded,
+}
+
+type Outcome = Result<(), EventError>;
+
+impl Reading<'_> {
+    fn record(&mut self) -> Outcome {
+        let record = self.record;
+        let (size, limit) = (record.value.map_or(0, <[u8]>::len), self.decoder.max_size);
+        if size > limit {
+            return Err(EventError(format!("the record's size is {size} bytes, over the limit of {limit}")));
+        }
+        if record.topic.starts_with("__debezium-heartbeat") {
+            return self.skip(Skip::Heartbeat);
+        }
+        if binary::is_binary(record) {
+            return self.binary();
+        }
+        let Some(value) = record.value else { return self.skip(Skip::Tombstone) };
+        if let Some(outbox) = self.decoder.outboxes.iter().find(|outbox| outbox.is_routed_in_headers(record)) {
+            return self.routed_row(outbox, value);
+        }
+        let text = json_text(value)?;
+        self.found.verbatim = true;
+        match text.trim_ascii_start().as_bytes().first() {
+            Some(b'[') => self.batch(text),
+            _ => self.value(text),
+        }
+    }
+
+    /// An event, or one of the wrappings that Kafka Connect puts around an event or outbox row.
+    fn value(&mut self, text: &str) -> Outcome {
+        let members = json::members(text);
+        if let Some(members) = members.as_ref().ok().filter(|members| json::member(members, "specversion").is_some()) {
+            return self.event(text, members);
+        }
+        self.found.verbatim = false;
+        match unwrap_connect(text) {
+            unwrapped if unwrapped.trim() == "null" => self.skip(Skip::Delete),
+            unwrapped => self.object(&unwrapped, &json::members(&unwrapped)?),
+        }
+    }
+
+    fn object(&mut self, text: &str, members: &[Member]) -> Outcome {
+        let member = |name| json::member(members, name);
+        match (member("op"), member("after")) {
+            _ if member("specversion").is_some() => self.event(text, members),
+            (Some("\"c\"" | "\"r\""), Some(row)) => self.row(&json::members(row)?),
+            (Some("\"u\"" | "\"d\"" | "\"t\""), _) if member("ts_ms").or(member("before")).is_some() => {
+                self.skip(Skip::Delete)
+            }
+            _ if matches!(member("__deleted"), Some("\"true\"" | "true")) => self.skip(Skip::Delete),
+            _ if members.len() == 1 && member("ts_ms").is_some() => self.skip(Skip::Heartbeat),
+            _ => self.row(members),
+        }
+    }
+
+    /// Delivers the good elements, whatever the others are.
+    fn batch(&mut self, text: &str) -> Outcome {
+        let elements: Vec<&RawValue> = serde_json::from_str(text)?;
+        let mut bad = Vec::new();
+        let mut outcome = Ok(());
+        for (index, element) in elements.iter().enumerate() {
+            if let Err(error) = self.structured(element.get()) {
+                bad.push(element.get());
+                outcome = outcome.and(Err(EventError(format!("element {} of the batch: {error}", index + 1))));
+            }
+        }
+        self.found.unreadable_part = outcome.is_err().then(|| format!("[{}]", bad.join(",")));
+        outcome
+    }
+
+    fn structured(&mut self, text: &str) -> Outcome {
+        self.event(text, &json::members(text)?)
+    }
+
+    fn event(&mut self, text: &str, members: &[Member]) -> Outcome {
+        if (self.wanted)(&Event::type_in(members)?) {
+            if json::is_deeper_than(text, self.decoder.max_depth) {
+                let limit = self.decoder.max_depth;
+                return Err(EventError(format!("the event's nesting depth is over the limit of {limit}")));
+            }
+            self.found.events.push(Event::from_members(text, members)?);
+        }
+        Ok(())
+    }
+
+    /// An event put together from attributes, and a last member whose value is JSON text.
+    fn assemble(&mut self, attributes: &[(Cow<str>, Cow<str>)], data: Option<(&str, &str)>) -> Outcome {
+        let mut text = Vec::with_capacity(data.map_or(0, |(_, data)| data.len()) + 512);
+        for (name, value) in attributes {
+            text.push(if text.is_empty() { b'{' } else { b',' });
+            serde_json::to_writer(&mut text, name)?;
+            text.push(b':');
+            serde_json::to_writer(&mut text, value)?;
+        }
+        if let Some((name, data)) = data {
+            text.extend([",\"", name, "\":", data].iter().flat_map(|part| part.as_bytes()));
+        }
+        text.push(b'}');
+        self.structured(json_text(&text)?)
+    }
+
+    fn skip(&mut self, reason: Skip) -> Outcome {
+        self.found.skipped = Some(reason);
+        Ok(())
+    }
+}
+
+fn json_text(bytes: &[u8]) -> Result<&str, EventError> {
+    let text = str::from_utf8(bytes).map_err(|error| EventError(format!("the value is not json in UTF-8: {error}")))?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
+fn is_json(text: &str) -> bool {
+    serde_json::from_str::<&RawValue>(text).is_ok()
+}
+
+/// What JsonConverter was given: without its schema wrapper, and without the quotes that it puts around text.
+fn unwrap_connect(text: &str) -> Cow<'_, str> {
+    let members = json::members(text).unwrap_or_default();
+    let payload =
+        json::member(&members, "payload").filter(|_| members.len() == 2 && json::member(&members, "schema").is_some());
+    match payload.unwrap_or(text) {
+        quoted if quoted.starts_with('"') && is_json(quoted) => json::text_of(quoted.trim_end()),
+        plain => plain.into(),
+    }
+}

@@ -1,0 +1,160 @@
+//! Rows of an outbox table, as Debezium sends them.
+
+use std::borrow::Cow;
+
+use chrono::{DateTime, SecondsFormat};
+use eventfan_core::EventError;
+use eventfan_core::json::{self, Member};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Outcome, Reading, Record, is_json, json_text, unwrap_connect};
+
+/// The columns of an outbox table. Those that a row lacks are left out, except for `id`, `type` and `data`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Outbox {
+    /// The topic that carries the table, if not every one.
+    pub topic: Option<String>,
+    /// The column of the event's id.
+    pub id: String,
+    /// The column of its type.
+    #[serde(rename = "type")]
+    pub ty: String,
+    /// The column of its source. Without one, the source is `/<topic>`.
+    pub source: String,
+    /// The column of its subject.
+    pub subject: String,
+    /// The column of its time.
+    pub time: String,
+    /// The column of its version, which becomes the attribute `eventversion`.
+    pub version: String,
+    /// The column of its data.
+    pub data: String,
+    /// Nobody said that the topic carries this table, so a row must prove it by having a source.
+    #[serde(skip)]
+    assumed: bool,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self {
+            topic: None,
+            id: "id".into(),
+            ty: "type".into(),
+            source: "source".into(),
+            subject: "subject".into(),
+            time: "time".into(),
+            version: "event_version".into(),
+            data: "payload".into(),
+            assumed: false,
+        }
+    }
+}
+
+impl Outbox {
+    pub(super) fn apiman() -> Self {
+        Self { assumed: true, ..Self::default() }
+    }
+
+    /// Whether the outbox router has put the row's type in a header, and its payload in the value.
+    pub(super) fn is_routed_in_headers(&self, record: &Record) -> bool {
+        self.is_for(record) && record.header("id").is_some() && record.header(&self.ty).is_some()
+    }
+
+    fn is_for(&self, record: &Record) -> bool {
+        self.topic.as_ref().is_none_or(|topic| topic == record.topic)
+    }
+
+    fn has_column(&self, name: &str) -> bool {
+        [&self.id, &self.ty, &self.source, &self.subject, &self.time, &self.version, &self.data]
+            .iter()
+            .any(|column| *column == name)
+    }
+}
+
+impl Reading<'_> {
+    /// A row whose columns are members, or, after the outbox router, members and headers.
+    pub(super) fn row(&mut self, members: &[Member]) -> Outcome {
+        let mut problem = None;
+        for outbox in self.decoder.outboxes.iter().filter(|outbox| outbox.is_for(self.record)) {
+            if let Some(payload) = json::member(members, &outbox.data) {
+                match self.event_of_row(outbox, members, json::text_of(payload)) {
+                    Ok(()) => return Ok(()),
+                    Err(error) => problem = problem.or(Some(error)),
+                }
+            }
+        }
+        let neither = "the attribute `specversion` is missing, and this is no outbox row with known columns";
+        let hint = if self.record.header("id").is_some() {
+            "; have the outbox router place `type` and `source` in headers"
+        } else {
+            ""
+        };
+        Err(problem.unwrap_or_else(|| EventError(format!("{neither}{hint}"))))
+    }
+
+    pub(super) fn routed_row(&mut self, outbox: &Outbox, value: &[u8]) -> Outcome {
+        let value = unwrap_connect(json_text(value)?);
+        let members = json::members(&value).unwrap_or_default();
+        // The router wraps the payload only if it was told to place some column beside it.
+        let is_envelope = members.len() > 1
+            && members.iter().all(|(name, _)| outbox.has_column(name) && self.record.header(name).is_none());
+        match json::member(&members, "payload").filter(|_| is_envelope) {
+            Some(payload) => self.event_of_row(outbox, &members, json::text_of(payload)),
+            None => self.event_of_row(outbox, &[], Cow::Borrowed(&value)),
+        }
+    }
+
+    fn event_of_row(&mut self, outbox: &Outbox, members: &[Member], payload: Cow<str>) -> Outcome {
+        let inner = json::members(&payload).ok();
+        if let Some(inner) = inner.as_ref().filter(|inner| json::member(inner, "specversion").is_some()) {
+            return self.event(&payload, inner);
+        }
+        let is_object = inner.is_some();
+        drop(inner);
+
+        let record = self.record;
+        let column = |name: &str| {
+            let in_header = || Some(unwrap_connect(str::from_utf8(record.header(name)?).ok()?));
+            json::member(members, name)
+                .filter(|value| *value != "null")
+                .map(json::text_of)
+                .or_else(in_header)
+                .filter(|text| !text.is_empty())
+        };
+        let lacks =
+            |name: &str| EventError(format!("the outbox row has no column `{name}`; name its columns under [outbox]"));
+        let by_topic = || (!outbox.assumed).then(|| format!("/{}", record.topic).into());
+        let attributes = [
+            ("specversion", Some("1.0".into())),
+            ("id", Some(column(&outbox.id).or_else(|| column("id")).ok_or_else(|| lacks(&outbox.id))?)),
+            ("source", Some(column(&outbox.source).or_else(by_topic).ok_or_else(|| lacks(&outbox.source))?)),
+            ("type", Some(column(&outbox.ty).ok_or_else(|| lacks(&outbox.ty))?)),
+            ("subject", column(&outbox.subject)),
+            ("time", column(&outbox.time).map(rfc3339)),
+            ("datacontenttype", Some("application/json".into())),
+            ("eventversion", column(&outbox.version)),
+        ];
+        let attributes: Vec<_> =
+            attributes.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
+        let data = if is_object { payload } else { payload_json(payload) };
+        self.assemble(&attributes, Some(("data", &data)))
+    }
+}
+
+/// A payload column's text as JSON: itself if it is JSON, or else a string.
+pub fn payload_json(text: Cow<str>) -> Cow<str> {
+    if is_json(&text) { text } else { json::quote(&text).into() }
+}
+
+/// Debezium gives a time as text, or as a count since 1970 whose unit shows only in its size.
+pub fn rfc3339(time: Cow<str>) -> Cow<str> {
+    let parsed = time.parse::<i64>().ok().and_then(|count| match count.unsigned_abs() {
+        0..100_000_000_000 => DateTime::from_timestamp(count, 0),
+        100_000_000_000..100_000_000_000_000 => DateTime::from_timestamp_millis(count),
+        100_000_000_000_000..100_000_000_000_000_000 => DateTime::from_timestamp_micros(count),
+        _ => Some(DateTime::from_timestamp_nanos(count)),
+    });
+    parsed.map_or(time, |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into())
+}

@@ -1,0 +1,155 @@
+//! Carries out what the scheduler decides: calls the sink, and reports the endings.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Instant;
+
+use eventfan_core::DeliveryId;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::time::Sleep;
+
+use super::alarm::Alarm;
+use super::report;
+use super::scheduler::{Call, Concluded, Hold, Limits, Outcome, Scheduler};
+use super::task::{self, Task};
+use crate::App;
+use crate::sink_handle::SinkHandle;
+
+/// The window of one sink on one worker, over all its partitions.
+const WINDOW_JOBS: usize = 10_000;
+const WINDOW_BYTES: usize = 32 << 20;
+
+pub struct Dispatcher {
+    pub scheduler: Scheduler<Task>,
+    pub alarm: Alarm,
+    /// Set for a replay.
+    pub replay: Option<ReplayLog>,
+    app: Arc<App>,
+    sink: Arc<SinkHandle>,
+    calls: FuturesUnordered<BoxFuture<'static, (Call<Task>, Vec<Outcome<Task>>)>>,
+    reports: FuturesUnordered<BoxFuture<'static, Hold>>,
+    timer: Pin<Box<Sleep>>,
+}
+
+pub struct ReplayLog {
+    /// Who asked for it.
+    pub actor: Arc<str>,
+    /// Deliveries that have ended, and whether they were delivered. The replay takes them out.
+    pub endings: Vec<(DeliveryId, bool)>,
+}
+
+impl Dispatcher {
+    pub fn limits_of(sink: &SinkHandle) -> Limits {
+        Limits {
+            concurrency: sink.concurrency,
+            batch: sink.traits.batch.max(1),
+            linger: sink.traits.linger,
+            interval: sink.settings.rate.map(|rate| rate.0),
+            retry_for: sink.settings.retry_for.0,
+            jobs: WINDOW_JOBS,
+            bytes: WINDOW_BYTES,
+        }
+    }
+
+    pub fn new(app: Arc<App>, sink: Arc<SinkHandle>, limits: Limits) -> Self {
+        Self {
+            scheduler: Scheduler::new(limits, fastrand::u64(..), Instant::now()),
+            alarm: Alarm::default(),
+            replay: None,
+            app,
+            sink,
+            calls: FuturesUnordered::new(),
+            reports: FuturesUnordered::new(),
+            timer: Box::pin(tokio::time::sleep_until(Instant::now().into())),
+        }
+    }
+
+    /// Releases the hold when the work is done.
+    pub fn release_after(&mut self, hold: Hold, work: impl Future<Output = ()> + Send + 'static) {
+        self.reports.push(work.map(|()| hold).boxed());
+    }
+
+    /// Works until some call or report has ended. If it is cancelled, nothing is lost.
+    pub async fn step(&mut self) {
+        poll_fn(|context| self.poll_step(context)).await;
+    }
+
+    /// Keeps working until `other` is done.
+    pub async fn meanwhile<T>(&mut self, other: impl Future<Output = T>) -> T {
+        let mut other = std::pin::pin!(other);
+        loop {
+            tokio::select! {
+                biased;
+                output = &mut other => return output,
+                () = self.step() => {}
+            }
+        }
+    }
+
+    /// Works until the scheduler satisfies `is_done` or the deadline comes, and says whether it did.
+    pub async fn work_until(&mut self, deadline: Instant, is_done: impl Fn(&Scheduler<Task>) -> bool) -> bool {
+        let work = async {
+            while !is_done(&self.scheduler) {
+                self.step().await;
+            }
+        };
+        tokio::time::timeout_at(deadline.into(), work).await.is_ok()
+    }
+
+    fn poll_step(&mut self, context: &mut Context) -> Poll<()> {
+        loop {
+            let now = Instant::now();
+            while let Some(call) = self.scheduler.next_call(now) {
+                let sink = self.sink.clone();
+                self.calls.push(Box::pin(async move {
+                    let outcomes = task::attempt(&sink, call.payloads().collect()).await;
+                    (call, outcomes)
+                }));
+            }
+            let mut progressed = false;
+            while let Poll::Ready(Some((call, outcomes))) = self.calls.poll_next_unpin(context) {
+                self.settle(call, outcomes);
+                progressed = true;
+            }
+            while let Poll::Ready(Some(hold)) = self.reports.poll_next_unpin(context) {
+                self.scheduler.release(hold);
+                progressed = true;
+            }
+            if progressed {
+                return Poll::Ready(());
+            }
+            let Some(wake_at) = self.scheduler.wake_at(now) else { return Poll::Pending };
+            self.timer.as_mut().reset(wake_at.into());
+            std::task::ready!(self.timer.poll_unpin(context));
+        }
+    }
+
+    fn settle(&mut self, call: Call<Task>, outcomes: Vec<Outcome<Task>>) {
+        for (task, outcome) in call.payloads().zip(&outcomes) {
+            if let Outcome::Verdict(verdict) = outcome {
+                task.planned.route.counts.count(verdict);
+                self.alarm.observe(&self.app, &self.sink, task.delivery(), verdict);
+            }
+        }
+        for Concluded { payload: task, verdict, attempts, hold } in
+            self.scheduler.settle(call, outcomes, Instant::now())
+        {
+            let actor = self.replay.as_mut().map(|log| {
+                log.endings.push((task.delivery().id, verdict.is_ok()));
+                log.actor.clone()
+            });
+            if !report::is_needed(&self.sink, &task, &verdict) {
+                self.scheduler.release(hold);
+                continue;
+            }
+            let (app, sink) = (self.app.clone(), self.sink.clone());
+            self.release_after(hold, async move {
+                report::report(&app, &sink, &task, &verdict, attempts, actor.as_deref()).await
+            });
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! The worker: one consumer group for each sink, from start to a bounded stop.
+
+mod alarm;
+mod dispatcher;
+mod lag;
+mod pump;
+mod replay;
+mod report;
+mod scheduler;
+mod sink_thread;
+mod status;
+mod task;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::lag::{GroupProgress, ends_of};
+pub(crate) use self::replay::{Replay, Tally};
+pub(crate) use self::report::{EventRef, Receipt};
+pub(crate) use self::scheduler::Pace;
+pub(crate) use self::sink_thread::unasked_history;
+pub(crate) use self::status::{RouteCounts, SinkStatus, State};
+pub(crate) use self::task::Task;
+use crate::App;
+use crate::sink_handle::SinkHandle;
+use crate::throttle::Throttle;
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(3);
+const DRAIN_INTERVAL: Duration = Duration::from_millis(50);
+
+/// How to [`run`].
+#[derive(Debug, Clone, Default)]
+pub struct RunOptions {
+    /// The sinks to run, or all if there are none.
+    pub only: Vec<String>,
+    /// Return once all that is in Kafka has been handled, with all the activity that it causes.
+    pub drain: bool,
+    /// Cancel this to stop: deliveries that are under way get `drain_for` to finish.
+    pub stop: CancellationToken,
+}
+
+/// Runs the worker until it is stopped or drained.
+pub async fn run(app: Arc<App>, options: RunOptions) -> Result<()> {
+    let sinks: Vec<_> = match &options.only[..] {
+        [] => app.sinks().iter().cloned().collect(),
+        names => names.iter().map(|name| app.sink(name).cloned()).collect::<Result<_>>()?,
+    };
+    let (stop, all_done) = (options.stop.child_token(), CancellationToken::new());
+    let _end_threads = (stop.clone().drop_guard(), all_done.clone().drop_guard());
+    let Some(connected) = stop.run_until_cancelled(connect(&app, options.drain)).await else { return Ok(()) };
+    connected?;
+    let threads =
+        sinks.iter().map(|sink| sink_thread::spawn(app.clone(), sink.clone(), stop.clone(), all_done.clone()));
+    let mut threads = threads.collect::<Result<FuturesUnordered<_>>>()?;
+    tracing::info!(name = app.config.name, sinks = sinks.len(), "the worker is running");
+
+    let result = tokio::select! {
+        () = stop.cancelled() => Ok(()),
+        drained = drained(&app, &sinks), if options.drain => drained,
+        never = watch(&app, &sinks) => never,
+        Some(Err(_)) = threads.next() => Err(anyhow::anyhow!("a sink's thread panicked")),
+    };
+
+    *app.not_ready.lock() = Some("stopping".into());
+    stop.cancel();
+    app.announcements.close();
+    let stopped = async {
+        threads.count().await;
+        let _ = tokio::time::timeout(Duration::from_secs(1), app.announcements.wait()).await;
+    };
+    if tokio::time::timeout(app.config.drain_for.0 + 3 * pump::FAREWELL, stopped).await.is_err() {
+        tracing::warn!("stopping without waiting any longer; what was not committed will be repeated");
+    }
+    result
+}
+
+/// Waits until all topics are there. A drain does not wait.
+async fn connect(app: &App, is_drain: bool) -> Result<()> {
+    let log = Throttle::new();
+    loop {
+        match check_topics(app, &log).await {
+            Err(_) if !is_drain => tokio::time::sleep(Duration::from_secs(1)).await,
+            checked => return checked,
+        }
+    }
+}
+
+/// Sets the worker's readiness by what it finds.
+async fn check_topics(app: &App, log: &Throttle) -> Result<()> {
+    let checked = async { app.kafka.check_input_topics().await.and(app.kafka.ensure_own_topics().await) }.await;
+    let problem = checked.as_ref().err().map(|error| format!("{error:#}"));
+    if let Some((problem, suppressed)) = problem.as_ref().and_then(|problem| Some((problem, log.allow()?))) {
+        tracing::error!(suppressed, "not ready: {problem}");
+    }
+    *app.not_ready.lock() = problem;
+    checked
+}
+
+/// Keeps readiness and each sink's lag up to date, for ever.
+async fn watch(app: &App, sinks: &[Arc<SinkHandle>]) -> Result<()> {
+    let log = Throttle::new();
+    let topics = app.all_topics();
+    loop {
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        let Ok(ends) = async { check_topics(app, &log).await.and(ends_of(app, &topics).await) }.await else { continue };
+        for sink in sinks {
+            let mut status = sink.status.now.lock();
+            let lag_on =
+                |(partition, finished): (_, &i64)| Some((ends.get(partition)? - finished).max(0).unsigned_abs());
+            status.lag = status.finished.iter().filter_map(lag_on).sum();
+            status.ends = ends.clone();
+        }
+    }
+}
+
+/// Returns when the records that were there at the start are finished, and no activity is left or being made.
+async fn drained(app: &App, sinks: &[Arc<SinkHandle>]) -> Result<()> {
+    let routing = app.routing();
+    let working = sinks.iter().filter(|sink| !routing.is_paused(&sink.name));
+    let groups = working.map(|sink| GroupProgress::of(app, sink)).collect::<Result<Vec<_>>>()?;
+    let inputs = ends_of(app, &app.config.kafka.topics).await?;
+    loop {
+        if let Some(status) =
+            sinks.iter().map(|sink| sink.status.now.lock().clone()).find(|status| status.state == State::Waiting)
+        {
+            bail!(status.last_error.context("a sink is waiting for `start`")?);
+        }
+        // An outage of Kafka is waited out, like one of a sink.
+        if is_drained(app, &groups, &inputs).await.unwrap_or(false) {
+            return Ok(());
+        }
+        tokio::time::sleep(DRAIN_INTERVAL).await;
+    }
+}
+
+async fn is_drained(app: &App, groups: &[GroupProgress<'_>], inputs: &crate::kafka::Offsets) -> Result<bool> {
+    let activity_topic = std::slice::from_ref(&app.kafka.activity_topic);
+    let activity = ends_of(app, activity_topic).await?;
+    let ends = inputs.clone().into_iter().chain(activity.clone()).collect();
+    for group in groups {
+        if group.read(&ends).await?.lag > 0 {
+            return Ok(false);
+        }
+    }
+    for group in groups {
+        if !group.sink.sink.background_is_idle().await {
+            return Ok(false);
+        }
+    }
+    Ok(app.announcements.is_empty() && ends_of(app, activity_topic).await? == activity)
+}

@@ -1,0 +1,112 @@
+//! Writes down how a delivery ended: its receipt, and its dead letter if it was refused.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use chrono::Utc;
+use eventfan_core::activity::Activity;
+use eventfan_core::{Delivery, Event, Verdict};
+use serde::Serialize;
+use serde_json::json;
+
+use super::task::Task;
+use crate::App;
+use crate::dead::DeadLetter;
+use crate::sink_handle::SinkHandle;
+
+/// The data of an `eventfan.delivery.<outcome>` event.
+#[derive(Serialize)]
+pub struct Receipt<'a> {
+    #[serde(skip)]
+    pub outcome: &'a str,
+    #[serde(skip)]
+    pub case: Option<&'a str>,
+    pub delivery: String,
+    pub sink: &'a str,
+    pub event: EventRef<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipient: Option<&'a str>,
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replay: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actor: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+pub struct EventRef<'a> {
+    pub source: &'a str,
+    pub id: &'a str,
+    #[serde(rename = "type")]
+    pub ty: &'a str,
+}
+
+impl<'a> Receipt<'a> {
+    pub fn new(outcome: &'a str, sink: &'a str, delivery: &'a Delivery) -> Self {
+        let event = delivery.event();
+        Self {
+            outcome,
+            case: delivery.scope.case.as_deref(),
+            delivery: delivery.id.to_string(),
+            sink,
+            event: EventRef { source: event.source(), id: event.id(), ty: event.ty() },
+            route: None,
+            recipient: delivery.recipient.as_deref(),
+            attempts: 1,
+            cause: None,
+            replay: false,
+            actor: None,
+        }
+    }
+
+    /// A delivery that is repeated gets a second receipt, with an id of its own.
+    pub fn into_event(self, name: &str) -> Event {
+        let time = Utc::now();
+        let id = format!("{}-{}", self.delivery, time.timestamp_micros());
+        Activity { kind: &format!("delivery.{}", self.outcome), id, time, case: self.case, data: json!(self) }
+            .into_event(name)
+    }
+}
+
+/// Whether there is anything to write.
+pub fn is_needed(sink: &SinkHandle, task: &Task, verdict: &Verdict) -> bool {
+    verdict.is_err() || gets_receipt(sink, task.delivery(), verdict)
+}
+
+/// Returns when all is safe in Kafka. `replayed_by` names who asked for a replay.
+pub async fn report(
+    app: &App,
+    sink: &SinkHandle,
+    task: &Task,
+    verdict: &Verdict,
+    attempts: u32,
+    replayed_by: Option<&str>,
+) {
+    let (delivery, route) = (task.delivery(), &task.planned.route);
+    let cause = verdict.as_ref().err().map(|failure| failure.cause.as_str());
+    if let Some(cause) = cause {
+        Box::pin(DeadLetter::refused(&sink.name, task, cause, attempts).write(&app.kafka)).await;
+        route.counts.dead.fetch_add(1, Relaxed);
+    }
+    if gets_receipt(sink, delivery, verdict) {
+        let receipt = Receipt::new(if cause.is_some() { "dead" } else { "done" }, &sink.name, delivery);
+        let receipt = Receipt {
+            route: Some(&route.name),
+            attempts,
+            cause,
+            replay: replayed_by.is_some(),
+            actor: replayed_by,
+            ..receipt
+        };
+        app.kafka.emit_surely(&app.concealed(receipt, delivery.event())).await;
+    }
+}
+
+/// Nothing may loop, so there is no receipt for a receipt, nor for a record keeper's routine work.
+fn gets_receipt(sink: &SinkHandle, delivery: &Delivery, verdict: &Verdict) -> bool {
+    let is_receipt = delivery.is_activity && delivery.event().ty().starts_with("eventfan.delivery.");
+    !is_receipt && (verdict.is_err() || !sink.traits.record_keeper)
+}

@@ -1,0 +1,113 @@
+//! Runs one sink on a thread and runtime of its own, so that no sink can hold up another.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use chrono::{DateTime, Utc};
+use futures::FutureExt;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::pump::Pump;
+use super::status::State;
+use crate::App;
+use crate::kafka::Edge;
+use crate::sink_handle::SinkHandle;
+use crate::throttle::Throttle;
+
+/// A new sink does not start unasked on records older than this.
+const FRESH: Duration = Duration::from_secs(24 * 3600);
+const RETRY: Duration = Duration::from_secs(2);
+
+/// Starts the thread. The receiver tells when the sink has stopped, and is closed if it panicked.
+///
+/// The runtime stays until `all_done`, since other sinks' calls may use connections that live on it.
+pub fn spawn(
+    app: Arc<App>,
+    sink: Arc<SinkHandle>,
+    stop: CancellationToken,
+    all_done: CancellationToken,
+) -> Result<oneshot::Receiver<()>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (stopped, receiver) = oneshot::channel();
+    std::thread::Builder::new().name(format!("sink-{}", sink.name)).spawn(move || {
+        let work = async {
+            let drained = CancellationToken::new();
+            tokio::join!(consume(&app, &sink, &stop).map(|()| drained.cancel()), work_in_background(&sink, &drained));
+            let _ = stopped.send(());
+            all_done.cancelled().await;
+        };
+        runtime.block_on(work);
+        runtime.shutdown_background();
+    })?;
+    Ok(receiver)
+}
+
+async fn consume(app: &Arc<App>, sink: &Arc<SinkHandle>, stop: &CancellationToken) {
+    let log = Throttle::new();
+    while let Some(joined) = stop.run_until_cancelled(join(app, sink)).await {
+        let served = match joined {
+            Ok(mut pump) => {
+                let served = stop.run_until_cancelled(pump.serve()).await;
+                pump.leave().await;
+                served.unwrap_or(Ok(()))
+            }
+            Err(error) => Err(error),
+        };
+        if let Err(error) = served {
+            let cause = format!("{error:#}");
+            sink.status.set_error(&cause);
+            if let Some(suppressed) = log.allow() {
+                tracing::error!(sink = sink.name, suppressed, "{cause}");
+            }
+            stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
+        }
+    }
+}
+
+async fn join(app: &Arc<App>, sink: &Arc<SinkHandle>) -> Result<Pump> {
+    let mut reloads = app.routing_changes().subscribe();
+    while app.topics_of(&sink.name).is_empty() {
+        reloads.changed().await?;
+    }
+    let topics = app.topics_of(&sink.name);
+    if let Some(topic) = unasked_history(app, sink, &topics).await? {
+        sink.status.now.lock().state = State::Waiting;
+        let now = Utc::now().format("%FT%TZ");
+        bail!(
+            "the sink `{0}` is new to the topic `{topic}`, whose earliest record is over a day old; under [sinks.{0}], \
+             set start = \"earliest\" to deliver all of it, or a time such as start = \"{now}\", and restart",
+            sink.name
+        );
+    }
+    Pump::join(app, sink, topics)
+}
+
+/// A topic whose old records the sink would deliver although nobody said so.
+pub async fn unasked_history(app: &App, sink: &SinkHandle, topics: &[String]) -> Result<Option<Arc<str>>> {
+    if sink.traits.record_keeper || sink.settings.start.is_some() {
+        return Ok(None);
+    }
+    let inspector = app.kafka.inspector()?;
+    let partitions = inspector.partitions(topics).await?;
+    // The first record need not lie at the first offset, so it too is found by time.
+    let first = inspector.offsets(&partitions, Edge::At(DateTime::UNIX_EPOCH)).await?;
+    let first_fresh = inspector.offsets(&partitions, Edge::At(Utc::now() - FRESH)).await?;
+    let old: Vec<_> = partitions.into_iter().filter(|partition| first[partition] < first_fresh[partition]).collect();
+    if old.is_empty() {
+        return Ok(None);
+    }
+    let committed = app.kafka.group_inspector(&app.config.group(&sink.name))?.committed(&old).await?;
+    Ok(old.into_iter().find(|partition| !committed.contains_key(partition)).map(|partition| partition.topic))
+}
+
+async fn work_in_background(sink: &SinkHandle, stop: &CancellationToken) {
+    while AssertUnwindSafe(sink.sink.run_background(stop.clone())).catch_unwind().await.is_err() {
+        tracing::error!(sink = sink.name, "the sink's background work panicked");
+        if stop.run_until_cancelled(tokio::time::sleep(RETRY)).await.is_none() {
+            return;
+        }
+    }
+}

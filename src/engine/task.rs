@@ -1,0 +1,106 @@
+//! A delivery as the engine carries it, and one attempt at it.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use eventfan_core::{Delivery, Failure, HOPS_HEADER, Position};
+use rustc_hash::FxBuildHasher;
+
+use super::scheduler::{Job, Outcome};
+use crate::dead::Original;
+use crate::decode::{Decoded, Record};
+use crate::routes::{Planned, Router};
+use crate::sink_handle::SinkHandle;
+
+/// The header by which an input asks for the outcomes of a record's deliveries.
+pub const REQUEST_HEADER: &str = "eventfan-request";
+
+#[derive(Clone)]
+pub struct Task {
+    pub planned: Planned,
+    /// What a dead letter would need.
+    pub original: Arc<Original>,
+    /// The value of [`REQUEST_HEADER`].
+    pub request: Option<Arc<str>>,
+    key: Option<u64>,
+    /// The event's place in its record, which tells apart twins in one batch.
+    place: usize,
+}
+
+impl Task {
+    /// The tasks that a record's events call for.
+    pub fn all_of(
+        record: &Record,
+        position: &Position,
+        decoded: Decoded,
+        is_activity: bool,
+        router: &mut Router,
+        sink: &SinkHandle,
+    ) -> Vec<Self> {
+        let mut tasks = Vec::new();
+        let mut original = None;
+        for (place, event) in decoded.events.into_iter().enumerate() {
+            for mut planned in router.plan(event, is_activity) {
+                let header = |name| str::from_utf8(record.header(name)?).ok();
+                let request = header(REQUEST_HEADER).map(Arc::from);
+                planned.delivery.hops = header(HOPS_HEADER).and_then(|hops| hops.parse().ok()).unwrap_or(0);
+                let key = planned.delivery.scope.case.as_deref().map(str::as_bytes).or(record.key);
+                let key = key.filter(|_| sink.traits.ordered).map(|key| FxBuildHasher.hash_one(key));
+                let original = original.get_or_insert_with(|| Arc::new(Original::of(record, decoded.verbatim))).clone();
+                planned.delivery.position = Some(position.clone());
+                planned.delivery.wants_reply = request.is_some();
+                tasks.push(Self { planned, original, request, key, place });
+            }
+        }
+        tasks
+    }
+
+    pub fn delivery(&self) -> &Delivery {
+        &self.planned.delivery
+    }
+
+    pub fn into_job(self) -> Job<Self> {
+        Job { key: self.key, mark: (self.delivery().id.0 as u64).wrapping_add(self.place as u64), payload: self }
+    }
+
+    /// Each recipient has a lane of their own, so that one bad address holds up no other.
+    pub fn to(&self, recipient: String) -> Self {
+        let key = self.key.map(|key| FxBuildHasher.hash_one((key, &recipient)));
+        let planned = Planned {
+            delivery: self.delivery().to(recipient),
+            route: self.planned.route.clone(),
+            undecided: Vec::new(),
+        };
+        Self { planned, original: self.original.clone(), request: self.request.clone(), key, place: self.place }
+    }
+
+    /// The jobs that take this task's place, if it is not to be delivered as it is.
+    async fn replacement(&self, sink: &SinkHandle) -> Result<Option<Vec<Job<Self>>>, Failure> {
+        if !self.planned.holds().await? {
+            return Ok(Some(Vec::new()));
+        }
+        if self.delivery().recipient.is_some() {
+            return Ok(None);
+        }
+        let recipients = sink.sink.split(&self.planned.route.with, self.delivery()).await?;
+        Ok(recipients.map(|all| all.into_iter().map(|recipient| self.to(recipient).into_job()).collect()))
+    }
+}
+
+/// Makes one attempt at each task, in one call to the sink.
+pub async fn attempt(sink: &SinkHandle, tasks: Vec<&Task>) -> Vec<Outcome<Task>> {
+    let mut decided = Vec::with_capacity(tasks.len());
+    let mut batch = Vec::with_capacity(tasks.len());
+    for task in tasks {
+        decided.push(match sink.guard(task.replacement(sink)).await {
+            Ok(Some(jobs)) => Some(Outcome::Replaced(jobs)),
+            Err(failure) => Some(Outcome::Verdict(Err(failure))),
+            Ok(None) => {
+                batch.push((&task.planned.route.with, task.delivery()));
+                None
+            }
+        });
+    }
+    let mut verdicts = if batch.is_empty() { Vec::new() } else { sink.attempt(&batch).await }.into_iter();
+    decided.into_iter().filter_map(|outcome| outcome.or_else(|| verdicts.next().map(Outcome::Verdict))).collect()
+}

@@ -1,0 +1,61 @@
+//! Tokens for SASL OAUTHBEARER. librdkafka's own OIDC support would need libcurl.
+
+use std::ffi::CString;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use chrono::Utc;
+use rdkafka::client::{Client, OAuthToken};
+use rdkafka::types::RDKafkaRespErr;
+use serde::Deserialize;
+
+use super::{Context, TIMEOUT};
+use crate::config::KafkaOAuth;
+
+#[derive(Deserialize)]
+struct Grant {
+    access_token: String,
+    expires_in: Option<u32>,
+}
+
+/// Blocks, since librdkafka asks from inside a poll.
+pub fn fetch_token(config: &KafkaOAuth) -> Result<OAuthToken> {
+    let fetch = || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(request(config));
+    let grant = std::thread::scope(|scope| scope.spawn(fetch).join()).map_err(|_| anyhow!("the request panicked"))?;
+    let grant = grant.map_err(|error| anyhow!("cannot get a token for Kafka: {error:#}"))?;
+    Ok(OAuthToken {
+        token: grant.access_token,
+        principal_name: config.client_id.clone(),
+        lifetime_ms: Utc::now().timestamp_millis() + i64::from(grant.expires_in.unwrap_or(300)) * 1000,
+    })
+}
+
+async fn request(config: &KafkaOAuth) -> Result<Grant> {
+    let client = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none()).build()?;
+    let mut form = vec![("grant_type", "client_credentials")];
+    form.extend(config.scope.as_deref().map(|scope| ("scope", scope)));
+    let request = client.post(&config.token_url).basic_auth(&config.client_id, Some(config.client_secret.expose()));
+    request.form(&form).send().await?.error_for_status()?.json().await.context("the reply holds no access token")
+}
+
+/// Gives a token to an admin client, which rdkafka never polls for its requests for one.
+#[allow(unsafe_code)]
+pub fn log_in(client: &Client<Context>, config: &KafkaOAuth) -> Result<()> {
+    let granted = fetch_token(config)?;
+    let (token, principal) = (CString::new(granted.token)?, CString::new(granted.principal_name)?);
+    let mut problem = [0; 256];
+    // SAFETY: the client and the strings outlive the call, which copies them and writes at most `problem.len()` bytes.
+    let code = unsafe {
+        rdkafka::bindings::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            token.as_ptr(),
+            granted.lifetime_ms,
+            principal.as_ptr(),
+            std::ptr::null_mut(),
+            0,
+            problem.as_mut_ptr(),
+            problem.len(),
+        )
+    };
+    ensure!(code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR, "the Kafka client refused the token: {code:?}");
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! Questions to the broker: partitions, their edges, and what a group has committed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use chrono::{DateTime, Utc};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::topic_partition_list::TopicPartitionListElem;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::{Context, Kafka, TIMEOUT};
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    pub number: i32,
+}
+
+pub type Offsets = BTreeMap<Partition, i64>;
+
+impl Partition {
+    pub fn of(element: &TopicPartitionListElem) -> Self {
+        Self { topic: element.topic().into(), number: element.partition() }
+    }
+
+    pub fn all_in(list: &TopicPartitionList) -> Vec<Self> {
+        list.elements().iter().map(Self::of).collect()
+    }
+
+    pub fn list<'a>(offsets: impl IntoIterator<Item = (&'a Self, Offset)>) -> TopicPartitionList {
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in offsets {
+            list.add_partition(&partition.topic, partition.number)
+                .set_offset(offset)
+                .expect("no offset here is negative");
+        }
+        list
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.number)
+    }
+}
+
+/// A place in a partition.
+#[derive(Debug, Clone, Copy)]
+pub enum Edge {
+    /// The oldest offset that is retained.
+    Start,
+    /// After the last committed record.
+    End,
+    /// The first record from this time on, or the end.
+    At(DateTime<Utc>),
+}
+
+/// Asks without blocking the caller's thread.
+#[derive(Clone)]
+pub struct Inspector {
+    pub consumer: Arc<BaseConsumer<Context>>,
+    /// Nobody else polls the consumer, so each question must serve its errors and its requests for a token.
+    idle: bool,
+}
+
+impl Kafka {
+    /// For questions that concern no group.
+    pub fn inspector(&self) -> Result<&Inspector> {
+        if self.inspector.get().is_none() {
+            let _ = self.inspector.set(Inspector { consumer: Arc::new(self.consumer(None)?), idle: true });
+        }
+        Ok(self.inspector.get().expect("it was just set"))
+    }
+
+    /// For questions about a group, which it does not join.
+    pub fn group_inspector(&self, group: &str) -> Result<Inspector> {
+        Ok(Inspector { consumer: Arc::new(self.consumer(Some(group))?), idle: true })
+    }
+}
+
+impl Inspector {
+    /// Asks through a consumer that its owner polls.
+    pub fn through(consumer: Arc<BaseConsumer<Context>>) -> Self {
+        Self { consumer, idle: false }
+    }
+
+    /// A topic's partitions, or `None` if there is no such topic.
+    pub async fn partitions_of(&self, topic: &str) -> Result<Option<Vec<Partition>>> {
+        let topic: Arc<str> = topic.into();
+        self.ask(move |consumer| {
+            let metadata = consumer.fetch_metadata(Some(&topic), TIMEOUT)?;
+            let Some(found) = metadata.topics().first() else { return Ok(None) };
+            match found.error().map(RDKafkaErrorCode::from) {
+                Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+                Some(error) => bail!("topic `{topic}`: {error}"),
+                None => Ok(Some(
+                    found.partitions().iter().map(|one| Partition { topic: topic.clone(), number: one.id() }).collect(),
+                )),
+            }
+        })
+        .await
+    }
+
+    /// The partitions of those topics that exist.
+    pub async fn partitions(&self, topics: &[String]) -> Result<Vec<Partition>> {
+        let mut partitions = Vec::new();
+        for topic in topics {
+            partitions.extend(self.partitions_of(topic).await?.into_iter().flatten());
+        }
+        Ok(partitions)
+    }
+
+    pub async fn offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets> {
+        // The end is asked for first, so that a record that arrives in between is not passed over.
+        let mut offsets =
+            self.list_offsets(partitions, if let Edge::Start = edge { Offset::Beginning } else { Offset::End }).await?;
+        if let Edge::At(time) = edge {
+            offsets.extend(self.list_offsets(partitions, Offset::Offset(time.timestamp_millis().max(0))).await?);
+        }
+        match partitions.iter().find(|partition| !offsets.contains_key(partition)) {
+            Some(partition) => bail!("the broker gave no offset for {partition}"),
+            None => Ok(offsets),
+        }
+    }
+
+    /// The group's commits, with their metadata. Partitions that have none are left out.
+    pub async fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, (i64, String)>> {
+        let question = Partition::list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
+        let answer =
+            self.ask_about(question, |consumer, question| Ok(consumer.committed_offsets(question, TIMEOUT)?)).await?;
+        // Another client may have left metadata that is not UTF-8, on which rdkafka panics.
+        let metadata = |element: &TopicPartitionListElem| {
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| element.metadata().to_owned()))
+        };
+        known_offsets(&answer, |element, offset| (offset, metadata(element).unwrap_or_default()))
+    }
+
+    async fn list_offsets(&self, partitions: &[Partition], time: Offset) -> Result<Offsets> {
+        let question = Partition::list(partitions.iter().map(|partition| (partition, time)));
+        let answer =
+            self.ask_about(question, |consumer, question| Ok(consumer.offsets_for_times(question, TIMEOUT)?)).await?;
+        known_offsets(&answer, |_, offset| offset)
+    }
+
+    async fn ask_about(
+        &self,
+        partitions: TopicPartitionList,
+        ask: fn(&BaseConsumer<Context>, TopicPartitionList) -> Result<TopicPartitionList>,
+    ) -> Result<TopicPartitionList> {
+        if partitions.count() == 0 { Ok(partitions) } else { self.ask(move |consumer| ask(consumer, partitions)).await }
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&BaseConsumer<Context>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Self { consumer, idle } = self.clone();
+        let work = move || {
+            let serve = || while idle && consumer.poll(Duration::from_millis(1)).is_some() {};
+            serve();
+            ask(&consumer).map_err(|error| {
+                serve();
+                consumer.context().take_error().map_or(error, |cause| anyhow!(cause)).context("cannot reach Kafka")
+            })
+        };
+        tokio::task::spawn_blocking(work).await?
+    }
+}
+
+fn known_offsets<T>(
+    list: &TopicPartitionList,
+    value: impl Fn(&TopicPartitionListElem, i64) -> T,
+) -> Result<BTreeMap<Partition, T>> {
+    let mut known = BTreeMap::new();
+    for element in list.elements() {
+        let partition = Partition::of(&element);
+        element.error().map_err(|error| anyhow!("{partition}: {error}"))?;
+        if let Offset::Offset(offset) = element.offset() {
+            known.insert(partition, value(&element, offset));
+        }
+    }
+    Ok(known)
+}

@@ -1,0 +1,82 @@
+//! Writes to Kafka, through one producer for the whole process.
+
+use std::time::Duration;
+
+use eventfan_core::Event;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+
+use super::{Context, FIXED_FOR_PRODUCERS, Kafka, PRODUCER};
+use crate::throttle::Throttle;
+
+static FAILURES: Throttle = Throttle::new();
+
+/// A record to write.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Outgoing<'a> {
+    pub topic: &'a str,
+    pub key: Option<&'a [u8]>,
+    pub headers: &'a [(&'a str, Option<&'a [u8]>)],
+    pub value: Option<&'a [u8]>,
+}
+
+impl Outgoing<'_> {
+    /// The header that labels a structured CloudEvent.
+    pub const STRUCTURED: (&'static str, Option<&'static [u8]>) =
+        ("content-type", Some(b"application/cloudevents+json"));
+}
+
+impl Kafka {
+    /// Queues a record at once, which fixes its order. The future ends when Kafka has it, or within 30 s.
+    ///
+    /// A full queue is the error `QueueFull`.
+    pub fn send(&self, record: Outgoing) -> impl Future<Output = KafkaResult<()>> + Send + use<> {
+        let queued = self.producer().and_then(|producer| {
+            let header =
+                |headers: OwnedHeaders, &(key, value): &(&str, Option<&[u8]>)| headers.insert(Header { key, value });
+            let headers = (!record.headers.is_empty())
+                .then(|| record.headers.iter().fold(OwnedHeaders::new_with_capacity(record.headers.len()), header));
+            let record =
+                FutureRecord { key: record.key, payload: record.value, headers, ..FutureRecord::to(record.topic) };
+            producer.send_result(record).map_err(|(error, _)| error)
+        });
+        async move {
+            let closed = |_| KafkaError::MessageProduction(RDKafkaErrorCode::BrokerDestroy);
+            queued?.await.map_err(closed)?.map(drop).map_err(|(error, _)| error)
+        }
+    }
+
+    /// Tries until Kafka has the record, for what must be written before an offset is committed.
+    pub async fn send_surely(&self, record: Outgoing<'_>) {
+        while let Err(error) = self.send(record).await {
+            if let Some(suppressed) = FAILURES.allow() {
+                tracing::error!(
+                    suppressed,
+                    "cannot write to the topic {}, and will keep trying: {error}",
+                    record.topic
+                );
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    pub async fn emit(&self, activity: &Event) -> KafkaResult<()> {
+        self.send(self.activity_record(activity, activity.attribute("case").as_deref())).await
+    }
+
+    pub async fn emit_surely(&self, activity: &Event) {
+        self.send_surely(self.activity_record(activity, activity.attribute("case").as_deref())).await;
+    }
+
+    /// Keyed by case, so that a case's activity stays in order.
+    fn activity_record<'a>(&'a self, activity: &'a Event, case: Option<&'a str>) -> Outgoing<'a> {
+        let (key, value) = (case.map(str::as_bytes), Some(activity.json().as_bytes()));
+        Outgoing { topic: &self.activity_topic, key, headers: &[Outgoing::STRUCTURED], value }
+    }
+
+    fn producer(&self) -> KafkaResult<&FutureProducer<Context>> {
+        let create = || self.client_config(&[PRODUCER], FIXED_FOR_PRODUCERS).create_with_context(self.context());
+        self.producer.get_or_init(create).as_ref().map_err(Clone::clone)
+    }
+}

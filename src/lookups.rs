@@ -1,0 +1,107 @@
+//! Named calls whose replies templates and conditions use.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use eventfan_core::{
+    AnyWith, ConfigError, Delivery, DeliveryId, Failure, Lookups, MAX_DEPTH, Scope, json, with_known_lookups,
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::sync::OnceCell;
+
+use crate::app::Sinks;
+use crate::config::Config;
+use crate::sink_handle::SinkHandle;
+
+/// The most replies, and bytes of them, that each lookup keeps.
+const MAX_REPLIES: usize = 10_000;
+const MAX_BYTES: usize = 8 << 20;
+
+pub struct LookupCache(HashMap<String, Lookup>);
+
+struct Lookup {
+    sink: Arc<SinkHandle>,
+    paused: bool,
+    with: AnyWith,
+    keep_for: Duration,
+    replies: Mutex<Replies>,
+}
+
+/// By a hash of the request. Deliveries that need one reply at the same time wait on one cell.
+#[derive(Default)]
+struct Replies {
+    cells: HashMap<DeliveryId, Arc<OnceCell<Fetched>>>,
+    bytes: usize,
+}
+
+struct Fetched {
+    at: Instant,
+    reply: Result<Arc<Value>, Failure>,
+}
+
+impl LookupCache {
+    pub fn compile(config: &Config, sinks: &Sinks, paused: &[String]) -> Result<Option<Arc<dyn Lookups>>, ConfigError> {
+        let mut lookups = HashMap::new();
+        for (name, lookup) in &config.lookups {
+            let here = |error: ConfigError| error.at(name).at("lookups");
+            let sink = sinks.named(&lookup.call).map_err(|error| here(error.at("call")))?.clone();
+            // No lookup may use another, so that none can wait for itself.
+            let with = with_known_lookups(Vec::new(), || sink.prepare(&lookup.with.clone().into())).map_err(here)?;
+            let paused = paused.contains(&sink.name);
+            lookups.insert(
+                name.clone(),
+                Lookup { sink, paused, with, keep_for: lookup.cache.0, replies: Mutex::default() },
+            );
+        }
+        Ok((!lookups.is_empty()).then(|| Arc::new(Self(lookups)) as _))
+    }
+}
+
+#[async_trait]
+impl Lookups for LookupCache {
+    async fn fetch(&self, name: &str, scope: &Scope) -> Result<Arc<Value>, Failure> {
+        let lookup = self.0.get(name).ok_or_else(|| Failure::reject("the config has no such lookup"))?;
+        let id = DeliveryId::new(&scope.event, &lookup.sink.name, name);
+        let delivery = Delivery { wants_reply: true, ..Delivery::new(id, scope.clone()) };
+        let request = lookup.sink.sink.show(&lookup.with, &delivery).await?;
+        let cell = lookup.cell(DeliveryId::hash(&[&request.to_string()]));
+        let fetch = || async { Fetched { reply: lookup.call(&delivery).await, at: Instant::now() } };
+        cell.get_or_init(fetch).await.reply.clone()
+    }
+}
+
+impl Lookup {
+    fn cell(&self, request: DeliveryId) -> Arc<OnceCell<Fetched>> {
+        let mut replies = self.replies.lock();
+        if replies.cells.len() >= MAX_REPLIES || replies.bytes > MAX_BYTES {
+            *replies = Replies::default();
+        }
+        let cell = replies.cells.entry(request).or_default();
+        if cell.get().is_some_and(|fetched| fetched.reply.is_err() || fetched.at.elapsed() >= self.keep_for) {
+            *cell = Arc::default();
+        }
+        cell.clone()
+    }
+
+    /// A reply that is not JSON is text, and an empty one is null.
+    async fn call(&self, delivery: &Delivery) -> Result<Arc<Value>, Failure> {
+        if self.paused {
+            return Err(Failure::unavailable(format_args!("the sink `{}` is paused", self.sink.name)));
+        }
+        let body = self.sink.attempt_one(&self.with, delivery).await?.reply.unwrap_or_default().body;
+        self.replies.lock().bytes += body.len();
+        let text = String::from_utf8_lossy(&body);
+        Ok(Arc::new(match serde_json::from_str::<&RawValue>(&text) {
+            Ok(_) if json::is_deeper_than(&text, MAX_DEPTH) => {
+                return Err(Failure::reject("the reply nests too deeply"));
+            }
+            Ok(_) => json::to_value(&text),
+            Err(_) if text.is_empty() => Value::Null,
+            Err(_) => text.into(),
+        }))
+    }
+}

@@ -1,0 +1,4 @@
+//! The `eventfan` command, tested from outside. Tests that need real servers are ignored unless asked for.
+
+mod decoding;
+mod support;
