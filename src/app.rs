@@ -1,6 +1,7 @@
 //! A loaded config: its sinks, routes, store and Kafka clients.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -15,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use crate::config::{Config, LoadError, Source};
 use crate::decode::Decoder;
 use crate::engine::Receipt;
+use crate::inputs::{Input, Requests};
 use crate::kafka::Kafka;
 use crate::kinds::Kinds;
 use crate::routes::Routing;
@@ -32,8 +34,10 @@ pub struct App {
     pub(crate) not_ready: Mutex<Option<String>>,
     /// Activity on its way to Kafka that no record waits for.
     pub(crate) announcements: TaskTracker,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) requests: Requests,
     activity_decoder: Decoder,
-    public_url: String,
+    public_url: OnceLock<String>,
     /// Set right after the sinks are built, since those need the app.
     sinks: OnceLock<Sinks>,
     routing: OnceLock<watch::Sender<Arc<Routing>>>,
@@ -80,7 +84,6 @@ impl App {
     /// Checks a config and builds its sinks, without touching the network.
     pub fn new(source: Source, kinds: &Kinds) -> Result<Arc<Self>, LoadError> {
         source.load(|config| {
-            let default_url = || format!("http://{}", config.server.address());
             let app = Arc::new(Self {
                 source: source.clone(),
                 store: eventfan_store::open(&config.store, &config.name, source.dir())
@@ -90,7 +93,9 @@ impl App {
                 not_ready: Mutex::new(Some("starting".into())),
                 announcements: TaskTracker::new(),
                 activity_decoder: Decoder::for_activity(),
-                public_url: config.server.public_url.clone().unwrap_or_else(default_url).trim_end_matches('/').into(),
+                inputs: Input::all_of(&config)?,
+                requests: Requests::default(),
+                public_url: OnceLock::new(),
                 sinks: OnceLock::new(),
                 routing: OnceLock::new(),
                 prepared: Mutex::default(),
@@ -120,6 +125,11 @@ impl App {
         self.prepared.lock().clear();
         self.routing_changes().send_replace(Arc::new(routing));
         Ok(())
+    }
+
+    /// Makes links lead to the port that the server really got.
+    pub(crate) fn listens_on(&self, address: SocketAddr) {
+        let _ = self.public_url.set(self.config.server.base_url(address));
     }
 
     pub(crate) fn sinks(&self) -> &Sinks {
@@ -181,7 +191,7 @@ impl Worker for App {
     }
 
     fn public_url(&self) -> &str {
-        &self.public_url
+        self.public_url.get_or_init(|| self.config.server.base_url(self.config.server.address()))
     }
 
     fn store(&self) -> &Arc<dyn Store> {

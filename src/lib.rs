@@ -10,11 +10,13 @@ mod dead;
 pub mod decode;
 mod engine;
 mod event_file;
+mod inputs;
 mod kafka;
 mod kinds;
 mod lookups;
 mod moment;
 mod routes;
+mod server;
 mod sink_handle;
 mod throttle;
 

@@ -35,6 +35,8 @@ pub struct Route {
     pub types: Vec<Pattern>,
     pub when: Option<Condition>,
     pub with: AnyWith,
+    /// `with` has `reply = true`, so this is where a waiting caller's answer comes from.
+    pub asks: bool,
     /// The `with` table as it goes into delivery ids.
     with_text: String,
     keeps_records: bool,
@@ -89,6 +91,7 @@ impl Routing {
                     types: route.types.to_vec(),
                     when: route.when.clone(),
                     with: sink.prepare(&with).map_err(here)?,
+                    asks: with["reply"] == true,
                     with_text: with.to_string(),
                     keeps_records: sink.traits.record_keeper,
                 }));

@@ -5,6 +5,7 @@ mod logging;
 pub mod output;
 mod replay;
 pub mod run;
+mod send;
 mod status;
 
 use std::io::{ErrorKind, Write};
@@ -46,6 +47,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Send(send::Send),
     Status(status::Status),
     #[command(subcommand)]
     Dead(dead::Dead),
@@ -105,6 +107,7 @@ pub fn main(kinds: Kinds) -> ExitCode {
 async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
     match command {
         Command::Run(command) => command.execute(invocation).await,
+        Command::Send(command) => command.execute(invocation).await,
         Command::Status(command) => command.execute(invocation).await,
         Command::Dead(command) => command.execute(invocation).await,
         Command::Replay(command) => command.execute(invocation).await,

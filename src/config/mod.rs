@@ -18,6 +18,7 @@ pub(crate) use self::references::resolve_with;
 pub use self::sink::{Rate, SinkSettings, Start};
 pub use self::source::{LoadError, Source};
 use crate::decode::Outbox;
+pub use crate::inputs::{InputConfig, InputKind};
 
 /// An eventfan deployment.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -40,6 +41,9 @@ pub struct Config {
     /// The HTTP server.
     #[serde(default)]
     pub server: ServerConfig,
+    /// RabbitMQ queues to read into the stream, by name.
+    #[serde(default)]
+    pub inputs: BTreeMap<String, InputConfig>,
     /// The columns of outbox tables other than Apiman's.
     #[serde(default)]
     pub outbox: List<Outbox>,
@@ -98,6 +102,10 @@ pub struct ServerConfig {
     pub listen: Option<SocketAddr>,
     /// The base of links and callbacks, if not the address listened on.
     pub public_url: Option<String>,
+    /// The topic that `POST /events` writes to, if not the first of `kafka.topics`.
+    pub topic: Option<String>,
+    /// How long the status and replies of a `POST /events` are kept, if not `24h`.
+    pub keep_requests: Option<Period>,
     /// Who may use the API and console, by name.
     #[serde(default)]
     pub tokens: BTreeMap<String, TokenConfig>,
@@ -208,8 +216,19 @@ impl Config {
             _ => Ok(()),
         }
         .map_err(|error| error.at("topics").at("kafka"))?;
+        self.server.check(&self.kafka).map_err(|error| error.at("server"))?;
         match self.cases.iter().position(|case| case.key.uses_lookups()) {
             Some(index) => Err(ConfigError::new("a case's key cannot use lookups").at("key").at(index).at("cases")),
+            None => Ok(()),
+        }
+    }
+}
+
+impl KafkaConfig {
+    /// Events that an input wrote to any other topic would never be routed.
+    pub(crate) fn check_is_read(&self, topic: Option<&String>) -> Result<(), ConfigError> {
+        match topic.filter(|topic| !self.topics.contains(topic)) {
+            Some(topic) => Err(ConfigError::new(format_args!("`{topic}` is not among `kafka.topics`")).at("topic")),
             None => Ok(()),
         }
     }
@@ -219,6 +238,36 @@ impl ServerConfig {
     /// The address to listen on.
     pub fn address(&self) -> SocketAddr {
         self.listen.unwrap_or(([127, 0, 0, 1], 8080).into())
+    }
+
+    pub(crate) fn base_url(&self, listening: SocketAddr) -> String {
+        self.public_url.as_ref().map_or_else(|| format!("http://{listening}"), |url| url.trim_end_matches('/').into())
+    }
+
+    pub(crate) fn retention(&self) -> Duration {
+        self.keep_requests.map_or(Duration::from_secs(24 * 3600), |Period(period)| period)
+    }
+
+    fn check(&self, kafka: &KafkaConfig) -> Result<(), ConfigError> {
+        let is_web_address =
+            |url: &String| url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+        if !self.public_url.iter().all(is_web_address) {
+            return Err(ConfigError::new("write it like https://eventfan.example.com").at("public_url"));
+        }
+        let mut holders = BTreeMap::new();
+        for (name, TokenConfig { token, .. }) in &self.tokens {
+            let token = token.expose().trim();
+            let problem = match holders.insert(token, name) {
+                _ if token.is_empty() => "the token is empty".into(),
+                _ if !token.bytes().all(|byte| matches!(byte, b' '..=b'~')) => {
+                    "write the token in printable ASCII".into()
+                }
+                Some(other) => format!("`{other}` has the same token, so the two cannot be told apart"),
+                None => continue,
+            };
+            return Err(ConfigError::new(problem).at("token").at(name).at("tokens"));
+        }
+        kafka.check_is_read(self.topic.as_ref())
     }
 }
 

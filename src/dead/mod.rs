@@ -10,7 +10,7 @@ use chrono::{DateTime, Utc};
 use eventfan_core::Position;
 use serde::{Deserialize, Deserializer};
 
-pub use self::letter::{DeadLetter, Original};
+pub use self::letter::{Blob, DeadLetter, Original};
 pub use self::recover::{Recovered, drop_letters, replay_letters};
 use crate::App;
 use crate::decode::Record;

@@ -6,7 +6,7 @@ mod outbox;
 use std::borrow::Cow;
 
 use eventfan_core::json::{self, Member};
-use eventfan_core::{Event, EventError, MAX_DEPTH, MAX_SIZE};
+use eventfan_core::{Event, EventError, MAX_DEPTH, MAX_SIZE, activity};
 use serde_json::value::RawValue;
 
 pub use self::outbox::Outbox;
@@ -69,17 +69,28 @@ pub struct Decoder {
     outboxes: Vec<Outbox>,
     max_depth: usize,
     max_size: usize,
+    refuses_activity: bool,
 }
 
 impl Decoder {
     /// A decoder that knows these outbox tables, and Apiman's.
     pub fn new(outboxes: &[Outbox]) -> Self {
-        Self { outboxes: [outboxes, &[Outbox::apiman()]].concat(), max_depth: MAX_DEPTH, max_size: MAX_SIZE }
+        Self {
+            outboxes: [outboxes, &[Outbox::apiman()]].concat(),
+            max_depth: MAX_DEPTH,
+            max_size: MAX_SIZE,
+            refuses_activity: false,
+        }
     }
 
     /// A decoder for eventfan's own activity, which may wrap an event that is at the limits.
     pub fn for_activity() -> Self {
-        Self { outboxes: Vec::new(), max_depth: MAX_DEPTH + 8, max_size: 4 * MAX_SIZE }
+        Self { outboxes: Vec::new(), max_depth: MAX_DEPTH + 8, max_size: 4 * MAX_SIZE, refuses_activity: false }
+    }
+
+    /// The same decoder for what eventfan itself writes to Kafka on others' behalf: it refuses the types of activity.
+    pub fn for_input(self) -> Self {
+        Self { refuses_activity: true, ..self }
     }
 
     /// All events of a record.
@@ -177,7 +188,11 @@ impl Reading<'_> {
     }
 
     fn event(&mut self, text: &str, members: &[Member]) -> Outcome {
-        if (self.wanted)(&Event::type_in(members)?) {
+        let ty = Event::type_in(members)?;
+        if self.decoder.refuses_activity && ty.starts_with(activity::PREFIX) {
+            return Err(EventError("types that start with `eventfan.` are eventfan's own".into()));
+        }
+        if (self.wanted)(&ty) {
             if json::is_deeper_than(text, self.decoder.max_depth) {
                 let limit = self.decoder.max_depth;
                 return Err(EventError(format!("the event's nesting depth is over the limit of {limit}")));
@@ -209,7 +224,7 @@ impl Reading<'_> {
     }
 }
 
-fn json_text(bytes: &[u8]) -> Result<&str, EventError> {
+pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, EventError> {
     let text = str::from_utf8(bytes).map_err(|error| EventError(format!("the value is not json in UTF-8: {error}")))?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }

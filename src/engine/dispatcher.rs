@@ -130,9 +130,12 @@ impl Dispatcher {
 
     fn settle(&mut self, call: Call<Task>, outcomes: Vec<Outcome<Task>>) {
         for (task, outcome) in call.payloads().zip(&outcomes) {
-            if let Outcome::Verdict(verdict) = outcome {
-                task.planned.route.counts.count(verdict);
-                self.alarm.observe(&self.app, &self.sink, task.delivery(), verdict);
+            match outcome {
+                Outcome::Verdict(verdict) => {
+                    task.planned.route.counts.count(verdict);
+                    self.alarm.observe(&self.app, &self.sink, task.delivery(), verdict);
+                }
+                Outcome::Replaced(parts) => report::report_split(&self.app, task, parts),
             }
         }
         for Concluded { payload: task, verdict, attempts, hold } in

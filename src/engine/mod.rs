@@ -15,9 +15,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures::StreamExt;
+use futures::future::FusedFuture;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::lag::{GroupProgress, ends_of};
 pub(crate) use self::replay::{Replay, Tally};
@@ -27,6 +29,8 @@ pub(crate) use self::sink_thread::unasked_history;
 pub(crate) use self::status::{RouteCounts, SinkStatus, State};
 pub(crate) use self::task::Task;
 use crate::App;
+use crate::inputs::read_queues;
+use crate::server::Serving;
 use crate::sink_handle::SinkHandle;
 use crate::throttle::Throttle;
 
@@ -52,16 +56,18 @@ pub async fn run(app: Arc<App>, options: RunOptions) -> Result<()> {
     };
     let (stop, all_done) = (options.stop.child_token(), CancellationToken::new());
     let _end_threads = (stop.clone().drop_guard(), all_done.clone().drop_guard());
+    let server = Serving::start(&app, !options.drain).await?;
     let Some(connected) = stop.run_until_cancelled(connect(&app, options.drain)).await else { return Ok(()) };
     connected?;
     let threads =
         sinks.iter().map(|sink| sink_thread::spawn(app.clone(), sink.clone(), stop.clone(), all_done.clone()));
     let mut threads = threads.collect::<Result<FuturesUnordered<_>>>()?;
     tracing::info!(name = app.config.name, sinks = sinks.len(), "the worker is running");
+    let mut inputs = AbortOnDropHandle::new(tokio::spawn(read_queues(app.clone(), stop.clone(), options.drain))).fuse();
 
     let result = tokio::select! {
         () = stop.cancelled() => Ok(()),
-        drained = drained(&app, &sinks), if options.drain => drained,
+        drained = (&mut inputs).then(|_| drained(&app, &sinks)), if options.drain => drained,
         never = watch(&app, &sinks) => never,
         Some(Err(_)) = threads.next() => Err(anyhow::anyhow!("a sink's thread panicked")),
     };
@@ -71,11 +77,15 @@ pub async fn run(app: Arc<App>, options: RunOptions) -> Result<()> {
     app.announcements.close();
     let stopped = async {
         threads.count().await;
+        if !inputs.is_terminated() {
+            let _ = inputs.await;
+        }
         let _ = tokio::time::timeout(Duration::from_secs(1), app.announcements.wait()).await;
     };
     if tokio::time::timeout(app.config.drain_for.0 + 3 * pump::FAREWELL, stopped).await.is_err() {
         tracing::warn!("stopping without waiting any longer; what was not committed will be repeated");
     }
+    server.stop().await;
     result
 }
 

@@ -1,5 +1,6 @@
 //! Writes down how a delivery ended: its receipt, and its dead letter if it was refused.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use chrono::Utc;
@@ -8,9 +9,11 @@ use eventfan_core::{Delivery, Event, Verdict};
 use serde::Serialize;
 use serde_json::json;
 
+use super::scheduler::Job;
 use super::task::Task;
 use crate::App;
 use crate::dead::DeadLetter;
+use crate::inputs::Ending;
 use crate::sink_handle::SinkHandle;
 
 /// The data of an `eventfan.delivery.<outcome>` event.
@@ -73,7 +76,7 @@ impl<'a> Receipt<'a> {
 
 /// Whether there is anything to write.
 pub fn is_needed(sink: &SinkHandle, task: &Task, verdict: &Verdict) -> bool {
-    verdict.is_err() || gets_receipt(sink, task.delivery(), verdict)
+    verdict.is_err() || task.request.is_some() || gets_receipt(sink, task.delivery(), verdict)
 }
 
 /// Returns when all is safe in Kafka. `replayed_by` names who asked for a replay.
@@ -91,6 +94,10 @@ pub async fn report(
         Box::pin(DeadLetter::refused(&sink.name, task, cause, attempts).write(&app.kafka)).await;
         route.counts.dead.fetch_add(1, Relaxed);
     }
+    if let Some(request) = task.request {
+        let ending = Ending::of(verdict, request.waits || route.asks);
+        Box::pin(app.requests.note(app, request.id, delivery, ending)).await;
+    }
     if gets_receipt(sink, delivery, verdict) {
         let receipt = Receipt::new(if cause.is_some() { "dead" } else { "done" }, &sink.name, delivery);
         let receipt = Receipt {
@@ -103,6 +110,14 @@ pub async fn report(
         };
         app.kafka.emit_surely(&app.concealed(receipt, delivery.event())).await;
     }
+}
+
+/// Tells an HTTP request which deliveries took this one's place.
+pub fn report_split(app: &Arc<App>, task: &Task, parts: &[Job<Task>]) {
+    let Some(request) = task.request else { return };
+    let ending = Ending::Split(parts.iter().filter_map(|part| part.payload.delivery().recipient.clone()).collect());
+    let (owned, delivery) = (app.clone(), task.delivery().clone());
+    app.announcements.spawn(async move { owned.requests.note(&owned, request.id, &delivery, ending).await });
 }
 
 /// Nothing may loop, so there is no receipt for a receipt, nor for a record keeper's routine work.

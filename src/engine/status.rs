@@ -105,6 +105,13 @@ impl SinkStatus {
     }
 }
 
+impl Snapshot {
+    /// The age of the oldest unfinished record.
+    pub fn lag_seconds(&self) -> f64 {
+        self.oldest.map_or(0.0, |oldest| (Utc::now() - oldest).as_seconds_f64().max(0.0))
+    }
+}
+
 impl RouteCounts {
     pub fn count(&self, verdict: &Verdict) {
         let counter = match verdict.as_ref().map_err(|failure| failure.kind) {

@@ -9,19 +9,17 @@ use rustc_hash::FxBuildHasher;
 use super::scheduler::{Job, Outcome};
 use crate::dead::Original;
 use crate::decode::{Decoded, Record};
+use crate::inputs::{RequestTag, hops_in};
 use crate::routes::{Planned, Router};
 use crate::sink_handle::SinkHandle;
-
-/// The header by which an input asks for the outcomes of a record's deliveries.
-pub const REQUEST_HEADER: &str = "eventfan-request";
 
 #[derive(Clone)]
 pub struct Task {
     pub planned: Planned,
     /// What a dead letter would need.
     pub original: Arc<Original>,
-    /// The value of [`REQUEST_HEADER`].
-    pub request: Option<Arc<str>>,
+    /// The HTTP request that wants to know the outcome.
+    pub request: Option<RequestTag>,
     key: Option<u64>,
     /// The event's place in its record, which tells apart twins in one batch.
     place: usize,
@@ -41,14 +39,13 @@ impl Task {
         let mut original = None;
         for (place, event) in decoded.events.into_iter().enumerate() {
             for mut planned in router.plan(event, is_activity) {
-                let header = |name| str::from_utf8(record.header(name)?).ok();
-                let request = header(REQUEST_HEADER).map(Arc::from);
-                planned.delivery.hops = header(HOPS_HEADER).and_then(|hops| hops.parse().ok()).unwrap_or(0);
+                let request = RequestTag::of(record);
+                planned.delivery.hops = hops_in(record.header(HOPS_HEADER));
                 let key = planned.delivery.scope.case.as_deref().map(str::as_bytes).or(record.key);
                 let key = key.filter(|_| sink.traits.ordered).map(|key| FxBuildHasher.hash_one(key));
                 let original = original.get_or_insert_with(|| Arc::new(Original::of(record, decoded.verbatim))).clone();
                 planned.delivery.position = Some(position.clone());
-                planned.delivery.wants_reply = request.is_some();
+                planned.delivery.wants_reply = request.is_some_and(|request| request.waits);
                 tasks.push(Self { planned, original, request, key, place });
             }
         }
@@ -71,7 +68,7 @@ impl Task {
             route: self.planned.route.clone(),
             undecided: Vec::new(),
         };
-        Self { planned, original: self.original.clone(), request: self.request.clone(), key, place: self.place }
+        Self { planned, original: self.original.clone(), request: self.request, key, place: self.place }
     }
 
     /// The jobs that take this task's place, if it is not to be delivered as it is.

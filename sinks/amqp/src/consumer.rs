@@ -6,8 +6,9 @@ use eventfan_core::Failure;
 use futures::StreamExt;
 use lapin::Channel;
 use lapin::message::Delivery;
-use lapin::options::{BasicAckOptions, QueueDeclareOptions};
+use lapin::options::{BasicAckOptions, BasicConsumeOptions, QueueDeclareOptions};
 use lapin::types::ShortString;
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
@@ -58,8 +59,12 @@ pub struct Consumer<'a> {
     pub queue: &'a Name,
     /// The most messages that are taken and not yet acknowledged.
     pub prefetch: u16,
+    /// Be the queue's only consumer, or wait until the other has gone, so that the queue's order holds.
+    pub exclusive: bool,
     /// Return once the queue is empty.
     pub until_empty: bool,
+    /// Is told why the queue is not being read, or `None` while it is.
+    pub problem: &'a Mutex<Option<String>>,
 }
 
 impl Consumer<'_> {
@@ -68,23 +73,23 @@ impl Consumer<'_> {
     /// A batch is acknowledged when `keep` returns, so `keep` retries until the batch is safe. Handing messages back
     /// instead would use up a quorum queue's delivery limit.
     pub async fn run<F: Future<Output = ()>>(&self, stop: &CancellationToken, keep: impl Fn(Vec<Incoming>) -> F) {
-        let (mut pause, mut last_cause) = (FIRST_PAUSE, String::new());
+        let mut pause = FIRST_PAUSE;
         loop {
             let failure = match stop.run_until_cancelled(self.subscribe()).await {
                 None => return,
+                Some(Err(_)) if self.until_empty && self.is_empty().await => return,
                 Some(Err(failure)) => failure,
                 Some(Ok((channel, messages))) => {
                     tracing::info!(queue = self.queue.as_str(), "reading from {}", self.broker);
-                    (pause, last_cause) = (FIRST_PAUSE, String::new());
+                    (pause, *self.problem.lock()) = (FIRST_PAUSE, None);
                     match self.read(&channel, messages, stop, &keep).await {
                         Ok(()) => return,
                         Err(failure) => failure,
                     }
                 }
             };
-            if failure.cause != last_cause {
+            if self.problem.lock().replace(failure.cause.clone()).as_ref() != Some(&failure.cause) {
                 tracing::warn!(queue = self.queue.as_str(), "cannot read the queue, and will keep trying: {failure}");
-                last_cause = failure.cause;
             }
             stop.run_until_cancelled(tokio::time::sleep(pause)).await;
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -104,9 +109,13 @@ impl Consumer<'_> {
         let channel = self.broker.declared_channel().await?;
         let subscribed = async {
             channel.basic_qos(self.prefetch, <_>::default()).await?;
-            channel.basic_consume(self.queue.short(), "".into(), <_>::default(), <_>::default()).await
+            let options = BasicConsumeOptions { exclusive: self.exclusive, ..Default::default() };
+            channel.basic_consume(self.queue.short(), "".into(), options, <_>::default()).await
         };
-        let messages = subscribed.await.map_err(|error| self.broker.unavailable(error))?;
+        let messages = subscribed.await.map_err(|error| match error.to_string().contains("in exclusive use") {
+            true => Failure::unavailable("another consumer has the queue, so this worker stands by; see `shared`"),
+            false => self.broker.unavailable(error),
+        })?;
         Ok((channel, messages))
     }
 
@@ -138,6 +147,10 @@ impl Consumer<'_> {
         }
         // The broker's answer shows that it has read every acknowledgement.
         channel.close(200, "OK".into()).await.map_err(lost)
+    }
+
+    async fn is_empty(&self) -> bool {
+        matches!(async { self.backlog(&self.broker.channel().await?).await }.await, Ok(0))
     }
 
     async fn backlog(&self, channel: &Channel) -> Result<u32, Failure> {

@@ -15,7 +15,9 @@ async fn only_what_was_kept_leaves_the_queue() {
     }
     let broker = Broker::new(&url(port()).into(), &<_>::default(), <_>::default(), "test".into()).unwrap();
     let (queue, stop) = (Name::try_from(name.clone()).unwrap(), CancellationToken::new());
-    let consumer = Consumer { broker: &broker, queue: &queue, prefetch: 32, until_empty: true };
+    let problem = &Mutex::default();
+    let consumer =
+        Consumer { broker: &broker, queue: &queue, prefetch: 32, exclusive: true, until_empty: true, problem };
     let all_wait = async || {
         while service.declare(&name).await < 500 {
             tokio::task::yield_now().await;

@@ -1,0 +1,111 @@
+//! `POST /events`: CloudEvents in structured, binary or batch mode.
+
+use std::borrow::Cow;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use axum::routing::post;
+use eventfan_core::{Event, HOPS_HEADER, MAX_SIZE};
+use futures::StreamExt;
+use percent_encoding::percent_decode;
+use rdkafka::error::KafkaError;
+
+use super::requests::{Watch, patience};
+use super::{ApiError, Caller, Right, Shared};
+use crate::decode::Record;
+use crate::inputs::{self, Entrance, Request, RequestTag};
+
+const MAX_BATCH: usize = 10_000;
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub fn routes() -> Router<Shared> {
+    Router::new().route("/events", post(publish))
+}
+
+async fn publish(
+    State(server): State<Shared>,
+    caller: Caller,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, ApiError> {
+    caller.require(Right::Publish)?;
+    let (app, patience) = (&server.app, patience(&headers)?);
+    let hops = inputs::hops_in(headers.get(HOPS_HEADER).map(|value| value.as_bytes()));
+    inputs::check_hops(hops).map_err(|error| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
+    let events = decode(&headers, &read(body).await?)?;
+    if patience.is_some() && events.len() > 1 {
+        return Err(ApiError::new(StatusCode::BAD_REQUEST, "`Prefer: wait` is for one event, not a batch"));
+    }
+    server.require_ready()?;
+
+    let tag = RequestTag::new(patience.is_some());
+    let request = Request::plan(app, &caller.name, &events);
+    let mut watch = Watch::new(&server, tag.id, &request, &headers);
+    let entrance = Entrance { hops, request: Some(tag), ..Entrance::new(app, app.config.server.topic.as_deref()) };
+    let sent = futures::future::try_join_all(events.iter().map(|event| entrance.send(event)));
+    tokio::try_join!(sent, async {
+        app.requests.keep(app, tag.id, &request).await;
+        Ok(())
+    })
+    .map_err(|error| refusal(&error))?;
+    app.requests.events.fetch_add(events.len() as u64, Relaxed);
+    match patience {
+        Some(patience) => Ok(watch.answer(patience).await),
+        None => Ok(watch.status(StatusCode::ACCEPTED, true)),
+    }
+}
+
+async fn read(body: Body) -> Result<Vec<u8>, ApiError> {
+    let too_large =
+        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the body is over the limit of {MAX_SIZE} bytes"));
+    if body.size_hint().lower() > MAX_SIZE as u64 {
+        return Err(too_large());
+    }
+    let collect = async {
+        let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
+        while let Some(chunk) = chunks.next().await {
+            let chunk: Bytes = chunk.map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
+            if bytes.len() + chunk.len() > MAX_SIZE {
+                return Err(too_large());
+            }
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok(bytes)
+    };
+    let late =
+        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format_args!("the body did not arrive within {BODY_TIMEOUT:?}"));
+    tokio::time::timeout(BODY_TIMEOUT, collect).await.map_err(late)?
+}
+
+/// All of the request's events, or none.
+fn decode(headers: &HeaderMap, body: &[u8]) -> Result<Vec<Event>, ApiError> {
+    if headers.get("content-encoding").is_some_and(|encoding| encoding != "identity") {
+        return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body without a `Content-Encoding`"));
+    }
+    let values: Vec<(&str, Cow<[u8]>)> = (headers.iter())
+        .filter_map(|(name, value)| match name.as_str() {
+            "content-type" => Some(("content-type", value.as_bytes().into())),
+            attribute if attribute.starts_with("ce-") => Some((attribute, percent_decode(value.as_bytes()).into())),
+            _ => None,
+        })
+        .collect();
+    let headers = values.iter().map(|(name, value)| (*name, Some(&**value))).collect();
+    let record = Record { headers, value: Some(body).filter(|body| !body.is_empty()), ..Record::default() };
+    match inputs::events_in(&record) {
+        Ok(events) if events.len() <= MAX_BATCH => Ok(events),
+        Ok(_) => Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("a batch may hold {MAX_BATCH} events"))),
+        Err(error) => Err(ApiError::new(StatusCode::BAD_REQUEST, error.0.replace("`ce_", "`ce-"))),
+    }
+}
+
+fn refusal(error: &KafkaError) -> ApiError {
+    match inputs::is_too_large(error) {
+        true => ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, inputs::TOO_LARGE),
+        false => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("cannot write to Kafka: {error}")),
+    }
+}

@@ -1,0 +1,180 @@
+//! `/metrics`. The engine keeps plain counters, and they are labelled only when somebody asks.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Metric, Registry};
+
+use super::Shared;
+use super::totals::Approvals;
+use crate::App;
+use crate::decode::Skip;
+use crate::engine::{RouteCounts, State as SinkState};
+
+type Labels = Vec<(&'static str, String)>;
+
+pub fn routes() -> Router<Shared> {
+    Router::new().route("/metrics", get(metrics))
+}
+
+async fn metrics(State(server): State<Shared>) -> impl IntoResponse {
+    let app = &server.app;
+    let (dead, approvals) = tokio::join!(server.totals.dead(app), server.totals.approvals(app));
+    let mut scrape = Scrape(Registry::with_prefix("eventfan"));
+    scrape.gauge("ready", "Whether the worker can reach Kafka and its topics").set(&[], app.not_ready.lock().is_none());
+    scrape.deliveries(app);
+    scrape.records(app);
+    scrape.standing(app);
+    scrape.inputs(app);
+    scrape.totals(app, dead, approvals);
+    let mut text = String::new();
+    encode(&mut text, &scrape.0).expect("writing to a string cannot fail");
+    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+}
+
+struct Scrape(Registry);
+
+impl Scrape {
+    fn deliveries(&mut self, app: &Arc<App>) {
+        let attempts = self.counter("attempts", "Attempts at deliveries, by verdict");
+        let dead = self.counter("dead_letters", "Deliveries that became dead letters");
+        for sink in app.sinks().iter() {
+            for (route, counts) in sink.status.routes.lock().iter() {
+                let RouteCounts { done, unavailable, retry, reject, .. } = &**counts;
+                for (verdict, count) in
+                    [("done", done), ("unavailable", unavailable), ("retry", retry), ("reject", reject)]
+                {
+                    attempts.set(&[("sink", &sink.name), ("route", route), ("verdict", verdict)], count);
+                }
+                dead.set(&[("sink", &sink.name), ("route", route)], &counts.dead);
+            }
+        }
+        self.0.register_collector(Box::new(Latencies(app.clone())));
+    }
+
+    fn records(&mut self, app: &App) {
+        let read = self.counter("records", "Kafka records that the sink has read");
+        let skipped = self.counter("records_skipped", "Records that held no event");
+        let unreadable = self.counter("records_unreadable", "Records that could not be read");
+        let missed = self.counter("records_missed", "Records that Kafka removed before the sink had read them");
+        for sink in app.sinks().iter() {
+            let (label, status) = (("sink", sink.name.as_str()), &sink.status);
+            read.set(&[label], &status.records);
+            unreadable.set(&[label], &status.unreadable);
+            missed.set(&[label], &status.missed);
+            for ((_, reason), count) in Skip::ALL.iter().zip(&status.skipped) {
+                skipped.set(&[label, ("reason", reason)], count);
+            }
+        }
+    }
+
+    fn standing(&mut self, app: &App) {
+        use SinkState::{Failing, Idle, Paused, Running, Waiting};
+        let states = self.gauge("sink_state", "1 for the state that the sink is in on this worker");
+        let records = self.gauge("lag_records", "Unfinished records on this worker's partitions");
+        let seconds = self.gauge("lag_seconds", "The age of the oldest unfinished record that has been read");
+        for sink in app.sinks().iter() {
+            let (label, now) = (("sink", sink.name.as_str()), sink.status.now.lock().clone());
+            records.set(&[label], now.lag as f64);
+            seconds.set(&[label], now.lag_seconds());
+            for state in [Idle, Waiting, Running, Failing, Paused] {
+                states.set(&[label, ("state", &format!("{state:?}").to_lowercase())], now.state == state);
+            }
+        }
+    }
+
+    fn inputs(&mut self, app: &App) {
+        let posted = self.counter("posted_events", "Events that POST /events has written to Kafka");
+        posted.set(&[], &app.requests.events);
+        let messages = self.counter("input_messages", "Messages taken from a queue, by outcome");
+        let reading = self.gauge("input_reading", "Whether this worker is reading the queue");
+        for queue in app.inputs.iter().flat_map(|input| &input.queues) {
+            let (input, name) = (("input", queue.input.as_str()), ("queue", queue.name.as_str()));
+            messages.set(&[input, name, ("outcome", "accepted")], &queue.accepted);
+            messages.set(&[input, name, ("outcome", "dead")], &queue.dead);
+            reading.set(&[input, name], queue.problem.lock().is_none());
+        }
+    }
+
+    fn totals(&mut self, app: &App, dead: Option<HashMap<Option<String>, usize>>, approvals: Option<Approvals>) {
+        if let Some(dead) = dead {
+            let standing = self.gauge("dead_letters_standing", "Dead letters that nobody has replayed or dropped");
+            for sink in app.sinks().iter().map(|sink| Some(sink.name.clone())).chain([None]) {
+                let count = dead.get(&sink).copied().unwrap_or(0);
+                standing.set(&[("sink", sink.as_deref().unwrap_or("(unreadable)"))], count as f64);
+            }
+        }
+        if let Some(Approvals { pending, failed }) = approvals {
+            self.gauge("approvals_pending", "Approvals that wait for a decision").set(&[], pending as f64);
+            self.gauge("approvals_failed", "Approvals whose decision could not be applied").set(&[], failed as f64);
+        }
+    }
+
+    fn counter(&mut self, name: &str, help: &str) -> Series<Counter> {
+        self.series(name, help)
+    }
+
+    fn gauge(&mut self, name: &str, help: &str) -> Series<Gauge<f64, AtomicU64>> {
+        self.series(name, help)
+    }
+
+    fn series<M: Default>(&mut self, name: &str, help: &str) -> Series<M>
+    where
+        Family<Labels, M>: Metric,
+    {
+        let family = Family::default();
+        self.0.register(name, help, family.clone());
+        Series(family)
+    }
+}
+
+struct Series<M>(Family<Labels, M>);
+
+impl Series<Counter> {
+    fn set(&self, labels: &[(&'static str, &str)], count: &AtomicU64) {
+        self.0.get_or_create(&owned(labels)).inc_by(count.load(Relaxed));
+    }
+}
+
+impl Series<Gauge<f64, AtomicU64>> {
+    fn set(&self, labels: &[(&'static str, &str)], value: impl Into<f64>) {
+        self.0.get_or_create(&owned(labels)).set(value.into());
+    }
+}
+
+fn owned(labels: &[(&'static str, &str)]) -> Labels {
+    labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
+}
+
+struct Latencies(Arc<App>);
+
+impl prometheus_client::collector::Collector for Latencies {
+    fn encode(&self, mut encoder: prometheus_client::encoding::DescriptorEncoder) -> fmt::Result {
+        use prometheus_client::encoding::EncodeMetric;
+        let kind = prometheus_client::metrics::MetricType::Histogram;
+        let mut family =
+            encoder.encode_descriptor("call_duration_seconds", "How long each call to a sink took.", None, kind)?;
+        self.0
+            .sinks()
+            .iter()
+            .try_for_each(|sink| sink.status.latency.encode(family.encode_family(&[("sink", sink.name.as_str())])?))
+    }
+}
+
+impl fmt::Debug for Latencies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Latencies")
+    }
+}
