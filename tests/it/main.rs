@@ -1,4 +1,5 @@
 //! The `eventfan` command, tested from outside. Tests that need real servers are ignored unless asked for.
 
+mod debezium;
 mod decoding;
 mod support;
