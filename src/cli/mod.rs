@@ -1,12 +1,17 @@
 //! The command line.
 
+mod check;
 mod dead;
+mod explain;
+mod init;
 mod logging;
 pub mod output;
 mod replay;
 pub mod run;
+mod schema;
 mod send;
 mod status;
+mod test;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -46,12 +51,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Init),
+    Check(check::Check),
+    Test(test::Test),
+    Explain(explain::Explain),
     Run(run::Run),
     Send(send::Send),
     Status(status::Status),
     #[command(subcommand)]
     Dead(dead::Dead),
     Replay(replay::Replay),
+    Schema(schema::PrintSchema),
     /// Print a script that completes eventfan's commands in your shell
     #[command(after_help = "Example:\n  eventfan completions bash > /etc/bash_completion.d/eventfan")]
     Completions {
@@ -106,6 +116,11 @@ pub fn main(kinds: Kinds) -> ExitCode {
 
 async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
     match command {
+        Command::Init(command) => command.execute(invocation).await,
+        Command::Check(command) => command.execute(invocation).await,
+        Command::Test(command) => command.execute(invocation).await,
+        Command::Explain(command) => command.execute(invocation).await,
+        Command::Schema(command) => command.execute(invocation).await,
         Command::Run(command) => command.execute(invocation).await,
         Command::Send(command) => command.execute(invocation).await,
         Command::Status(command) => command.execute(invocation).await,

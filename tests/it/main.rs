@@ -2,4 +2,8 @@
 
 mod debezium;
 mod decoding;
+mod library;
+mod manual;
+mod notifying;
 mod support;
+mod tooling;

@@ -1,0 +1,130 @@
+//! `eventfan explain`.
+
+pub mod outline;
+pub mod rehearsal;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use console::style;
+use eventfan_core::{Scope, redact, settings};
+use serde_json::{Value, json};
+
+use self::outline::outline;
+use self::rehearsal::{Rehearsal, Replies};
+use super::Invocation;
+use super::output::{plain, say};
+use crate::event_file::events_in;
+
+/// Show which routes an event matches and what it would send, without sending it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Lookups are fetched, unless --lookup gives their reply.
+
+Examples:
+  eventfan explain events.jsonl --html out
+  eventfan audit search --json --limit 1 | eventfan explain --lookup 'members=[]'")]
+pub struct Explain {
+    /// Events as JSON, an array or JSON Lines
+    #[arg(default_value = "-", value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Use this reply for a lookup
+    #[arg(long, value_name = "NAME=JSON", value_parser = parse_reply)]
+    lookup: Vec<(String, Value)>,
+    /// Save each mail's HTML in this folder
+    #[arg(long, value_name = "DIR")]
+    html: Option<PathBuf>,
+}
+
+impl Explain {
+    pub async fn execute(self, invocation: &Invocation) -> Result<()> {
+        let app = invocation.app()?;
+        if let Some((name, _)) = self.lookup.iter().find(|(name, _)| !app.config.lookups.contains_key(name)) {
+            bail!(settings::unknown("lookup", name, app.config.lookups.keys()));
+        }
+        let replies = Replies { given: self.lookup.into_iter().collect(), others: app.routing().lookups.clone() };
+        let replies = Arc::new(replies);
+        let (mut events, mut failures) = (0, 0);
+        for file in &self.files {
+            for event in events_in(file, &app.decoder)? {
+                let rehearsal = Rehearsal::new(&app, event?, replies.clone());
+                let (routes, mut deliveries) = (rehearsal.routes().await, rehearsal.deliveries().await);
+                events += 1;
+                failures += deliveries.iter().filter(|delivery| delivery.get("error").is_some()).count();
+                if let Some(folder) = &self.html {
+                    save_html(folder, events, &mut deliveries)?;
+                }
+                let Scope { event, case, .. } = &rehearsal.scope;
+                let text = if invocation.json {
+                    let event = json!({ "id": event.id(), "source": event.source(), "type": event.ty() });
+                    json!({ "event": event, "case": case, "routes": routes, "deliveries": deliveries }).to_string()
+                } else {
+                    for_people(&rehearsal.scope, &routes, deliveries)
+                };
+                say!("{}", redact(&text))?;
+            }
+        }
+        ensure!(events > 0, "the input holds no event");
+        ensure!(failures == 0, "{failures} of the deliveries would fail");
+        Ok(())
+    }
+}
+
+fn parse_reply(argument: &str) -> Result<(String, Value)> {
+    let (name, reply) = argument.split_once('=').context("write it like 'members=[]'")?;
+    Ok((name.into(), serde_json::from_str(reply)?))
+}
+
+fn save_html(folder: &Path, event: usize, deliveries: &mut [Value]) -> Result<()> {
+    for (number, delivery) in (1..).zip(deliveries) {
+        let Some(html) = delivery["html"].as_str() else { continue };
+        let file = folder.join(format!("{event}-{number}.html"));
+        // A mail names its encoding in a header. In a file, the byte order mark does.
+        let saved = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, format!("\u{feff}{html}")));
+        saved.with_context(|| format!("cannot write {}", file.display()))?;
+        delivery["html"] = file.display().to_string().into();
+    }
+    Ok(())
+}
+
+fn for_people(Scope { event, case, .. }: &Scope, routes: &[Value], deliveries: Vec<Value>) -> String {
+    let text = |value: &Value| plain(value.as_str().unwrap_or_default());
+    let mut lines =
+        vec![style(plain(&format!("{} {} from {}", event.ty(), event.id(), event.source()))).bold().to_string()];
+    lines.extend(case.iter().map(|case| format!("  case {}", plain(case))));
+    for route in routes {
+        let mark = match route["matches"].as_bool() {
+            Some(true) => style("match").green(),
+            Some(false) => style("no   ").dim(),
+            None => style("error").red(),
+        };
+        lines.push(format!("  {mark}  {} -> {}: {}", text(&route["route"]), text(&route["sink"]), text(&route["why"])));
+    }
+    lines.push(if deliveries.is_empty() { "\n  Nothing would be sent.\n" } else { "" }.into());
+    let whole_event = event.to_value();
+    for mut delivery in deliveries {
+        lines.push(
+            style(format!("  To {}, by {}", text(&delivery["sink"]), text(&delivery["route"]))).bold().to_string(),
+        );
+        let fields = delivery.as_object_mut().expect("a delivery is an object");
+        let repeats_to = fields.get("recipient") == fields.get("to");
+        fields.retain(|name, value| {
+            !(value.is_null()
+                || *value == ""
+                || name == "sink"
+                || name == "route"
+                || (name == "recipient" && repeats_to))
+        });
+        let has_text = fields.contains_key("text");
+        for (name, value) in fields {
+            if *value == whole_event {
+                *value = "(the event, as it is)".into();
+            } else if name == "html" && has_text && value.as_str().is_some_and(|html| html.lines().count() > 20) {
+                *value = "(see it with --html DIR or --json)".into();
+            }
+        }
+        lines.push(outline(&delivery, 4));
+    }
+    lines.join("\n")
+}

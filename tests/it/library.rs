@@ -1,0 +1,50 @@
+//! The example's own sink, under the contract and in the worker.
+
+#[path = "../../examples/file_sink.rs"]
+#[expect(dead_code, reason = "the example has a `main` of its own")]
+mod file_sink;
+
+use std::fs;
+use std::sync::Arc;
+
+use eventfan::testkit::contract;
+use eventfan::{App, Delivery, Kinds, RunOptions};
+use serde_json::json;
+
+use self::file_sink::Files;
+use crate::support::{Cluster, PATIENCE, Site, event};
+
+pub fn kinds() -> Kinds {
+    Kinds::default().with::<Files>("file")
+}
+
+#[tokio::test]
+async fn the_example_keeps_the_sink_contract() {
+    let (dir, worker) = (tempfile::TempDir::new().unwrap(), Arc::default());
+    let (folder, with) = (dir.path(), json!({ "text": "{{data.text}}" }));
+    let arrived = async |delivery: &Delivery| folder.join(delivery.id.to_string()).exists();
+    contract::working::<Files>(&worker, json!({ "folder": folder }), with.clone(), arrived).await;
+    contract::unreachable::<Files>(&worker, json!({ "folder": folder.join("missing") }), with).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_example_gets_routing_receipts_and_dead_letters() {
+    let (site, out) = (Site::new(Cluster::mock(), 1).await, tempfile::TempDir::new().unwrap());
+    site.configure(&format!(
+        "[server]\nlisten = '127.0.0.1:0'\n
+        [sinks.archive]\nkind = 'file'\nfolder = {:?}\n
+        [[routes]]\ntype = 'order'\nto = 'archive'\nwith.text = 'Order {{{{data.number}}}}'",
+        out.path()
+    ));
+    let events = [("order", json!({ "number": 7 })), ("order", json!({})), ("other", json!({ "number": 8 }))];
+    site.produce((1..).zip(events).map(|(id, (ty, data))| ("", event(id, ty, data)))).await;
+
+    let app = App::load(&site.dir.path().join("eventfan.toml"), &kinds()).unwrap();
+    let drain = eventfan::run(app, RunOptions { drain: true, ..RunOptions::default() });
+    tokio::time::timeout(PATIENCE, drain).await.unwrap().unwrap();
+
+    let files = fs::read_dir(out.path()).unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    assert_eq!(files.collect::<Vec<_>>(), ["Order 7"]);
+    assert_eq!(site.activity("eventfan.delivery.done").len(), 1);
+    assert_eq!(site.cluster.read(&format!("{}.dead", site.name)).len(), 1);
+}

@@ -1,0 +1,138 @@
+//! `init`, `check`, `test`, `explain` and `schema`.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Cluster, Endpoint, Finished, Site, event, eventfan, free_port};
+
+async fn run(dir: &TempDir, arguments: &[&str]) -> Finished {
+    Finished::of(&mut eventfan(dir.path(), arguments)).await
+}
+
+pub async fn initialised() -> TempDir {
+    let dir = TempDir::new().unwrap();
+    run(&dir, &["init"]).await.succeeded();
+    dir
+}
+
+fn edit(file: &Path, change: impl FnOnce(String) -> String) {
+    fs::write(file, change(fs::read_to_string(file).unwrap())).unwrap();
+}
+
+#[tokio::test]
+async fn init_writes_a_config_that_passes_its_tests_and_overwrites_nothing() {
+    let dir = initialised().await;
+    run(&dir, &["check"]).await.succeeded();
+    assert!(run(&dir, &["test"]).await.succeeded().stdout.ends_with("3 passed\n"));
+
+    let brand = dir.path().join("templates/partials/brand.hbs");
+    fs::write(&brand, "Acme").unwrap();
+    assert!(run(&dir, &["init"]).await.stderr.contains("eventfan.toml exists already"));
+    run(&dir, &["init", "--apiman", "--config", "apiman.toml"]).await.succeeded();
+    assert_eq!(fs::read_to_string(brand).unwrap(), "Acme");
+
+    let mut test = eventfan(dir.path(), &["test", "--config", "apiman.toml"]);
+    test.envs(crate::manual::variables(&fs::read_to_string(dir.path().join("apiman.toml")).unwrap()));
+    Finished::of(&mut test).await.succeeded();
+}
+
+#[tokio::test]
+async fn a_failing_case_shows_a_diff() {
+    let dir = initialised().await;
+    edit(&dir.path().join("templates/account-signup/subject.hbs"), |text| text.replace("Welcome", "Hello"));
+    edit(&dir.path().join("eventfan.toml"), |text| text.replace("when = \"data.approvalRequired\"", "when = 'false'"));
+    edit(&dir.path().join("eventfan.test.toml"), |text| text.replace("expect = [{ sink = \"audit\" }]", "expect = []"));
+
+    let Finished { code, stdout, stderr } = run(&dir, &["test"]).await;
+    assert_eq!((code, &*stderr), (Some(1), "error: 3 of 3 tests failed\n"));
+    for expected in
+        ["- subject: \"Welcome, Ada\"\n    + subject: \"Hello, Ada\"", "- sink: \"review\"", "+ sink: \"audit\""]
+    {
+        assert!(stdout.contains(expected), "{stdout}");
+    }
+}
+
+#[tokio::test]
+async fn a_fault_in_a_case_or_template_is_named_by_its_place() {
+    let dir = initialised().await;
+    fs::write(dir.path().join("more.toml"), "[[test]]\nname = 'a'\nevent.type = 't'\nexpect = [{ sink = 'mial' }]")
+        .unwrap();
+    let fault = run(&dir, &["test", "more.toml"]).await.stderr;
+    assert!(fault.contains("more.toml:4:") && fault.contains("did you mean `mail`?"), "{fault}");
+
+    fs::write(dir.path().join("templates/approve-contract/text.de.hbs"), "{{dtae time}}").unwrap();
+    let Finished { code, stderr, .. } = run(&dir, &["check"]).await;
+    assert!(code == Some(2) && stderr.contains("text.de.hbs: unknown helper `dtae`; did you mean `date`?"), "{stderr}");
+}
+
+#[tokio::test]
+async fn explain_gives_each_routes_reason_and_the_mail() {
+    let dir = initialised().await;
+    let explained = run(&dir, &["explain", "events.jsonl", "--json"]).await.succeeded().json_lines();
+    let request = &explained[1];
+    assert_eq!(request["case"], "contract/1041");
+    let matches: Vec<_> = request["routes"].as_array().unwrap().iter().map(|route| &route["matches"]).collect();
+    assert_eq!(matches, [true, false, true, true, false]);
+    assert_eq!(request["routes"][1]["why"], "the type is not `#.AccountSignupEvent`");
+    assert_eq!(request["deliveries"][1]["subject"], "Ihre Anfrage für Invoices 2.0");
+
+    let text = run(&dir, &["explain", "events.jsonl", "--html", "out"]).await.succeeded().stdout;
+    assert!(text.contains("| Guten Tag Jürgen Müller,"), "{text}");
+    assert!(fs::read_to_string(dir.path().join("out/2-2.html")).unwrap().contains("<h1>Ihre Anfrage ist eingegangen"));
+
+    edit(&dir.path().join("events.jsonl"), |text| text.replace("\"apiId\"", "\"api\""));
+    let Finished { code, stdout, .. } = run(&dir, &["explain", "events.jsonl"]).await;
+    assert!(code == Some(1) && stdout.contains("`data.apiId` is missing"), "{stdout}");
+}
+
+#[tokio::test]
+async fn explain_makes_only_the_lookups_and_shows_no_secret() {
+    let (site, api) = (Site::new(Cluster::mock(), 1).await, Endpoint::start(async |_| r#"{"tier":"gold"}"#).await);
+    site.configure(&format!(
+        "[sinks.api]\nkind = 'webhook'\nurl = '{}'\n
+        [lookups.customer]\ncall = 'api'\nwith = {{ method = 'GET', path = '/customer' }}\n
+        [[routes]]\ntype = '#'\nto = 'api'\nwith.json = {{ tier = '{{{{lookups.customer.tier}}}}', key = '${{KEY:-hunter22}}' }}",
+        api.url
+    ));
+    site.write("event.json", &event(1, "order", json!({})).to_string());
+    let body = async |more: &[&str]| {
+        site.json(&[&["explain", "event.json"], more].concat()).await[0]["deliveries"][0]["body"].take()
+    };
+    assert_eq!(body(&[]).await, json!({ "tier": "gold", "key": "[secret]" }));
+    assert_eq!(body(&["--lookup", r#"customer={"tier":"tin"}"#]).await["tier"], "tin");
+    assert_eq!(api.answered().iter().map(|request| request.method.as_str()).collect::<Vec<_>>(), ["GET"]);
+}
+
+#[tokio::test]
+async fn check_live_tries_every_connection_and_lists_permissions() {
+    let (site, up) = (Site::new(Cluster::mock(), 2).await, Endpoint::accepting().await);
+    site.configure(&format!(
+        "[sinks.up]\nkind = 'webhook'\nurl = '{}'\n
+        [sinks.down]\nkind = 'email'\nurl = 'smtp://127.0.0.1:{}'\nfrom = 'a@example.com'\n
+        [[routes]]\ntype = '#'\nto = 'up'",
+        up.url,
+        free_port()
+    ));
+    site.run(&["check"]).await.succeeded();
+    assert!(up.answered().is_empty());
+
+    let live = site.run(&["check", "--live", "--json"]).await;
+    let lines = live.json_lines();
+    let checks: Value = lines.iter().filter_map(|line| Some((line["check"].as_str()?, line["ok"].clone()))).collect();
+    let expected = json!({ "eventfan.toml": true, "kafka": true, "store": true, "sink down": false, "sink up": true });
+    assert_eq!((live.code, checks), (Some(1), expected), "{}", live.stdout);
+    assert!(lines.iter().any(|line| line["on"] == "Kafka group" && line["name"] == format!("{}.up", site.name)));
+}
+
+#[tokio::test]
+async fn the_schema_gives_each_kind_its_own_keys() {
+    let schema: Value = serde_json::from_str(&run(&TempDir::new().unwrap(), &["schema"]).await.stdout).unwrap();
+    let kinds = schema["properties"]["sinks"]["additionalProperties"]["anyOf"].as_array().unwrap();
+    let email = kinds.iter().find(|kind| kind["properties"]["kind"]["enum"] == json!(["email"])).unwrap();
+    assert_eq!(["from", "timeout", "secret"].map(|key| email["properties"].get(key).is_some()), [true, true, false]);
+    assert_eq!(email["additionalProperties"], false);
+    assert_eq!(schema.to_string().matches("$ref").count(), schema.to_string().matches("#/definitions/with").count());
+}
