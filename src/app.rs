@@ -107,6 +107,7 @@ impl App {
             };
             let sinks = Sinks(app.config.sinks.iter().map(build).collect::<Result<_, _>>()?);
             sinks.check_calls()?;
+            crate::audit::check_sinks(&sinks)?;
             let routing = Routing::compile(&app.config, app.sinks.get_or_init(|| sinks))?;
             app.routing.get_or_init(|| watch::Sender::new(Arc::new(routing)));
             Ok(app)

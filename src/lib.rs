@@ -4,6 +4,7 @@
 //! The result is the whole `eventfan` command, with your sink beside the built-in ones.
 
 mod app;
+mod audit;
 mod cli;
 pub mod config;
 mod dead;

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod audit;
 mod check;
 mod dead;
 mod explain;
@@ -58,6 +59,8 @@ enum Command {
     Run(run::Run),
     Send(send::Send),
     Status(status::Status),
+    #[command(subcommand)]
+    Audit(audit::Audit),
     #[command(subcommand)]
     Dead(dead::Dead),
     Replay(replay::Replay),
@@ -124,6 +127,7 @@ async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
         Command::Run(command) => command.execute(invocation).await,
         Command::Send(command) => command.execute(invocation).await,
         Command::Status(command) => command.execute(invocation).await,
+        Command::Audit(command) => command.execute(invocation).await,
         Command::Dead(command) => command.execute(invocation).await,
         Command::Replay(command) => command.execute(invocation).await,
         Command::Completions { shell } => {

@@ -1,9 +1,6 @@
 //! `eventfan status`.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use rdkafka::consumer::Consumer;
 use serde::Serialize;
 
 use super::{Invocation, output};
@@ -64,11 +61,7 @@ impl Status {
 
 async fn row<'a>(app: &'a App, sink: &'a SinkHandle, ends: &Offsets) -> Result<Row<'a>> {
     let (group, topics) = (app.config.group(&sink.name), app.topics_of(&sink.name));
-    let members = app.kafka.inspector()?.ask(move |consumer| {
-        let groups = consumer.fetch_group_list(Some(&group), Duration::from_secs(10))?;
-        Ok(groups.groups().iter().map(|group| group.members().len()).sum())
-    });
-    let workers = members.await?;
+    let workers = app.kafka.inspector()?.members(group).await?;
     let progress = GroupProgress::of(app, sink)?.read(ends).await?;
     let state = match workers {
         _ if topics.is_empty() => "no routes",

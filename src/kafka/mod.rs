@@ -21,7 +21,7 @@ use serde_json::{Map, Value};
 pub use self::context::{Context, Rebalance};
 pub use self::offsets::{Edge, Inspector, Offsets, Partition};
 pub use self::producer::Outgoing;
-pub use self::reader::{position_of, record_of};
+pub use self::reader::{Reader, position_of, record_of};
 use crate::config::{Config, KafkaOAuth};
 
 /// How long a question to the broker may take.

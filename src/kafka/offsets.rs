@@ -139,6 +139,15 @@ impl Inspector {
         known_offsets(&answer, |element, offset| (offset, metadata(element).unwrap_or_default()))
     }
 
+    /// How many consumers are in a group.
+    pub async fn members(&self, group: String) -> Result<usize> {
+        self.ask(move |consumer| {
+            let groups = consumer.fetch_group_list(Some(&group), TIMEOUT)?;
+            Ok(groups.groups().iter().map(|group| group.members().len()).sum())
+        })
+        .await
+    }
+
     async fn list_offsets(&self, partitions: &[Partition], time: Offset) -> Result<Offsets> {
         let question = Partition::list(partitions.iter().map(|partition| (partition, time)));
         let answer =

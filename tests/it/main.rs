@@ -1,5 +1,6 @@
 //! The `eventfan` command, tested from outside. Tests that need real servers are ignored unless asked for.
 
+mod audit;
 mod debezium;
 mod decoding;
 mod library;

@@ -11,5 +11,5 @@ mod verify;
 pub use config::{Config, Mask, With};
 pub use reader::{Histogram, Reader};
 pub use sink::Audit;
-pub use timeline::{Step, Timeline};
+pub use timeline::{Step, Timeline, short_type};
 pub use verify::Finding;

@@ -91,6 +91,11 @@ impl Audit {
         Reader { store: self.store.clone(), masks: self.masks.clone() }
     }
 
+    /// Whether it has `mask` or `retain`.
+    pub fn masks_or_removes(&self) -> bool {
+        self.masks.is_some() || self.retain.is_some()
+    }
+
     /// Stores the events that are not too old to keep, and gives a verdict on each.
     pub async fn keep(&self, deliveries: impl IntoIterator<Item = &Delivery>) -> Vec<Verdict> {
         let mut entries: Vec<_> = deliveries.into_iter().map(|delivery| self.entry(delivery)).collect();

@@ -1,6 +1,6 @@
 //! What happened to an event or a case. Only entries that were stored as activity can tell of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use eventfan_core::store::{Cursor, Hit, Query, Term};
 use eventfan_core::{Event, Failure, activity, json};
@@ -71,6 +71,11 @@ impl Reader {
                     .await?,
             );
         }
+        // An ask is on no topic, so only the case leads to its receipts.
+        let cases: BTreeSet<_> = approvals.iter().filter_map(|event| event.attribute("case")).collect();
+        let cases = cases.into_iter().take(IDS_AT_ONCE).map(|case| Term::Case(case.into())).collect();
+        let asks = vec![Term::value("data.event.type", "eventfan.approval.ask")];
+        hits.append(&mut self.activity(vec![cases, asks]).await?);
         Ok(hits)
     }
 
@@ -92,7 +97,7 @@ impl From<Hit> for Step {
         };
         let (what, detail) = match hit.is_activity {
             true => describe(kind(event.ty()), &json::to_value(event.member("data").unwrap_or("null"))),
-            false => ("arrived".into(), format!("{} {} from {}", short(event.ty()), event.id(), event.source())),
+            false => ("arrived".into(), format!("{} {} from {}", short_type(event.ty()), event.id(), event.source())),
         };
         Self { hit, what, detail }
     }
@@ -103,8 +108,8 @@ fn kind(ty: &str) -> &str {
 }
 
 /// A type without the reversed domain and packages that Java classes bring.
-fn short(ty: &str) -> &str {
-    ty.rsplit('.').next().filter(|class| class.starts_with(char::is_uppercase)).unwrap_or(kind(ty))
+pub fn short_type(ty: &str) -> &str {
+    ty.rsplit('.').next().filter(|class| class.starts_with(char::is_uppercase)).unwrap_or(ty)
 }
 
 fn describe(kind: &str, data: &Value) -> (String, String) {
@@ -119,7 +124,7 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
                 "done" => "delivered",
                 other => other,
             };
-            let sent = format!("{} to {}", short(&text(&data["event"]["type"])), text(&data["sink"]));
+            let sent = format!("{} to {}", short_type(self::kind(&text(&data["event"]["type"]))), text(&data["sink"]));
             let attempts =
                 data["attempts"].as_u64().filter(|count| *count > 1).map(|count| format!("{count} attempts"));
             (

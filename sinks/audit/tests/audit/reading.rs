@@ -104,6 +104,6 @@ async fn a_timeline_tells_who_decided_and_who_was_told_and_trusts_only_activity(
     assert_eq!(lines("order/1", None).await, expected);
     assert_eq!(lines("1", Some("/shop")).await, expected);
     assert_eq!(lines("1", None).await.len(), 6);
-    assert_eq!(lines("f", None).await, ["arrived: approval.rejected f from /eventfan/test"]);
+    assert_eq!(lines("f", None).await, ["arrived: eventfan.approval.rejected f from /eventfan/test"]);
     assert!(lines("nothing", None).await.is_empty());
 }

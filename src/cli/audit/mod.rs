@@ -1,0 +1,27 @@
+//! `eventfan audit`.
+
+mod search;
+mod show;
+mod verify;
+
+use anyhow::Result;
+
+use super::Invocation;
+
+/// Search the audit history, show what happened to an event, or compare the history with Kafka
+#[derive(clap::Subcommand)]
+pub enum Audit {
+    Search(search::Search),
+    Show(show::Show),
+    Verify(verify::Verify),
+}
+
+impl Audit {
+    pub async fn execute(self, invocation: &Invocation) -> Result<()> {
+        match self {
+            Self::Search(command) => command.execute(invocation).await,
+            Self::Show(command) => command.execute(invocation).await,
+            Self::Verify(command) => command.execute(invocation).await,
+        }
+    }
+}
