@@ -1,5 +1,6 @@
 //! The HTTP server: probes, metrics, the API and the console.
 
+mod audit;
 mod auth;
 mod dead;
 mod error;
@@ -47,6 +48,7 @@ pub struct Server {
 
 fn routes() -> Router<Shared> {
     Router::new()
+        .merge(audit::routes())
         .merge(dead::routes())
         .merge(events::routes())
         .merge(metrics::routes())

@@ -1,5 +1,6 @@
 //! The audit history from outside: on stand-in Kafka with SQLite, and on the real servers.
 
+mod api;
 mod commands;
 
 use std::ops::Deref;
