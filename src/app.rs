@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use eventfan_approval::Desk;
 use eventfan_core::store::Store;
 use eventfan_core::{AnyWith, ConfigError, Delivery, Event, Failure, Lookups, Sink, Verdict, Worker, settings};
 use parking_lot::Mutex;
@@ -36,6 +37,8 @@ pub struct App {
     pub(crate) announcements: TaskTracker,
     pub(crate) inputs: Vec<Input>,
     pub(crate) requests: Requests,
+    /// Under `dev`.
+    pub(crate) mailbox: OnceLock<Arc<crate::dev::Mailbox>>,
     activity_decoder: Decoder,
     public_url: OnceLock<String>,
     /// Set right after the sinks are built, since those need the app.
@@ -96,6 +99,7 @@ impl App {
                 inputs: Input::all_of(&config)?,
                 requests: Requests::default(),
                 public_url: OnceLock::new(),
+                mailbox: OnceLock::new(),
                 sinks: OnceLock::new(),
                 routing: OnceLock::new(),
                 prepared: Mutex::default(),
@@ -140,6 +144,10 @@ impl App {
     /// The sink that a command names.
     pub(crate) fn sink(&self, name: &str) -> anyhow::Result<&Arc<SinkHandle>> {
         self.sinks().named(name).map_err(|error| anyhow::anyhow!(error.message))
+    }
+
+    pub(crate) fn desk(self: &Arc<Self>) -> Desk {
+        Desk::new(self.clone(), self.sinks().of_kind().map(|(_, sink)| sink))
     }
 
     pub(crate) fn routing(&self) -> Arc<Routing> {

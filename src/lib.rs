@@ -9,6 +9,7 @@ mod cli;
 pub mod config;
 mod dead;
 pub mod decode;
+pub mod dev;
 mod engine;
 mod event_file;
 mod inputs;
@@ -18,6 +19,7 @@ mod lookups;
 mod moment;
 mod routes;
 mod server;
+mod shipped;
 mod sink_handle;
 mod throttle;
 

@@ -4,17 +4,16 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use include_dir::{Dir, include_dir};
+use include_dir::Dir;
 
 use super::Invocation;
 use super::output::say;
 use super::schema::schema;
 use super::test::cases_of;
+use crate::shipped::{APIMAN_CONFIG, APIMAN_STORY, TEMPLATES};
 
-static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/templates");
-const SAMPLE_EVENTS: &str = include_str!("../../config/apiman.jsonl");
 const STARTER: [&str; 2] = [include_str!("../../config/starter.toml"), include_str!("../../config/starter.test.toml")];
-const APIMAN: [&str; 2] = [include_str!("../../config/apiman.toml"), include_str!("../../config/apiman.test.toml")];
+const APIMAN: [&str; 2] = [APIMAN_CONFIG, include_str!("../../config/apiman.test.toml")];
 const SCHEMA_FILE: &str = "eventfan.schema.json";
 
 /// Write a commented config with test cases, sample events and mail templates
@@ -36,7 +35,7 @@ impl Init {
         let is_new = create(&path, format!("#:schema ./{SCHEMA_FILE}\n{config}"))?;
         ensure!(is_new, "{} exists already; name another folder, or remove it", path.display());
         create(&cases_of(&path), cases)?;
-        create(&dir.join("events.jsonl"), SAMPLE_EVENTS)?;
+        create(&dir.join("events.jsonl"), APIMAN_STORY)?;
         create(&dir.join(SCHEMA_FILE), format!("{:#}\n", schema(&invocation.kinds)))?;
         for file in TEMPLATES.dirs().flat_map(Dir::files) {
             create(&dir.join("templates").join(file.path()), file.contents())?;

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod approvals;
 mod audit;
 mod check;
 mod dead;
@@ -56,6 +57,7 @@ enum Command {
     Check(check::Check),
     Test(test::Test),
     Explain(explain::Explain),
+    Dev(crate::dev::Dev),
     Run(run::Run),
     Send(send::Send),
     Status(status::Status),
@@ -65,6 +67,8 @@ enum Command {
     Dead(dead::Dead),
     Replay(replay::Replay),
     Schema(schema::PrintSchema),
+    #[command(subcommand)]
+    Approvals(approvals::Approvals),
     /// Print a script that completes eventfan's commands in your shell
     #[command(after_help = "Example:\n  eventfan completions bash > /etc/bash_completion.d/eventfan")]
     Completions {
@@ -124,6 +128,8 @@ async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
         Command::Test(command) => command.execute(invocation).await,
         Command::Explain(command) => command.execute(invocation).await,
         Command::Schema(command) => command.execute(invocation).await,
+        Command::Dev(command) => command.execute(invocation).await,
+        Command::Approvals(command) => command.execute(invocation).await,
         Command::Run(command) => command.execute(invocation).await,
         Command::Send(command) => command.execute(invocation).await,
         Command::Status(command) => command.execute(invocation).await,

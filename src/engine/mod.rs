@@ -129,7 +129,7 @@ async fn watch(app: &App, sinks: &[Arc<SinkHandle>]) -> Result<()> {
 }
 
 /// Returns when the records that were there at the start are finished, and no activity is left or being made.
-async fn drained(app: &App, sinks: &[Arc<SinkHandle>]) -> Result<()> {
+pub(crate) async fn drained(app: &App, sinks: &[Arc<SinkHandle>]) -> Result<()> {
     let routing = app.routing();
     let working = sinks.iter().filter(|sink| !routing.is_paused(&sink.name));
     let groups = working.map(|sink| GroupProgress::of(app, sink)).collect::<Result<Vec<_>>>()?;

@@ -1,10 +1,12 @@
 //! The HTTP server: probes, metrics, the API and the console.
 
+mod approvals;
 mod audit;
 mod auth;
 mod dead;
 mod error;
 mod events;
+mod mailbox;
 mod metrics;
 mod requests;
 mod status;
@@ -49,8 +51,10 @@ pub struct Server {
 fn routes() -> Router<Shared> {
     Router::new()
         .merge(audit::routes())
+        .merge(approvals::routes())
         .merge(dead::routes())
         .merge(events::routes())
+        .merge(mailbox::routes())
         .merge(metrics::routes())
         .merge(requests::routes())
         .merge(status::routes())

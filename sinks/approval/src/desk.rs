@@ -75,7 +75,7 @@ pub struct Ticket {
 
 impl Desk {
     /// A desk on `worker`'s store, which has `sinks` act at once on what is decided here.
-    pub fn new<'a>(worker: Arc<dyn Worker>, sinks: impl IntoIterator<Item = &'a Approval>) -> Self {
+    pub fn new(worker: Arc<dyn Worker>, sinks: impl IntoIterator<Item = Arc<Approval>>) -> Self {
         Self { ledger: Ledger(worker), drivers: sinks.into_iter().map(|sink| sink.driver.clone()).collect() }
     }
 

@@ -67,7 +67,7 @@ fn start(worker: &Arc<TestWorker>, plan: &Value) -> (Arc<Approval>, Desk, DropGu
     let (stop, running) = (CancellationToken::new(), sink.clone());
     let guard = stop.clone().drop_guard();
     tokio::spawn(async move { running.run(stop).await });
-    (sink.clone(), Desk::new(worker.clone(), [&*sink]), guard)
+    (sink.clone(), Desk::new(worker.clone(), [sink]), guard)
 }
 
 impl Bench {

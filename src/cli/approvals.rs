@@ -1,0 +1,180 @@
+//! `eventfan approvals`.
+
+use anyhow::{Context, Result, ensure};
+use eventfan_approval::{Answer, Decision, Desk, Details, Filter, State};
+
+use super::Invocation;
+use super::output::{self, plain, say};
+use crate::App;
+use crate::config::Right;
+
+/// List, show, decide or retry approvals
+#[derive(clap::Subcommand)]
+pub enum Approvals {
+    /// List approvals, newest first
+    #[command(after_help = "Examples:\n  eventfan approvals list\n  eventfan approvals list --state pending,failed")]
+    List(Listing),
+    /// Show an approval with its history and request
+    #[command(after_help = "Example:\n  eventfan approvals show contract/1041")]
+    Show {
+        /// The approval's case or id
+        approval: String,
+    },
+    /// Approve, whatever step the approval is in
+    #[command(after_help = "Example:\n  eventfan approvals approve contract/1041")]
+    Approve(Ruling),
+    /// Reject, whatever step the approval is in
+    #[command(after_help = "Example:\n  eventfan approvals reject contract/1057 --reason 'Not a production client'")]
+    Reject(Ruling),
+    /// Try again a call or ask that was given up
+    #[command(after_help = "Example:\n  eventfan approvals retry contract/1041")]
+    Retry(Act),
+}
+
+#[derive(clap::Args)]
+pub struct Listing {
+    /// pending, approved, rejected, applied, failed, superseded or expired; can be repeated
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<State>,
+    /// Only this sink's
+    #[arg(long)]
+    sink: Option<String>,
+    /// At most this many [default: 50, or all with --json]
+    #[arg(long)]
+    limit: Option<usize>,
+}
+
+#[derive(clap::Args)]
+pub struct Act {
+    /// The approval's case or id
+    approval: String,
+    /// One of the config's `server.tokens`; the history gets its name
+    #[arg(long, env = "EVENTFAN_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Ruling {
+    #[command(flatten)]
+    act: Act,
+    /// Why; the requester may see it
+    #[arg(long)]
+    reason: Option<String>,
+}
+
+impl Approvals {
+    pub async fn execute(self, invocation: &Invocation) -> Result<()> {
+        let app = invocation.app()?;
+        let desk = app.desk();
+        let decide = async |Ruling { act, reason }, decision| {
+            let by = Act::caller(&act, &app, invocation, &[Right::Decide])?;
+            let answer = Answer { decision, reason: reason.unwrap_or_default() };
+            desk.decide(&act.approval, &by, &answer).await.context(act.approval)
+        };
+        let is_show = matches!(self, Self::Show { .. });
+        let details = match self {
+            Self::List(listing) => return listing.print(&app, &desk, invocation.json).await,
+            Self::Show { approval } => desk.show(&approval).await.context(approval)?,
+            Self::Approve(ruling) => decide(ruling, Decision::Approve).await?,
+            Self::Reject(ruling) => decide(ruling, Decision::Reject).await?,
+            Self::Retry(act) => {
+                let by = act.caller(&app, invocation, &[Right::Decide, Right::Operate])?;
+                desk.retry(&act.approval, &by).await.context(act.approval)?
+            }
+        };
+        let summary = &details.summary;
+        match (invocation.json, is_show) {
+            (true, _) => output::json_lines([&details])?,
+            (false, true) => show(&details)?,
+            (false, false) => {
+                let name = plain(summary.case.as_ref().unwrap_or(&summary.id));
+                say!("{name} is {}; a running worker takes it from here", summary.state)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Act {
+    /// The name to act under, given any one of `rights`.
+    fn caller(&self, app: &App, invocation: &Invocation, rights: &[Right]) -> Result<String> {
+        let tokens = &app.config.server.tokens;
+        if tokens.is_empty() {
+            return Ok(invocation.actor());
+        }
+        let given = self.token.as_ref().context("give one of `server.tokens`, by --token or EVENTFAN_TOKEN")?;
+        let found = tokens.iter().find(|(_, known)| known.token.expose().trim() == given.trim());
+        let (name, token) = found.context("the token is not one of `server.tokens`")?;
+        ensure!(token.can.iter().any(|right| rights.contains(right)), "the token `{name}` lacks the right `decide`");
+        Ok(name.clone())
+    }
+}
+
+impl Listing {
+    async fn print(self, app: &App, desk: &Desk, json: bool) -> Result<()> {
+        self.sink.as_deref().map(|sink| app.sink(sink)).transpose()?;
+        let limit = self.limit.unwrap_or(if json { usize::MAX } else { 50 });
+        let mut filter = Filter { states: self.state, sink: self.sink, after: None, limit };
+        let mut rows = Vec::new();
+        while filter.limit > 0 {
+            let page = desk.list(&filter).await?;
+            filter.limit -= page.approvals.len();
+            match json {
+                true => output::json_lines(&page.approvals)?,
+                false => rows.extend(page.approvals.into_iter().map(row)),
+            }
+            filter.after = page.next;
+            if filter.after.is_none() {
+                break;
+            }
+        }
+        match (json, rows.is_empty()) {
+            (true, _) => return Ok(()),
+            (false, true) => say!("No approvals match.")?,
+            (false, false) => output::table(["ID", "CASE", "STATE", "OPENED", "DETAIL"], rows)?,
+        }
+        if filter.after.is_some() {
+            say!("There may be more; raise --limit.")?;
+        }
+        Ok(())
+    }
+}
+
+fn row(details: Details) -> [String; 5] {
+    let (standing, summary) = (standing(&details), details.summary);
+    let detail = if summary.problem.is_empty() { standing } else { summary.problem };
+    [summary.id, summary.case.unwrap_or_default(), summary.state.to_string(), output::time(summary.opened), detail]
+}
+
+fn standing(Details { summary, .. }: &Details) -> String {
+    match (summary.decision, summary.step) {
+        (Some(decision), _) if summary.deciders.is_empty() => decision.state().to_string(),
+        (Some(decision), _) => format!("{} by {}", decision.state(), summary.deciders.join(", ")),
+        (None, Some(step)) => format!("step {step} waits for {}", summary.waiting_for.join(", ")),
+        (None, None) => String::new(),
+    }
+}
+
+fn show(details: &Details) -> Result<()> {
+    let summary = &details.summary;
+    let facts = [
+        ("id", summary.id.clone()),
+        ("sink", summary.sink.clone()),
+        ("case", summary.case.clone().unwrap_or_default()),
+        ("state", summary.state.to_string()),
+        ("detail", standing(details)),
+        ("reason", summary.reason.clone()),
+        ("problem", summary.problem.clone()),
+        ("deadline", output::time(summary.deadline)),
+        ("status", summary.status_url.clone()),
+        ("request", details.event.to_string()),
+    ];
+    for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
+        say!("{name:<9} {}", plain(value))?;
+    }
+    say!()?;
+    let changes = details.history.iter().cloned();
+    let rows =
+        changes.map(|change| [output::time(change.time), change.kind, change.actor.unwrap_or_default(), change.note]);
+    Ok(output::table(["TIME", "CHANGE", "BY", "NOTE"], rows)?)
+}

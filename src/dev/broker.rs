@@ -1,0 +1,46 @@
+//! librdkafka's in-process broker.
+
+use std::sync::mpsc;
+
+use anyhow::Result;
+use rdkafka::mocking::MockCluster;
+use rdkafka::producer::DefaultProducerContext;
+
+/// The broker silently drops all but the newest 5 MiB of a partition, so what the worker writes is spread widely.
+const OWN_PARTITIONS: i32 = 16;
+
+/// It runs until it is dropped.
+pub struct Broker {
+    pub address: String,
+    /// The cluster cannot leave the thread that made it.
+    orders: mpsc::Sender<Order>,
+}
+
+type Order = Box<dyn FnOnce(&MockCluster<'static, DefaultProducerContext>) + Send>;
+
+impl Broker {
+    pub fn start() -> Result<Self> {
+        let ((orders, queue), (started, address)) = (mpsc::channel::<Order>(), mpsc::channel());
+        std::thread::spawn(move || match MockCluster::new(1) {
+            Ok(cluster) => {
+                started.send(Ok(cluster.bootstrap_servers())).ok();
+                queue.into_iter().for_each(|order| order(&cluster));
+            }
+            Err(error) => drop(started.send(Err(error))),
+        });
+        Ok(Self { address: address.recv()??, orders })
+    }
+
+    pub fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
+        let (topic, (done, result)) = (topic.to_owned(), mpsc::channel());
+        self.orders.send(Box::new(move |cluster| drop(done.send(cluster.create_topic(&topic, partitions, 1))))).ok();
+        Ok(result.recv()??)
+    }
+
+    /// An input topic has one partition, so that events keep the order of their file.
+    pub fn create_topics(&self, config: &crate::config::Config) -> Result<()> {
+        config.kafka.topics.iter().try_for_each(|topic| self.create_topic(topic, 1))?;
+        self.create_topic(&config.activity_topic(), OWN_PARTITIONS)?;
+        self.create_topic(&config.dead_topic(), OWN_PARTITIONS)
+    }
+}

@@ -1,0 +1,199 @@
+//! `eventfan dev`: the real worker, with local stand-ins for its servers. Tests can use the one for Apiman.
+
+mod apiman;
+mod broker;
+mod mailbox;
+mod narrator;
+mod stage;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use eventfan_approval::{Answer, Decision};
+use eventfan_core::{Event, Worker};
+use futures::future::try_join_all;
+use regex::Regex;
+
+pub use self::apiman::{Contract, Manager, StandIns};
+pub(crate) use self::mailbox::Mailbox;
+use self::narrator::Narrator;
+use self::stage::Stage;
+use crate::cli::Invocation;
+use crate::cli::output::say;
+use crate::cli::run::obey_signals;
+use crate::event_file::events_in;
+use crate::inputs::Entrance;
+use crate::{RunOptions, shipped};
+
+/// The broker keeps only 5 MiB of a partition, so events go in by portions, each handled before the next.
+const PORTION_BYTES: usize = 2 << 20;
+const PORTION_EVENTS: usize = 4000;
+/// The sample's events up to the first request, which then waits for a person.
+const FIRST_ACT: usize = 2;
+
+/// Try eventfan with nothing to install
+///
+/// Runs the real worker on an in-process broker, SQLite and a local mailbox, and shows what each event causes.
+/// It uses your config's routes if you have one, and else the shipped Apiman flow. Your webhooks are really called
+/// for your own events, but never for the sample story.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  eventfan dev\n  eventfan dev orders.jsonl --drain")]
+pub(crate) struct Dev {
+    /// Events to play in place of the sample story, as JSON or JSON Lines; - is standard input
+    files: Vec<PathBuf>,
+    /// Exit once all has been handled
+    #[arg(long)]
+    drain: bool,
+}
+
+impl Dev {
+    pub async fn execute(self, invocation: &Invocation) -> Result<()> {
+        let stage = Stage::set(invocation, self.files.is_empty()).await?;
+        // A fault in a file is found before any of it is delivered. A pipe can be read only once.
+        for path in self.files.iter().filter(|path| path.is_file() || !path.exists() && *path != "-") {
+            events_in(path, &stage.app.decoder)?.try_for_each(|event| event.map(drop))?;
+        }
+        let stop = obey_signals(&stage.app)?;
+        let options = RunOptions { stop: stop.clone(), ..RunOptions::default() };
+        let mut show =
+            Show { narrator: Narrator::new(&stage, invocation.json).await?, stage: &stage, json: invocation.json };
+        let play = async {
+            let _stop_afterwards = stop.drop_guard_ref();
+            stop.run_until_cancelled(show.perform(&self)).await.unwrap_or(Ok(()))
+        };
+        let work = async {
+            let _stop_afterwards = stop.drop_guard_ref();
+            crate::run(stage.app.clone(), options).await
+        };
+        let (worked, played) = tokio::join!(work, play);
+        worked.and(played)
+    }
+}
+
+struct Show<'a> {
+    stage: &'a Stage,
+    narrator: Narrator<'a>,
+    json: bool,
+}
+
+impl Show<'_> {
+    async fn perform(&mut self, dev: &Dev) -> Result<()> {
+        self.introduce()?;
+        if dev.files.is_empty() {
+            self.play_sample(!dev.drain).await?;
+        }
+        for path in &dev.files {
+            self.play(events_in(path, &self.stage.app.decoder)?).await?;
+        }
+        self.sum_up()?;
+        if dev.drain {
+            return Ok(());
+        }
+        let console = format!("{}/#token={}", self.stage.app.public_url(), self.stage.token);
+        match self.json {
+            true => eprintln!("{}", serde_json::json!({ "console": console, "token": self.stage.token })),
+            false => say!("\nThe console has approvals, mail and a form to send events. Ctrl-C stops.\n  {console}")?,
+        }
+        self.narrator.follow(false).await
+    }
+
+    async fn play_sample(&mut self, leaves_one_open: bool) -> Result<()> {
+        let events = || shipped::APIMAN_STORY.lines().map(|line| Ok(Event::parse(line)?));
+        self.play(events().take(FIRST_ACT)).await?;
+        self.approve_as("priya.nair@example.com").await?;
+        self.play(events().skip(FIRST_ACT)).await?;
+        if leaves_one_open {
+            let mut request = events().nth(FIRST_ACT - 1).expect("the sample has a request")?.to_value();
+            (request["id"], request["time"]) = ("111".into(), chrono::Utc::now().to_rfc3339().into());
+            (request["data"]["contractId"], request["data"]["apiId"]) = ("1063".into(), "Refunds".into());
+            self.play([Ok(Event::parse(&request.to_string())?)].into_iter()).await?;
+            if let Some(link) = self.link_for("priya.nair@example.com") {
+                self.say(&format!("\nThis one is yours to decide: {link}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Does what the approver of the sample story did, if she was asked.
+    async fn approve_as(&mut self, person: &str) -> Result<()> {
+        let link = self.link_for(person).unwrap_or_default();
+        if let [.., id, "decide", token] = link.split('/').collect::<Vec<_>>()[..] {
+            self.say(&format!("\n{person} opens the link in her mail, and approves."))?;
+            let answer = Answer { decision: Decision::Approve, reason: String::new() };
+            self.stage.app.desk().vote(id, token, &answer).await?.1?;
+            self.settle().await?;
+        }
+        Ok(())
+    }
+
+    fn link_for(&self, person: &str) -> Option<String> {
+        let link = Regex::new(r"http\S+/decide/\w+").expect("the pattern is valid");
+        let mut mails = self.stage.mailbox.messages().into_iter().filter(|mail| mail.to == [person]);
+        mails.find_map(|mail| Some(link.find(&mail.text)?.as_str().into()))
+    }
+
+    async fn play(&mut self, events: impl Iterator<Item = Result<Event>>) -> Result<()> {
+        let entrance = Entrance::new(&self.stage.app, None);
+        let (mut sent, mut bytes) = (Vec::new(), 0);
+        for event in events {
+            let event = event?;
+            bytes += event.json().len();
+            if !sent.is_empty() && (bytes > PORTION_BYTES || sent.len() == PORTION_EVENTS) {
+                try_join_all(sent.drain(..)).await?;
+                self.settle().await?;
+                bytes = event.json().len();
+            }
+            sent.push(entrance.send(&event));
+        }
+        try_join_all(sent).await?;
+        self.settle().await
+    }
+
+    /// Waits until all that was sent is handled and told.
+    async fn settle(&mut self) -> Result<()> {
+        let sinks: Vec<_> = self.stage.app.sinks().iter().cloned().collect();
+        tokio::select! {
+            drained = crate::engine::drained(&self.stage.app, &sinks) => drained?,
+            followed = self.narrator.follow(true) => followed?,
+        }
+        self.narrator.catch_up().await
+    }
+
+    fn introduce(&self) -> Result<()> {
+        let stage = self.stage;
+        let flow =
+            stage.own_config.as_ref().map_or("the shipped Apiman flow".into(), |path| path.display().to_string());
+        let stand_ins =
+            if stage.stand_ins.is_some() { "Kafka, the store, SMTP and webhooks" } else { "Kafka, the store and SMTP" };
+        let real = stage.real_sinks();
+        self.say(&format!(
+            "eventfan dev runs {flow}, with local stand-ins for {stand_ins}.\n\
+             Really called:  {}\n\
+             In memory only: the broker, with its dead letters, and the newest {} mails\n\
+             Until the next `dev`: the history and approvals, in {}",
+            if real.is_empty() { "nothing".into() } else { real.join(", ") },
+            mailbox::CAPACITY,
+            stage.config_path.with_file_name("history.db").display(),
+        ))
+    }
+
+    fn sum_up(&self) -> Result<()> {
+        let outcome = |(sink, [done, dead]): (&String, &[usize; 2])| match dead {
+            0 => format!("\n  {sink}: {done} delivered"),
+            _ => format!("\n  {sink}: {done} delivered, {dead} dead"),
+        };
+        let outcomes: String = self.narrator.outcomes.iter().map(outcome).collect();
+        self.say(&format!("\nEvents played: {}{outcomes}", self.narrator.events))?;
+        self.say(&format!(
+            "\nOther commands work too: eventfan audit search --config {}",
+            self.stage.config_path.display()
+        ))
+    }
+
+    fn say(&self, text: &str) -> Result<()> {
+        if !self.json {
+            say!("{text}")?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,33 @@
+//! Approvals over HTTP: links and callbacks, status URLs, and the API.
+
+mod api;
+mod links;
+mod page;
+
+use axum::Router;
+use axum::http::StatusCode;
+use eventfan_approval::{DeskError, Refusal};
+
+use super::{ApiError, Shared};
+
+pub fn routes() -> Router<Shared> {
+    api::routes().merge(links::routes())
+}
+
+fn status_of(error: &DeskError) -> StatusCode {
+    match error {
+        DeskError::NotFound => StatusCode::NOT_FOUND,
+        DeskError::BadCursor | DeskError::Ambiguous(_) | DeskError::Refused(Refusal::LongReason) => {
+            StatusCode::BAD_REQUEST
+        }
+        DeskError::Refused(Refusal::OwnRequest) => StatusCode::FORBIDDEN,
+        DeskError::Refused(_) => StatusCode::CONFLICT,
+        DeskError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
+impl From<DeskError> for ApiError {
+    fn from(error: DeskError) -> Self {
+        Self::new(status_of(&error), error)
+    }
+}

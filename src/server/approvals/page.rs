@@ -1,0 +1,117 @@
+//! The pages behind decision links and status URLs.
+
+use std::sync::LazyLock;
+
+use axum::response::Html;
+use chrono::{DateTime, Utc};
+use eventfan_approval::{Decision, MAX_REASON, State, Summary, Ticket};
+use handlebars::Handlebars;
+use serde_json::{Value, json};
+
+const MAX_ROWS: usize = 500;
+
+static TEMPLATE: LazyLock<Handlebars> = LazyLock::new(|| {
+    let mut registry = Handlebars::new();
+    registry.set_prevent_indent(true);
+    registry.register_template_string("page", include_str!("page.hbs")).expect("the template is valid");
+    registry
+});
+
+type Rows = Vec<(String, String)>;
+
+fn render(values: &Value) -> Html<String> {
+    Html(TEMPLATE.render("page", values).expect("the template takes any values"))
+}
+
+pub fn notice(title: &str, message: &str) -> Html<String> {
+    render(&json!({ "title": title, "message": message }))
+}
+
+/// For the requester, so it names nobody and shows nothing of the request.
+pub fn status(approval: &Summary) -> Html<String> {
+    let (title, message) = standing(approval);
+    render(&json!({ "title": title, "message": message, "facts": facts(approval) }))
+}
+
+pub fn ticket(ticket: &Ticket) -> Html<String> {
+    let (approval, event) = (&ticket.approval.summary, &ticket.approval.event);
+    let (standing, explanation) = standing(approval);
+    let mut facts = facts(approval);
+    let (title, message) = match &ticket.answer {
+        None if ticket.is_open => ("Your decision is needed".into(), invitation(&ticket.person, approval.need)),
+        None if approval.state == State::Pending => {
+            ("No longer needed".into(), "Others have answered this step.".into())
+        }
+        None => (standing.into(), explanation.into()),
+        Some(answer) => {
+            facts.push(("Your reason".into(), answer.reason.clone()));
+            (format!("You {} this request", answer.decision.state()), explanation.into())
+        }
+    };
+    facts.push(("Decided by".into(), approval.deciders.join(", ")));
+    let votes = ticket.approval.history.iter().filter(|change| change.kind == "voted" && ticket.is_open);
+    facts.extend(votes.map(|vote| (vote.actor.clone().unwrap_or_default(), vote.note.clone())));
+    facts.retain(|(_, value)| !value.is_empty());
+
+    let mut request = Rows::new();
+    for name in ["type", "subject", "time"] {
+        flatten(name, &event[name], &mut request);
+    }
+    flatten(if event["data"].is_object() { "" } else { "data" }, &event["data"], &mut request);
+    if request.len() > MAX_ROWS {
+        let left_out = request.drain(MAX_ROWS..).count();
+        request.push(("…".into(), format!("and {left_out} more values")));
+    }
+    let form = ticket.is_open.then(|| json!({ "max_reason": MAX_REASON }));
+    render(&json!({ "title": title, "message": message, "facts": facts, "request": request, "form": form }))
+}
+
+fn invitation(person: &str, need: usize) -> String {
+    let quorum = if need > 1 { format!(" It takes {need} approvals; one rejection ends it.") } else { String::new() };
+    format!("You answer as {person}. An answer cannot be changed.{quorum}")
+}
+
+fn standing(approval: &Summary) -> (&'static str, &'static str) {
+    let title = match (approval.decision, approval.state) {
+        (Some(Decision::Approve), _) => "Approved",
+        (Some(Decision::Reject), _) => "Rejected",
+        (None, State::Pending) => "Waiting for a decision",
+        (None, State::Expired) => "Expired",
+        (None, _) => "Closed",
+    };
+    let explanation = match approval.state {
+        State::Pending => "The request is not decided yet.",
+        State::Approved | State::Rejected => "The request is decided, and the decision is being passed on.",
+        State::Applied => "The request is decided, and the decision has taken effect.",
+        State::Expired => "Nobody decided before the deadline.",
+        State::Superseded => "The request was decided or withdrawn elsewhere.",
+        State::Failed => "The request is decided, but the decision could not be passed on yet.",
+    };
+    (title, explanation)
+}
+
+fn facts(approval: &Summary) -> Rows {
+    let time = |time: DateTime<Utc>| time.format("%-d %B %Y, %H:%M UTC").to_string();
+    let is_timed = matches!(approval.state, State::Pending | State::Expired);
+    let facts = [
+        ("Case", approval.case.clone().unwrap_or_default()),
+        ("State", approval.state.to_string()),
+        ("Opened", time(approval.opened)),
+        ("Deadline", if is_timed { time(approval.deadline) } else { String::new() }),
+        ("Reason", approval.reason.clone()),
+    ];
+    facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.into(), value)).collect()
+}
+
+fn flatten(path: &str, value: &Value, rows: &mut Rows) {
+    let below = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => fields.iter().for_each(|(key, field)| flatten(&below(key), field, rows)),
+        Value::Array(items) => {
+            items.iter().enumerate().for_each(|(index, item)| flatten(&below(&index.to_string()), item, rows));
+        }
+        Value::String(text) => rows.push((path.into(), text.clone())),
+        other => rows.push((path.into(), other.to_string())),
+    }
+}
