@@ -84,13 +84,15 @@ impl Routing {
                 let is_free = |name: &String| siblings.iter().all(|other| other.name != *name);
                 let numbered = (2..).map(|number| format!("{name} ({number})"));
                 let name = std::iter::once(name.clone()).chain(numbered).find(is_free).expect("numbers do not run out");
+                let prepared = sink.prepare(&with).map_err(here)?;
+                sink.sink.fits_route(&prepared).map_err(|error| here(error.at("with")))?;
                 siblings.push(Arc::new(Route {
                     counts: sink.status.route(&name),
                     name,
                     index,
                     types: route.types.to_vec(),
                     when: route.when.clone(),
-                    with: sink.prepare(&with).map_err(here)?,
+                    with: prepared,
                     asks: with["reply"] == true,
                     with_text: with.to_string(),
                     keeps_records: sink.traits.record_keeper,

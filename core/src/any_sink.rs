@@ -45,6 +45,7 @@ impl Kind {
 #[allow(missing_docs)]
 pub trait AnySink: Any + Send + Sync {
     fn prepare_with(&self, with: &Value) -> Result<AnyWith, ConfigError>;
+    fn fits_route(&self, with: &AnyWith) -> Result<(), ConfigError>;
     fn declared_traits(&self) -> Traits;
     fn call_sites(&self) -> Vec<CallSite>;
     fn split<'a>(
@@ -65,6 +66,10 @@ impl<S: Sink> AnySink for S {
         let mut with: S::With = settings::read(with)?;
         self.prepare(&mut with)?;
         Ok(Arc::new(with))
+    }
+
+    fn fits_route(&self, with: &AnyWith) -> Result<(), ConfigError> {
+        self.check_route(own::<S>(with))
     }
 
     fn declared_traits(&self) -> Traits {

@@ -6,6 +6,8 @@ use parking_lot::RwLock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::escape;
+
 /// Masking anything shorter would garble messages, and give the secret away by its context.
 const SHORTEST_MASKED: usize = 6;
 
@@ -25,13 +27,15 @@ impl Secret {
     }
 }
 
-/// From now on, [`redact`] masks this text.
+/// From now on, [`redact`] masks this text, escaped or not.
 impl From<String> for Secret {
     fn from(text: String) -> Self {
         let mut known = KNOWN.write();
-        if text.len() >= SHORTEST_MASKED && !known.contains(&text) {
-            let place = known.partition_point(|other| other.len() > text.len());
-            known.insert(place, text.clone());
+        for spelling in escape::spellings(&text) {
+            if text.len() >= SHORTEST_MASKED && !known.contains(&spelling) {
+                let place = known.partition_point(|other| other.len() > spelling.len());
+                known.insert(place, spelling);
+            }
         }
         Self(text)
     }

@@ -33,6 +33,11 @@ pub trait Sink: Sized + Send + Sync + 'static {
         Ok(())
     }
 
+    /// Checks what a route's `with` needs beyond a call's, whose caller may supply the recipient.
+    fn check_route(&self, _with: &Self::With) -> Result<(), ConfigError> {
+        Ok(())
+    }
+
     /// How the engine must treat this sink.
     fn traits(&self) -> Traits {
         Traits::default()

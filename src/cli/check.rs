@@ -34,9 +34,14 @@ impl Check {
         let sinks = join_all(app.sinks().iter().map(async |sink| {
             (format!("sink {}", sink.name), sink.guard(sink.sink.check_live()).await.map_err(Into::into))
         }));
+        let queues = app.inputs.iter().flat_map(|input| input.queues.iter().map(move |queue| (input, queue)));
+        let inputs = join_all(queues.map(async |(input, queue)| {
+            (format!("input {}", queue.input), in_time(async { Ok(input.check(queue).await?) }).await)
+        }));
         let store = async { Ok(app.store.check().await?) };
-        let (kafka, store, sinks) = tokio::join!(in_time(kafka(&app)), in_time(store), sinks);
-        let results: Vec<_> = [("kafka".into(), kafka), ("store".into(), store)].into_iter().chain(sinks).collect();
+        let (kafka, store, sinks, inputs) = tokio::join!(in_time(kafka(&app)), in_time(store), sinks, inputs);
+        let results: Vec<_> =
+            [("kafka".into(), kafka), ("store".into(), store)].into_iter().chain(sinks).chain(inputs).collect();
         for (what, result) in &results {
             report(what, result, invocation.json)?;
         }

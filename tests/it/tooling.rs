@@ -66,6 +66,10 @@ async fn a_fault_in_a_case_or_template_is_named_by_its_place() {
     fs::write(dir.path().join("templates/approve-contract/text.de.hbs"), "{{dtae time}}").unwrap();
     let Finished { code, stderr, .. } = run(&dir, &["check"]).await;
     assert!(code == Some(2) && stderr.contains("text.de.hbs: unknown helper `dtae`; did you mean `date`?"), "{stderr}");
+
+    let dir = initialised().await;
+    edit(&dir.path().join("eventfan.toml"), |text| text.replace(r#", to = "{{data.emailAddress}}""#, ""));
+    assert!(run(&dir, &["check"]).await.stderr.contains("routes.1.with: add the key `to`"));
 }
 
 #[tokio::test]
@@ -94,7 +98,7 @@ async fn explain_makes_only_the_lookups_and_shows_no_secret() {
     site.configure(&format!(
         "[sinks.api]\nkind = 'webhook'\nurl = '{}'\n
         [lookups.customer]\ncall = 'api'\nwith = {{ method = 'GET', path = '/customer' }}\n
-        [[routes]]\ntype = '#'\nto = 'api'\nwith.json = {{ tier = '{{{{lookups.customer.tier}}}}', key = '${{KEY:-hunter22}}' }}",
+        [[routes]]\ntype = '#'\nto = 'api'\nwith.json = {{ tier = '{{{{lookups.customer.tier}}}}', key = '${{KEY:-hunter+2/\"}}' }}\nwith.query.key = '${{KEY:-hunter+2/\"}}'",
         api.url
     ));
     site.write("event.json", &event(1, "order", json!({})).to_string());
@@ -103,7 +107,8 @@ async fn explain_makes_only_the_lookups_and_shows_no_secret() {
     };
     assert_eq!(body(&[]).await, json!({ "tier": "gold", "key": "[secret]" }));
     assert_eq!(body(&["--lookup", r#"customer={"tier":"tin"}"#]).await["tier"], "tin");
-    assert_eq!(api.answered().iter().map(|request| request.method.as_str()).collect::<Vec<_>>(), ["GET"]);
+    assert!(!site.run(&["explain", "event.json"]).await.succeeded().stdout.contains("hunter"));
+    assert_eq!(api.answered().iter().map(|request| request.method.as_str()).collect::<Vec<_>>(), ["GET"; 2]);
 }
 
 #[tokio::test]

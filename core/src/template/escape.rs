@@ -37,6 +37,12 @@ pub fn slack(value: &str) -> String {
     value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
+/// How a value may look in a request, or in a receiver's echo of it.
+pub fn spellings(value: &str) -> [String; 5] {
+    let in_form = url(value).replace("%20", "+").replace("%2A", "*").replace('~', "%7E");
+    [none(value), json(value), html(value), url(value), in_form]
+}
+
 /// Escapes every string in a value.
 pub(super) fn within(value: &Value, escape: Escape) -> Value {
     match value {

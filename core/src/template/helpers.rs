@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use chrono::{DateTime, NaiveDate};
+use chrono::{DateTime, NaiveDate, Utc};
 use chrono_tz::Tz;
 use handlebars::{Context, Handlebars, Helper, HelperDef, RenderContext, RenderError, RenderErrorReason, ScopedJson};
 use serde_json::Value;
@@ -134,7 +134,7 @@ fn date(call: &Call) -> Result<Value, String> {
     let outcome = match text.parse::<NaiveDate>() {
         Ok(day) => write!(written, "{}", day.format(&format(day_format.into()))),
         Err(_) => {
-            let time = DateTime::parse_from_rfc3339(&text).ok().map(|time| time.to_utc());
+            let time = text.parse::<DateTime<Utc>>().ok();
             let time = time.or_else(|| from_unix(text.parse().ok()?)).ok_or_else(|| call.fault(0, "not a date"))?;
             let zone = call.option("zone").map_or(Some(Tz::UTC), |zone| zone.as_str()?.parse().ok());
             let zone = zone.ok_or("the `zone` of `date` is no time zone; write it like Europe/Berlin")?;
@@ -144,7 +144,7 @@ fn date(call: &Call) -> Result<Value, String> {
     outcome.map(|()| written.into()).map_err(|_| call.fault(1, "no strftime format for this date"))
 }
 
-fn from_unix(count: i64) -> Option<DateTime<chrono::Utc>> {
+fn from_unix(count: i64) -> Option<DateTime<Utc>> {
     // As seconds, that would be past the year 5000.
     let is_millis = count.unsigned_abs() >= 100_000_000_000;
     if is_millis { DateTime::from_timestamp_millis(count) } else { DateTime::from_timestamp(count, 0) }
@@ -220,6 +220,7 @@ mod tests {
             (r#"{{date time zone="Europe/Berlin"}}"#, "de_DE", "03.03.2025, 09:42 CET"),
             (r#"{{date 1740991327000 "%H:%M"}} {{date 1740991327 "%Y"}}"#, "en", "08:42 2025"),
             (r#"{{date "2025-03-03" zone="America/Lima"}}"#, "fr", "2025-03-03"),
+            (r#"{{date "2025-03-03 09:42:07+0100" "%R"}}"#, "en", "08:42"),
             ("{{number data.big 2}}", "en", "12,345,678,901,234,567,891.00"),
             ("{{number data.half decimals=2}} {{number -1234.5}}", "de", "1,01 -1.234,5"),
             (r#"{{number 999.5 0}} {{number -0.001 2}} {{number "1e3"}}"#, "en", "1,000 0.00 1,000"),

@@ -54,7 +54,10 @@ impl Translations {
                 None => Err(settings::unknown("partial", name, shared.names())),
             };
             let part = |name: &str, inline: &Option<String>, escape: Escape| {
-                let compile = |source: &str| Template::with_partials(source, escape, &partial);
+                let compile = |source: &str| match source.trim() {
+                    "" => Err("the template is empty".into()),
+                    _ => Template::with_partials(source, escape, &partial),
+                };
                 let (origin, template) = match (inline, own.find(name, locale)) {
                     (Some(source), _) => (name.into(), compile(source).map_err(|e| ConfigError::new(e).at(name))?),
                     (None, Some(file)) => {
@@ -146,7 +149,8 @@ fn not_found(root: &Path, name: &str) -> String {
 
 fn read(root: &Path, file: &Path) -> Result<String, String> {
     let text = fs::read_to_string(root.join(file)).map_err(|error| format!("{}: {error}", file.display()))?;
-    Ok(text.trim_start_matches('\u{feff}').lines().flat_map(|line| [line, "\n"]).collect())
+    let lines = text.trim_start_matches('\u{feff}').trim_end().lines().flat_map(|line| line.split('\r'));
+    Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }
 
 fn normalise(locale: &str) -> String {

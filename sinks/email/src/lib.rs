@@ -64,6 +64,13 @@ impl Sink for Email {
         Ok(())
     }
 
+    fn check_route(&self, with: &With) -> Result<(), ConfigError> {
+        match with.to.is_empty() {
+            true => Err(ConfigError::new("add the key `to`, such as to = \"{{data.email}}\"")),
+            false => Ok(()),
+        }
+    }
+
     async fn recipients(&self, with: &With, delivery: &Delivery) -> Result<Option<Vec<String>>, Failure> {
         recipient::list(&with.to, &delivery.scope).await.map(Some)
     }

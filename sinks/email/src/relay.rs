@@ -113,3 +113,28 @@ fn tls(host: &str, config: &Tls) -> Result<TlsParameters, ConfigError> {
     }
     builder.build().map_err(at_tls)
 }
+
+#[cfg(test)]
+mod tests {
+    use eventfan_core::settings;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_login_to_this_machine_may_go_without_tls() {
+        for (url, requires_tls) in [
+            ("smtp://shop:correct-horse@mail.example.com", true),
+            ("smtp://shop:correct-horse@127.0.0.1.example.com", true),
+            ("smtp://shop:correct-horse@[::1]:1025", false),
+            ("smtp://mail.example.com", false),
+        ] {
+            let config = settings::read(&json!({ "url": url, "from": "shop@example.com" })).unwrap();
+            assert_eq!(
+                Relay::new(&config, Duration::ZERO).unwrap().starttls == StartTls::Required,
+                requires_tls,
+                "{url}"
+            );
+        }
+    }
+}

@@ -47,7 +47,6 @@ impl Credentials {
     pub fn new(auth: &Auth, http: &mut Http, timeout: Duration) -> Result<Self, ConfigError> {
         let [password, token, secret] =
             [&auth.password, &auth.token, &auth.client_secret].map(|secret| secret.as_ref().map(Secret::expose));
-        [password, token, secret].into_iter().flatten().for_each(|secret| http.hide(secret));
         match (auth.username.as_deref(), password, token, &auth.token_url, &auth.client_id) {
             (Some(user), Some(password), None, None, None) => Ok(Self::basic(user, password)),
             (None, None, Some(token), None, None) => {

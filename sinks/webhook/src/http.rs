@@ -66,11 +66,10 @@ impl Http {
         Ok(http)
     }
 
-    /// Keeps `text` out of causes, in each spelling that an echo is likely to have.
+    /// Keeps `text` out of causes. Unlike a `Secret` it may be a common word, so only this sink's are masked.
     pub fn hide(&mut self, text: &str) {
         if text.len() >= 6 {
-            let in_form = url::form_urlencoded::byte_serialize(text.as_bytes()).collect();
-            self.hidden.extend([text.to_owned(), escape::url(text), escape::json(text), in_form]);
+            self.hidden.extend(escape::spellings(text));
             self.hidden.sort_by_key(|text| std::cmp::Reverse(text.len()));
         }
     }

@@ -25,7 +25,7 @@ async fn the_nearest_translation_is_chosen_for_each_part_and_partial() {
         ("hi/subject.de.hbs", "Hallo"),
         ("hi/subject.de-CH.hbs", "Grüezi"),
         ("hi/text.hbs", "{{> bye}}"),
-        ("partials/bye.hbs", "Bye {{number 1.5}}"),
+        ("partials/bye.hbs", "Bye {{number 1.5}}\r\r\n"),
         ("partials/bye.de.hbs", "Tschüss {{number 1.5}}"),
     ]);
     let with = json!({ "template": "hi", "locale": "{{data}}" });
@@ -55,11 +55,17 @@ async fn only_html_is_escaped_and_a_missing_field_is_named() {
 
 #[test]
 fn a_broken_folder_is_refused_at_start_up() {
-    let root = folder(&[("bare/subject.hbs", "Hi"), ("torn/subject.hbs", "Hi"), ("torn/text.hbs", "a\n{{#if x}}")]);
+    let root = folder(&[
+        ("bare/subject.hbs", "Hi"),
+        ("void/text.hbs", ""),
+        ("torn/subject.hbs", "Hi"),
+        ("torn/text.hbs", "a\n{{#if x}}"),
+    ]);
     let sink = sink(root.path(), offline());
     for (template, expected) in [
         ("bar", "did you mean `bare`?"),
         ("bare", "needs subject.hbs, and text.hbs or html.hbs"),
+        ("void", "void/text.hbs: the template is empty"),
         ("torn", "torn/text.hbs: the template has an error at line"),
     ] {
         let error = sink.prepare_with(&json!({ "template": template })).unwrap_err();
