@@ -71,7 +71,7 @@ impl Reader {
                     .await?,
             );
         }
-        // An ask is on no topic, so only the case leads to its receipts.
+        // An ask of a service is on no topic, so only the case leads to its receipts.
         let cases: BTreeSet<_> = approvals.iter().filter_map(|event| event.attribute("case")).collect();
         let cases = cases.into_iter().take(IDS_AT_ONCE).map(|case| Term::Case(case.into())).collect();
         let asks = vec![Term::value("data.event.type", "eventfan.approval.ask")];

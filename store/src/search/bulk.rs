@@ -10,6 +10,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::cluster::{Answer, describe};
+use super::quote::Quoter;
+use super::template::Template;
 use crate::terms::{Analyzer, Collector};
 
 /// How the name of the index for a time ends. No clock can make more than 261 of them.
@@ -22,19 +24,20 @@ pub fn period(time: DateTime<Utc>) -> Option<String> {
 }
 
 /// A repeat must land on itself, so only the event's own time counts.
-pub fn index(prefix: &str, entry: &Entry) -> String {
+pub fn index(template: &Template, entry: &Entry) -> String {
     let period = period(entry.time).filter(|_| entry.is_dated);
-    [prefix, "-", period.as_deref().unwrap_or("undated")].concat()
+    template.index(period.as_deref().unwrap_or("undated"))
 }
 
 /// The body for as many of the first entries as fit in `limit` bytes, at least one, and their number.
-pub fn body(prefix: &str, entries: &[Entry], fields: &Fields, limit: usize) -> (Vec<u8>, usize) {
+pub fn body(template: &Template, entries: &[Entry], fields: &Fields, limit: usize) -> (Vec<u8>, usize) {
     let expected: usize = entries.iter().map(|entry| 400 + 4 * entry.event.json().len()).sum();
-    let mut writer = Writer { body: Vec::with_capacity(expected.min(limit)), fields: typed_fields(fields) };
+    let mut writer =
+        Writer { body: Vec::with_capacity(expected.min(limit)), quoter: Quoter::new(), fields: typed_fields(fields) };
     let (mut analyzer, stored) = (Analyzer::default(), Utc::now().timestamp_millis());
     for (count, entry) in entries.iter().enumerate() {
         let start = writer.body.len();
-        writer.entry(prefix, entry, stored, &mut analyzer).expect("memory takes any bytes");
+        writer.entry(template, entry, stored, &mut analyzer).expect("memory takes any bytes");
         if writer.body.len() > limit && count > 0 {
             writer.body.truncate(start);
             return (writer.body, count);
@@ -45,14 +48,21 @@ pub fn body(prefix: &str, entries: &[Entry], fields: &Fields, limit: usize) -> (
 
 struct Writer<'a> {
     body: Vec<u8>,
+    quoter: Quoter,
     fields: Vec<Field<'a>>,
 }
 
 impl Writer<'_> {
-    fn entry(&mut self, prefix: &str, entry: &Entry, stored: i64, analyzer: &mut Analyzer) -> std::io::Result<()> {
+    fn entry(
+        &mut self,
+        template: &Template,
+        entry: &Entry,
+        stored: i64,
+        analyzer: &mut Analyzer,
+    ) -> std::io::Result<()> {
         let (event, mut id) = (&entry.event, [0; 40]);
         hex::encode_to_slice(entry.key, &mut id).expect("two digits for each byte");
-        self.push(&[br#"{"create":{"_index":""#, index(prefix, entry).as_bytes(), br#"","_id":""#, &id, b"\"}}\n"]);
+        self.push(&[br#"{"create":{"_index":""#, index(template, entry).as_bytes(), br#"","_id":""#, &id, b"\"}}\n"]);
 
         let (time, order, activity) = (entry.time.timestamp_millis(), order(entry), entry.is_activity);
         write!(self.body, r#"{{"time":{time},"order":{order},"stored":{stored},"activity":{activity}"#)?;
@@ -68,7 +78,7 @@ impl Writer<'_> {
         ] {
             let Some(text) = text else { continue };
             self.push(&[b",\"", name.as_bytes(), b"\":"]);
-            serde_json::to_writer(&mut self.body, text)?;
+            self.quoter.push(&mut self.body, text);
         }
         self.push(&[br#","kv":["#]);
         let words = analyzer.analyze(entry, self);
@@ -93,7 +103,7 @@ impl Collector for Writer<'_> {
     fn term(&mut self, term: &str, is_plain: bool) {
         match is_plain {
             true => self.push(&[b"\"", term.as_bytes(), b"\""]),
-            false => serde_json::to_writer(&mut self.body, term).expect("memory takes any bytes"),
+            false => self.quoter.push(&mut self.body, term),
         }
         self.body.push(b',');
     }

@@ -61,7 +61,7 @@ impl Documents for SearchEngine {
         document: &Document,
         expected: Option<Revision>,
     ) -> Result<Option<Revision>, Failure> {
-        self.documents_template.get_or_try_init(|| self.ensure_template(&self.documents, template())).await?;
+        self.documents.ensure(&self.cluster).await?;
         let Document { id, owner, state, created, due, body } = document.clone();
         let path = match expected {
             Some(Revision(sequence, term)) => {
@@ -110,11 +110,11 @@ impl Documents for SearchEngine {
 
 impl SearchEngine {
     fn path(&self, collection: &str, id: &str) -> String {
-        format!("{}-{collection}/_doc/{}", self.documents, utf8_percent_encode(id, NON_ALPHANUMERIC))
+        format!("{}/_doc/{}", self.documents.index(collection), utf8_percent_encode(id, NON_ALPHANUMERIC))
     }
 
     async fn index_to_search(&self, collection: &str, fresh: bool) -> Result<String, Failure> {
-        let index = format!("{}-{collection}", self.documents);
+        let index = self.documents.index(collection);
         if fresh {
             self.make_searchable(&index).await?;
         }
@@ -134,15 +134,4 @@ fn filter(query: &DocumentQuery) -> Value {
         query.due_by.map(|time| json!({ "range": { "due": { "lte": time.timestamp_millis() } } })),
     ];
     json!({ "bool": { "filter": filters.into_iter().flatten().collect::<Value>() } })
-}
-
-fn template() -> Value {
-    let (word, time) = (json!({ "type": "keyword" }), json!({ "type": "date", "format": "epoch_millis" }));
-    json!({
-        "settings": { "refresh_interval": "1s", "auto_expand_replicas": "0-1" },
-        "mappings": {
-            "dynamic": false,
-            "properties": { "id": word, "owner": word, "state": word, "created": time, "due": time },
-        },
-    })
 }

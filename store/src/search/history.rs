@@ -133,8 +133,8 @@ impl History for SearchEngine {
         let listing = self.cluster.send(Method::Get, &format!("{}/_alias", self.all_history()), None).await?;
         let indices: BTreeMap<String, IgnoredAny> = listing.read()?;
         if let Some(period) = bulk::period(time) {
-            let name = |period: &str| format!("{}-{period}", self.history);
-            for index in indices.into_keys().filter(|index| (name("2000")..name(&period)).contains(index)) {
+            let over = self.history.index("2000")..self.history.index(&period);
+            for index in indices.into_keys().filter(|index| over.contains(index)) {
                 let path = format!("{index}?ignore_unavailable=true");
                 self.cluster.send(Method::Delete, &path, None).await?.read::<IgnoredAny>()?;
             }
@@ -148,14 +148,12 @@ impl History for SearchEngine {
 
 impl SearchEngine {
     fn all_history(&self) -> String {
-        format!("{}-*", self.history)
+        self.history.index("*")
     }
 
     /// The outcomes of as many of the first entries as fit in a request: none, if that proved too large.
     async fn append_some(&self, entries: &[Entry], fields: &Fields) -> Result<Vec<Result<(), Failure>>, Failure> {
-        let template =
-            || self.ensure_template(&self.history, eventfan_core::json::to_value(include_str!("history.json")));
-        self.history_template.get_or_try_init(template).await?;
+        self.history.ensure(&self.cluster).await?;
         let limit = self.bulk_limit.load(Ordering::Relaxed);
         let (body, count) = bulk::body(&self.history, entries, fields, limit);
         let size = body.len();

@@ -4,6 +4,8 @@ mod bulk;
 mod cluster;
 mod documents;
 mod history;
+mod quote;
+mod template;
 
 use std::sync::atomic::AtomicUsize;
 
@@ -14,19 +16,15 @@ use eventfan_core::{ConfigError, Failure};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
 
 use self::cluster::Cluster;
+use self::template::Template;
 use crate::Config;
 
 pub struct SearchEngine {
     cluster: Cluster,
-    /// How the name of each collection's index begins.
-    documents: String,
-    documents_template: OnceCell<()>,
-    /// How the name of each index of the history begins.
-    history: String,
-    history_template: OnceCell<()>,
+    documents: Template,
+    history: Template,
     /// The bytes that the cluster is thought to take in one request.
     bulk_limit: AtomicUsize,
 }
@@ -52,22 +50,10 @@ impl SearchEngine {
     pub fn new(urls: &[String], config: &Config, name: &str) -> Result<Self, ConfigError> {
         Ok(Self {
             cluster: Cluster::new(urls, config)?,
-            documents: format!("{}-docs-v1", name.to_lowercase()),
-            documents_template: OnceCell::new(),
-            history: format!("{}-audit-v1", name.to_lowercase()),
-            history_template: OnceCell::new(),
+            documents: Template::new(name, "docs", include_str!("documents.json")),
+            history: Template::new(name, "audit", include_str!("history.json")),
             bulk_limit: history::MAX_BULK.into(),
         })
-    }
-
-    /// Sets how indices named `<prefix>-*` are made, unless that is set: an operator may have tuned it.
-    async fn ensure_template(&self, prefix: &str, template: Value) -> Result<(), Failure> {
-        let path = format!("_index_template/{prefix}");
-        if self.cluster.send(Method::Head, &path, None).await?.status == 200 {
-            return Ok(());
-        }
-        let body = json!({ "index_patterns": [format!("{prefix}-*")], "priority": 200, "template": template });
-        self.call::<IgnoredAny>(Method::Put, &path, &body).await.map(drop)
     }
 
     async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, Failure> {

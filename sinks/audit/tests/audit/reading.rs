@@ -63,6 +63,12 @@ async fn a_timeline_tells_who_decided_and_who_was_told_and_trusts_only_activity(
     let order = json!({ "source": "/shop", "id": "1", "type": "order.paid" });
     let approved = json!({ "source": "/eventfan/test", "id": "a", "type": "eventfan.approval.approved" });
     let approval = json!({ "sink": "refund", "deciders": ["priya", "sam"] });
+    let ask = json!({ "source": "/eventfan/test", "id": "unseen", "type": "eventfan.approval.ask" });
+    let mut approved_event = event(json!({
+        "id": "a", "source": "/eventfan/test", "type": "eventfan.approval.approved", "time": time(4), "case": "order/1",
+        "data": { "approval": approval, "note": "fine", "event": order },
+    }));
+    approved_event.is_activity = true;
     let story = [
         event(json!({ "time": time(0) })),
         activity(
@@ -77,11 +83,12 @@ async fn a_timeline_tells_who_decided_and_who_was_told_and_trusts_only_activity(
             &time(2),
             json!({ "sink": "hook", "event": order, "replay": true, "actor": "lee" }),
         ),
-        activity("a", "approval.approved", &time(3), json!({ "approval": approval, "note": "fine", "event": order })),
+        activity("q", "delivery.done", &time(3), json!({ "sink": "rules", "event": ask })),
+        approved_event,
         activity(
             "m",
             "delivery.done",
-            &time(4),
+            &time(5),
             json!({ "sink": "mail", "event": approved, "recipient": "ann@example.com" }),
         ),
     ];
@@ -98,12 +105,13 @@ async fn a_timeline_tells_who_decided_and_who_was_told_and_trusts_only_activity(
         "arrived: order.paid 1 from /shop",
         "dead: order.paid to hook, 3 attempts, cause: 500",
         "replayed: order.paid to hook, by lee",
+        "delivered: approval.ask to rules",
         "approval approved: refund, by priya and sam, fine",
         "delivered: approval.approved to mail, for ann@example.com",
     ];
     assert_eq!(lines("order/1", None).await, expected);
     assert_eq!(lines("1", Some("/shop")).await, expected);
-    assert_eq!(lines("1", None).await.len(), 6);
+    assert_eq!(lines("1", None).await.len(), 7);
     assert_eq!(lines("f", None).await, ["arrived: eventfan.approval.rejected f from /eventfan/test"]);
     assert!(lines("nothing", None).await.is_empty());
 }

@@ -1,0 +1,47 @@
+//! Index templates, which decide how the engine makes an index on its first write.
+
+use std::time::{Duration, Instant};
+
+use elasticsearch::http::Method;
+use eventfan_core::{Failure, json};
+use parking_lot::Mutex;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::cluster::Cluster;
+
+/// A cluster can be rebuilt under a running worker, and would then guess a mapping.
+const CHECK_EVERY: Duration = Duration::from_secs(5);
+
+/// The template of the indices named `<prefix>-*`.
+pub struct Template {
+    prefix: String,
+    content: &'static str,
+    checked: Mutex<Option<Instant>>,
+}
+
+impl Template {
+    pub fn new(name: &str, kind: &str, content: &'static str) -> Self {
+        Self { prefix: format!("{}-{kind}-v1", name.to_lowercase()), content, checked: Mutex::default() }
+    }
+
+    /// The name of one of its indices, or with `*` of all.
+    pub fn index(&self, suffix: &str) -> String {
+        [&self.prefix, "-", suffix].concat()
+    }
+
+    /// Makes it if it is missing. One that is there stays, since an operator may have tuned it.
+    pub async fn ensure(&self, cluster: &Cluster) -> Result<(), Failure> {
+        if self.checked.lock().is_some_and(|checked| checked.elapsed() < CHECK_EVERY) {
+            return Ok(());
+        }
+        let path = format!("_index_template/{}", self.prefix);
+        if cluster.send(Method::Head, &path, None).await?.status != 200 {
+            let template = json::to_value(self.content);
+            let body = json!({ "index_patterns": [self.index("*")], "priority": 200, "template": template });
+            cluster.send_json(Method::Put, &path, &body).await?.read::<IgnoredAny>()?;
+        }
+        *self.checked.lock() = Some(Instant::now());
+        Ok(())
+    }
+}
