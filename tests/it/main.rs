@@ -3,8 +3,12 @@
 mod audit;
 mod debezium;
 mod decoding;
+mod http_input;
 mod library;
 mod manual;
 mod notifying;
+mod rabbitmq;
+mod send;
+mod server;
 mod support;
 mod tooling;

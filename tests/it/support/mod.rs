@@ -1,11 +1,13 @@
 //! What the tests share.
 
+mod api;
 mod endpoint;
 mod kafka;
 mod site;
 
 use std::time::{Duration, Instant};
 
+pub use api::*;
 pub use endpoint::*;
 pub use kafka::*;
 use serde_json::{Value, json};
