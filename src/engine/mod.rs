@@ -65,9 +65,14 @@ pub async fn run(app: Arc<App>, options: RunOptions) -> Result<()> {
     tracing::info!(name = app.config.name, sinks = sinks.len(), "the worker is running");
     let mut inputs = AbortOnDropHandle::new(tokio::spawn(read_queues(app.clone(), stop.clone(), options.drain))).fuse();
 
+    let drained_if_asked = async {
+        (&mut inputs).await.context("an input panicked")?;
+        if options.drain { drained(&app, &sinks).await } else { std::future::pending().await }
+    };
+
     let result = tokio::select! {
         () = stop.cancelled() => Ok(()),
-        drained = (&mut inputs).then(|_| drained(&app, &sinks)), if options.drain => drained,
+        drained = drained_if_asked => drained,
         never = watch(&app, &sinks) => never,
         Some(Err(_)) = threads.next() => Err(anyhow::anyhow!("a sink's thread panicked")),
     };

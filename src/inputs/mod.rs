@@ -7,7 +7,7 @@ mod request;
 
 use std::sync::{Arc, LazyLock};
 
-use eventfan_core::{Event, EventError, HOPS_HEADER};
+use eventfan_core::{Event, EventError, HOPS_HEADER, MAX_SIZE};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 
 pub use self::ledger::{Listener, Requests};
@@ -62,6 +62,10 @@ pub fn events_in(record: &Record) -> Result<Vec<Event>, EventError> {
     match DECODER.decode(record) {
         Decoded { unreadable: Some(error), .. } => Err(error),
         Decoded { skipped: Some(_), .. } => Err(EventError("the body holds no event".into())),
+        // Binary data grows by a third as base64, and the worker must be able to read what it accepts.
+        Decoded { events, .. } if events.iter().any(|event| event.json().len() > MAX_SIZE) => {
+            Err(EventError(format!("in structured form, the event is over the limit of {MAX_SIZE} bytes")))
+        }
         Decoded { events, .. } => Ok(events),
     }
 }

@@ -75,6 +75,7 @@ async fn health_data_assessment() {
     let (assessed, ()) = tokio::join!(call(&api, "com.example.health.assess", &[WAIT], &claim), async {
         let request = assessor.next().await;
         assert_eq!(request.json(), claim);
+        assert_eq!(Some(&request.header("X-Reply-To").to_string()), request.properties.reply_to());
         service.answer(&request, r#"{"diagnosis": "stage 2"}"#).await;
     });
     assert_eq!(assessed.headers["content-type"], "application/json");
