@@ -178,9 +178,12 @@ impl App {
 
     /// A receipt's event, without what the history masks in the event that it is about.
     pub(crate) fn concealed(&self, receipt: Receipt, about: &Event) -> Event {
-        self.sinks()
-            .iter()
-            .fold(receipt.into_event(&self.config.name), |event, handle| handle.sink.conceal_in(event, about))
+        self.conceal(receipt.into_event(&self.config.name), about)
+    }
+
+    /// The same for any activity.
+    pub(crate) fn conceal(&self, activity: Event, about: &Event) -> Event {
+        self.sinks().iter().fold(activity, |activity, handle| handle.sink.conceal_in(activity, about))
     }
 
     fn prepared(&self, sink: &SinkHandle, with: &Value) -> Result<AnyWith, ConfigError> {

@@ -76,7 +76,8 @@ pub async fn drop_letters(app: &App, letters: &[DeadLetter], actor: &str, progre
                 replay: false,
                 actor: Some(actor),
             };
-            let receipt = match app.decoder_for(&letter.position.topic).0.decode(&letter.as_record()).events.first() {
+            let events = app.decoder_for(&letter.position.topic).0.decode(&letter.as_record()).events;
+            let receipt = match events.iter().find(|about| about.source() == event.source && about.id() == event.id) {
                 Some(about) => app.concealed(receipt, about),
                 None => Receipt { case: None, recipient: None, cause: None, ..receipt }.into_event(&app.config.name),
             };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use eventfan_core::activity::Activity;
-use eventfan_core::{Delivery, Verdict};
+use eventfan_core::{Delivery, Event, Verdict};
 use serde_json::{Value, json};
 
 use crate::App;
@@ -35,7 +35,7 @@ impl Alarm {
             self.failures = 0;
             if std::mem::take(&mut self.announced) {
                 tracing::info!(sink = sink.name, "the sink has recovered");
-                announce(app, "sink.recovered", json!({ "sink": sink.name }));
+                announce(app, "sink.recovered", json!({ "sink": sink.name }), None);
             }
             return;
         };
@@ -51,14 +51,17 @@ impl Alarm {
         {
             (self.announced, self.last_announcement) = (true, Some(Instant::now()));
             tracing::error!(sink = sink.name, cause = failure.cause, "the sink is failing");
-            announce(app, "sink.failing", json!({ "sink": sink.name, "cause": failure.cause }));
+            announce(app, "sink.failing", json!({ "sink": sink.name, "cause": failure.cause }), Some(delivery.event()));
         }
     }
 }
 
-/// Emits `eventfan.<kind>` in the background.
-pub fn announce(app: &Arc<App>, kind: &str, data: Value) {
+/// Emits `eventfan.<kind>` in the background. `about` is an event whose values the data may echo.
+pub fn announce(app: &Arc<App>, kind: &str, data: Value, about: Option<&Event>) {
     let activity = Activity { kind, id: format!("{:032x}", fastrand::u128(..)), time: Utc::now(), case: None, data };
-    let (app, event) = (app.clone(), activity.into_event(&app.config.name));
+    let (app, event) = (
+        app.clone(),
+        about.into_iter().fold(activity.into_event(&app.config.name), |event, about| app.conceal(event, about)),
+    );
     app.clone().announcements.spawn(async move { app.kafka.emit_surely(&event).await });
 }

@@ -177,7 +177,7 @@ impl Pump {
         self.sink.status.missed.fetch_add(missed.unsigned_abs(), Relaxed);
         let (sink, topic) = (&self.sink.name, &partition.topic);
         let data = json!({ "sink": sink, "cause": cause, "topic": topic, "partition": partition.number, "offset": offset, "missed": missed });
-        announce(&self.app, "sink.gap", data);
+        announce(&self.app, "sink.gap", data, None);
     }
 
     fn distrust_positions(&mut self, partitions: &[Partition]) -> Result<()> {

@@ -115,6 +115,20 @@ async fn a_backlog_is_missing_only_if_no_worker_is_on_its_way() {
 }
 
 #[tokio::test]
+async fn no_alarm_or_dropped_letter_echoes_a_masked_value() {
+    let shop = Shop::new(Cluster::mock(), MASKS).await;
+    let more = (0..8).map(|id| ("", event(format!("more-{id}"), "order.placed", json!({ "email": "bo@example.com" }))));
+    shop.produce(more).await;
+    shop.drain().await;
+    shop.run(&["dead", "drop", "--sink", "crm"]).await.succeeded();
+    shop.drain().await;
+    for ty in ["eventfan.sink.failing", "eventfan.delivery.dropped"] {
+        let found = shop.run(&["audit", "search", "--type", ty]).await.succeeded().stdout;
+        assert!(found.contains("no account for hmac:") && !found.contains("bo@"), "{ty}: {found}");
+    }
+}
+
+#[tokio::test]
 async fn follows_a_running_worker() {
     let shop = Shop::new(Cluster::mock(), "").await;
     let (_worker, follower) =
