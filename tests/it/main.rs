@@ -1,13 +1,18 @@
 //! The `eventfan` command, tested from outside. Tests that need real servers are ignored unless asked for.
 
 mod audit;
+mod config;
 mod debezium;
 mod decoding;
+mod delivery;
+mod faults;
 mod http_input;
+mod kafka;
 mod library;
 mod manual;
 mod notifying;
 mod rabbitmq;
+mod recovery;
 mod send;
 mod server;
 mod support;

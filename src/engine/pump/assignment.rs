@@ -90,7 +90,7 @@ impl Pump {
 
     fn forget(&mut self, partition: &Partition) {
         if let Some(holding) = self.held.remove(partition) {
-            self.dispatcher.scheduler.revoke(holding.claim);
+            self.dispatcher.scheduler.revoke(holding.claim, Instant::now());
             self.blocked.take_if(|(claim, _)| *claim == holding.claim);
         }
     }

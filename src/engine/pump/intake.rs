@@ -107,6 +107,7 @@ impl Pump {
             match holding.paused_at {
                 None if must_pause && fill >= 1.0 => {
                     self.consumer.pause(&list())?;
+                    tracing::debug!(sink = self.sink.name, "pausing {}: its window is full", holding.partition);
                     holding.paused_at = Some(now);
                 }
                 Some(since) if fill < 0.5 || (fill < 1.0 && is_starved && now - since > PATIENCE) => {

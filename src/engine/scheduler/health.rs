@@ -13,9 +13,9 @@ pub struct Health {
     outage: Option<Outage>,
     /// Probes that have failed since the last success.
     failed_probes: u32,
-    /// Counts successes, so that a delivery can tell whether it has failed since the last one.
-    successes: u64,
-    /// Different deliveries that have failed since then.
+    /// Numbers the runs of failures, so that a delivery can tell whether it has failed in this one.
+    run: u64,
+    /// Different deliveries that have failed in it.
     failing: usize,
     paused: bool,
     /// The time that counts against retry budgets, as of `clock_read`.
@@ -43,7 +43,7 @@ pub enum Gate {
 pub struct Failures {
     /// The budget clock at the first one that was the delivery's own.
     first: Option<Duration>,
-    /// `Health::successes` at the latest one.
+    /// `Health::run` at the latest one.
     latest: Option<u64>,
 }
 
@@ -53,7 +53,7 @@ impl Health {
         Self {
             outage: None,
             failed_probes: 0,
-            successes: 0,
+            run: 0,
             failing: 0,
             paused: false,
             clock: Duration::ZERO,
@@ -95,8 +95,13 @@ impl Health {
     }
 
     pub fn succeeded(&mut self) {
-        self.successes += 1;
-        (self.failing, self.failed_probes) = (0, 0);
+        self.failed_probes = 0;
+        self.count_afresh();
+    }
+
+    pub fn count_afresh(&mut self) {
+        self.run += 1;
+        self.failing = 0;
     }
 
     /// The sink is unavailable. A wave of calls that fail together backs it off once.
@@ -112,7 +117,7 @@ impl Health {
 
     /// Notes a failure that may be the delivery's own, and says whether its budget is spent.
     pub fn charge(&mut self, failures: &mut Failures, budget: Duration) -> bool {
-        if failures.latest.replace(self.successes) != Some(self.successes) {
+        if failures.latest.replace(self.run) != Some(self.run) {
             self.failing += 1;
         }
         self.clock - *failures.first.get_or_insert(self.clock) >= budget

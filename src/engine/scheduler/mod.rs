@@ -11,6 +11,8 @@ mod pace;
 mod settle;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tests;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
@@ -130,10 +132,13 @@ impl<T> Scheduler<T> {
     }
 
     /// Forgets a partition. Its calls that are still out count for nothing.
-    pub fn revoke(&mut self, claim: Claim) {
+    pub fn revoke(&mut self, claim: Claim, now: Instant) {
+        self.health.tick(now);
         let (jobs, bytes) = self.assignments.remove(&claim).map_or((0, 0), |assignment| assignment.ledger.held());
         self.jobs -= jobs;
         self.bytes -= bytes;
+        // If the partition came back, one bad event would count as a second.
+        self.health.count_afresh();
         self.ready.retain(|ticket| ticket.claim != claim);
         self.waiting.retain(|_, ticket| ticket.claim != claim);
     }

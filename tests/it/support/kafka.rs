@@ -69,9 +69,13 @@ impl Cluster {
             .set("retention.ms", "-1")
             .set("max.message.bytes", "50000000");
         self.admin().create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        self.await_leaders(topic, partitions).await;
+    }
+
+    pub async fn await_leaders(&self, topic: &str, partitions: i32) {
         let consumer: BaseConsumer = self.client().create().unwrap();
         until("the new topic's leaders", || {
-            (0..partitions).all(|number| consumer.fetch_watermarks(topic, number, PATIENCE).is_ok())
+            (0..partitions).all(|number| consumer.fetch_watermarks(topic, number, Duration::from_secs(2)).is_ok())
         })
         .await;
     }

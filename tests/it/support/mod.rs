@@ -3,6 +3,7 @@
 mod api;
 mod endpoint;
 mod kafka;
+mod own_server;
 mod site;
 
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 pub use api::*;
 pub use endpoint::*;
 pub use kafka::*;
+pub use own_server::*;
 use serde_json::{Value, json};
 pub use site::*;
 
@@ -46,8 +48,13 @@ pub fn free_port() -> u16 {
 
 /// Runs `scripts/services`, for the shared servers (offset 0) or for a test's own, and gives what it prints.
 pub async fn services(port_offset: u16, arguments: &[&str]) -> String {
-    let mut command = tokio::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services"));
-    let output = command.args(arguments).env("EVENTFAN_PORT_OFFSET", port_offset.to_string()).output().await.unwrap();
+    let output = tokio::process::Command::from(services_command(port_offset, arguments)).output().await.unwrap();
     assert!(output.status.success(), "services {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+fn services_command(port_offset: u16, arguments: &[&str]) -> std::process::Command {
+    let mut command = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services"));
+    command.args(arguments).env("EVENTFAN_PORT_OFFSET", port_offset.to_string());
+    command
 }

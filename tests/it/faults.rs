@@ -1,0 +1,286 @@
+//! Three workers and three sinks on a real Kafka and OpenSearch, while everything around them fails in turn.
+//!
+//! `EVENTFAN_FAULT_EVENTS` and `EVENTFAN_FAULT_ROUNDS` set the size; `scripts/fault-run` is the long run.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use parking_lot::Mutex;
+use rdkafka::admin::{AdminOptions, NewPartitions};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::support::*;
+
+const KEYS: u64 = 1000;
+/// The flaky endpoint refuses every event whose number divides by this.
+const PLANTED: u64 = 2500;
+const OUTAGE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy)]
+enum Fault {
+    Kill,
+    StopPastTimeout,
+    RollingRestart,
+    BrokerRestart,
+    AddedPartitions,
+    SearchDown,
+    SearchWriteBlocked,
+    Endpoint(Answer),
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Answer {
+    Hang,
+    Reset,
+    Status(u16),
+}
+
+const ROUND: [Fault; 13] = [
+    Fault::Kill,
+    Fault::Endpoint(Answer::Status(500)),
+    Fault::StopPastTimeout,
+    Fault::SearchWriteBlocked,
+    Fault::Endpoint(Answer::Hang),
+    Fault::RollingRestart,
+    Fault::AddedPartitions,
+    Fault::Endpoint(Answer::Status(401)),
+    Fault::BrokerRestart,
+    Fault::Endpoint(Answer::Reset),
+    Fault::SearchDown,
+    Fault::Endpoint(Answer::Status(429)),
+    Fault::Kill,
+];
+
+#[derive(Default)]
+struct Receiver {
+    refuses_planted: bool,
+    fault: Option<Answer>,
+    seen: Vec<bool>,
+    latest: HashMap<String, u64>,
+    distinct: u64,
+    repeats: u64,
+    out_of_order: u64,
+}
+
+type Shared = Arc<Mutex<Receiver>>;
+
+#[derive(Deserialize)]
+struct Arrival {
+    id: String,
+    subject: String,
+}
+
+async fn receive(State(receiver): State<Shared>, body: String) -> StatusCode {
+    let fault = receiver.lock().fault;
+    match fault {
+        Some(Answer::Hang) => std::future::pending().await,
+        // Unwinding drops the connection without an answer.
+        Some(Answer::Reset) => std::panic::resume_unwind(Box::new(())),
+        Some(Answer::Status(status)) => return StatusCode::from_u16(status).unwrap(),
+        None => {}
+    }
+    let (arrival, mut receiver): (Arrival, _) = (serde_json::from_str(&body).unwrap(), receiver.lock());
+    let number: u64 = arrival.id.parse().unwrap();
+    if receiver.refuses_planted && number.is_multiple_of(PLANTED) {
+        return StatusCode::BAD_REQUEST;
+    }
+    if std::mem::replace(&mut receiver.seen[number as usize], true) {
+        receiver.repeats += 1;
+    } else {
+        receiver.distinct += 1;
+        receiver.out_of_order += u64::from(receiver.latest.insert(arrival.subject, number) > Some(number));
+    }
+    StatusCode::OK
+}
+
+async fn receiver(events: u64, refuses_planted: bool) -> (String, Shared) {
+    let shared = Shared::new(Mutex::new(Receiver {
+        refuses_planted,
+        seen: vec![false; events as usize],
+        ..Receiver::default()
+    }));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(receive).with_state(shared.clone())).into_future());
+    (url, shared)
+}
+
+struct Run {
+    workers: Vec<Process>,
+    site: Site,
+    kafka: OwnServer,
+    search: OwnServer,
+    indices: String,
+    flaky: Shared,
+    partitions: u64,
+}
+
+impl Run {
+    /// Keys name the partition count, since Kafka keeps no order for a key that moves to a new partition.
+    async fn produce(&self, numbers: std::ops::Range<u64>) {
+        let producer: FutureProducer = self.site.cluster.client().set("enable.idempotence", "true").create().unwrap();
+        let mut acknowledgements = Vec::new();
+        for number in numbers {
+            let key = format!("{}-{}", self.partitions, number % KEYS);
+            let mut event = event(number, "shop.order", json!({ "amount": number % 977 }));
+            event["subject"] = key.clone().into();
+            let value = event.to_string();
+            let record = FutureRecord::to(&self.site.topic)
+                .key(&key)
+                .payload(&value)
+                .partition((number % KEYS % self.partitions) as i32);
+            acknowledgements.push(producer.send_result(record).unwrap());
+        }
+        producer.send(FutureRecord::to(&self.site.topic).key("bad").payload("{unreadable"), PATIENCE).await.unwrap();
+        for acknowledgement in acknowledgements {
+            acknowledgement.await.unwrap().unwrap();
+        }
+    }
+
+    async fn inject(&mut self, fault: Fault, victim: usize) {
+        match fault {
+            Fault::Kill => {
+                self.workers[victim].end("KILL").await;
+                self.workers[victim] = self.site.worker();
+                sleep(OUTAGE).await;
+            }
+            Fault::StopPastTimeout => {
+                self.workers[victim].signal("STOP");
+                sleep(3 * OUTAGE).await;
+                self.workers[victim].signal("CONT");
+            }
+            Fault::RollingRestart => {
+                for worker in &mut self.workers {
+                    assert!(worker.end("TERM").await.success());
+                    *worker = self.site.worker();
+                    worker.logs("the worker is running").await;
+                }
+            }
+            Fault::BrokerRestart => {
+                self.kafka.stop().await;
+                self.kafka.resume().await;
+            }
+            Fault::AddedPartitions => {
+                self.partitions += 2;
+                let more = NewPartitions::new(&self.site.topic, self.partitions as usize);
+                self.site
+                    .cluster
+                    .admin()
+                    .create_partitions([&more], &AdminOptions::new())
+                    .await
+                    .unwrap()
+                    .remove(0)
+                    .unwrap();
+                self.site.cluster.await_leaders(&self.site.topic, self.partitions as i32).await;
+            }
+            Fault::SearchDown => {
+                self.search.stop().await;
+                self.search.resume().await;
+            }
+            Fault::SearchWriteBlocked => {
+                for blocked in [true, false] {
+                    let request = reqwest::Client::new().put(format!("{}/_settings", self.indices));
+                    request
+                        .json(&json!({ "index.blocks.write": blocked }))
+                        .send()
+                        .await
+                        .unwrap()
+                        .error_for_status()
+                        .unwrap();
+                    sleep(OUTAGE * u32::from(blocked)).await;
+                }
+            }
+            Fault::Endpoint(answer) => {
+                self.flaky.lock().fault = Some(answer);
+                sleep(OUTAGE).await;
+                self.flaky.lock().fault = None;
+            }
+        }
+    }
+
+    async fn documents(&self) -> u64 {
+        let reply = reqwest::get(format!("{}/_count?q=type:shop.order", self.indices)).await.unwrap();
+        reply.json::<Value>().await.unwrap()["count"].as_u64().unwrap_or(0)
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
+    let size = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let (events, faults) =
+        (size("EVENTFAN_FAULT_EVENTS", 26_000), size("EVENTFAN_FAULT_ROUNDS", 1) * ROUND.len() as u64);
+    let (kafka, search) = tokio::join!(OwnServer::start("kafka", 3200), OwnServer::start("opensearch", 3200));
+    let site = Site::new(Cluster::at(&format!("127.0.0.1:{}", kafka.port(9092))), 4).await;
+    let ((steady_url, steady), (flaky_url, flaky)) = (receiver(events, false).await, receiver(events, true).await);
+    let store = format!("http://127.0.0.1:{}", search.port(9200));
+    site.configure(&format!(
+        "properties.session.timeout.ms = 6000
+         [store]\nurl = '{store}'
+         [sinks]
+         audit = {{ kind = 'audit' }}
+         steady = {{ kind = 'webhook', url = '{steady_url}' }}
+         flaky = {{ kind = 'webhook', url = '{flaky_url}', timeout = '2s' }}
+         [[routes]]\ntype = 'shop.#'\nto = ['audit', 'steady', 'flaky']"
+    ));
+    let (workers, indices) =
+        (vec![site.worker(), site.worker(), site.worker()], format!("{store}/{}-audit-*", site.name));
+    let mut run = Run { workers, site, kafka, search, indices, flaky: flaky.clone(), partitions: 4 };
+
+    let began = Instant::now();
+    for (step, fault) in (0..faults).zip(ROUND.into_iter().cycle()) {
+        // Each fault strikes while its share of the events is under way.
+        let share = events * step / faults..events * (step + 1) / faults;
+        run.produce(share.clone()).await;
+        until("the share's first deliveries", || steady.lock().distinct > share.start).await;
+        if let Fault::SearchWriteBlocked = fault {
+            eventually("an index to block", async || (run.documents().await > 0).then_some(())).await;
+        }
+        println!("{:>4} s  {fault:?}", began.elapsed().as_secs());
+        run.inject(fault, step as usize % 3).await;
+    }
+    let mut lowest_lag = u64::MAX;
+    while lowest_lag > 0 {
+        let lag =
+            async || run.site.json(&["status"]).await.iter().map(|sink| sink["lag"].as_u64().unwrap()).sum::<u64>();
+        sleep(Duration::from_secs(1)).await;
+        lowest_lag = eventually("the lag to fall", async || Some(lag().await).filter(|lag| *lag < lowest_lag)).await;
+    }
+    for worker in &mut run.workers {
+        assert!(worker.end("TERM").await.success());
+    }
+
+    let planted = events.div_ceil(PLANTED);
+    for (name, receiver, expected) in [("steady", steady, events), ("flaky", flaky, events - planted)] {
+        let Receiver { distinct, repeats, out_of_order, .. } = *receiver.lock();
+        println!(
+            "{name}: {} lost, {out_of_order} first deliveries out of order, {repeats} repeats",
+            expected - distinct
+        );
+        assert_eq!((distinct, out_of_order), (expected, 0), "{name}");
+    }
+    // None is missing, so any document beyond that number would be a duplicate.
+    run.site.run(&["audit", "verify"]).await.succeeded();
+    assert_eq!(run.documents().await, events);
+    let letters = run.site.json(&["dead", "list"]).await;
+    let is_planted = |letter: &&Value| {
+        letter["sink"] == "flaky"
+            && letter["event"]["id"].as_str().unwrap().parse::<u64>().unwrap().is_multiple_of(PLANTED)
+    };
+    let unreadable = letters.iter().filter(|letter| letter["record"]["value"] == "{unreadable").count() as u64;
+    assert_eq!(
+        (letters.iter().filter(is_planted).count() as u64, unreadable, letters.len() as u64),
+        (planted, faults, planted + faults)
+    );
+    println!(
+        "{events} events, {faults} faults, {} s: one audit document each, and only the {} planted dead letters",
+        began.elapsed().as_secs(),
+        letters.len()
+    );
+}
