@@ -26,7 +26,16 @@ pub fn events_in(path: &Path, decoder: &Decoder) -> Result<impl Iterator<Item = 
             let Some(object) = objects.next(&mut start)? else { return Ok(None) };
             let mut decoded = decoder.decode(&Record { value: Some(&object), ..Record::default() });
             match (decoded.unreadable, decoded.events.pop()) {
-                (Some(error), _) => bail!(error),
+                (Some(error), _) => {
+                    // The parser counts lines from the start of the object.
+                    let (cause, place) = error.0.rsplit_once(" at line ").unwrap_or((&error.0, ""));
+                    start += place
+                        .split(' ')
+                        .next()
+                        .and_then(|line| line.parse::<usize>().ok()?.checked_sub(1))
+                        .unwrap_or(0);
+                    bail!("{cause}");
+                }
                 (None, Some(event)) => return Ok(Some(event)),
                 (None, None) => {}
             }

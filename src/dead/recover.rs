@@ -86,7 +86,7 @@ pub async fn drop_letters(app: &App, letters: &[DeadLetter], actor: &str, progre
         app.kafka.send(letter.tombstone(&app.kafka)).await.inspect(|()| progress())
     };
     for chunk in letters.chunks(CHUNK) {
-        let drops: Vec<_> = chunk.iter().map(|letter| drop_one(letter)).collect();
+        let drops: Vec<_> = chunk.iter().map(&drop_one).collect();
         stream::iter(drops).buffer_unordered(CHUNK).try_collect::<()>().await.context("cannot write to Kafka")?;
     }
     Ok(())

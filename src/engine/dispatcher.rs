@@ -23,6 +23,8 @@ use crate::sink_handle::SinkHandle;
 const WINDOW_JOBS: usize = 10_000;
 const WINDOW_BYTES: usize = 32 << 20;
 
+type Answered = (Call<Task>, Vec<Outcome<Task>>);
+
 pub struct Dispatcher {
     pub scheduler: Scheduler<Task>,
     pub alarm: Alarm,
@@ -30,7 +32,7 @@ pub struct Dispatcher {
     pub replay: Option<ReplayLog>,
     app: Arc<App>,
     sink: Arc<SinkHandle>,
-    calls: FuturesUnordered<BoxFuture<'static, (Call<Task>, Vec<Outcome<Task>>)>>,
+    calls: FuturesUnordered<BoxFuture<'static, Answered>>,
     reports: FuturesUnordered<BoxFuture<'static, Hold>>,
     timer: Pin<Box<Sleep>>,
 }
