@@ -78,7 +78,8 @@ impl Verification {
             .ranges
             .iter()
             .any(|(partition, range)| range.end > committed.get(partition).copied().unwrap_or(range.start));
-        let is_running = is_behind && app.kafka.inspector()?.members(group).await? > 0;
+        // Where the broker will not say, a backlog counts as missing.
+        let is_running = is_behind && app.kafka.inspector()?.members(group).await.is_ok_and(|members| members > 0);
         app.store.refresh().await?;
         Ok(Self {
             summary: Summary::default(),

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{ENGINE, ODD, Shop};
-use crate::support::{Cluster, event, eventually};
+use crate::support::{Cluster, Site, event, eventually};
 
 const MASKS: &str = "mask = { drop = 'data.card', hash = 'data.email', key = '0123456789abcdef' }";
 
@@ -115,6 +115,16 @@ async fn a_backlog_is_missing_only_if_no_worker_is_on_its_way() {
 }
 
 #[tokio::test]
+async fn repair_fills_an_empty_history() {
+    let site = Site::new(Cluster::mock(), 2).await;
+    site.configure("[sinks.audit]\nkind = 'audit'\n[[routes]]\ntype = '#'\nwhen = 'data.n > 0'\nto = 'audit'");
+    site.produce((0..1200).map(|n| (n, event(n, "note", json!({ "n": n }))))).await;
+    let totals = site.json(&["audit", "verify", "--repair"]).await.pop().unwrap();
+    assert_eq!([&totals["checked"], &totals["repaired"]], [1199, 1199]);
+    assert_eq!(site.json(&["audit", "search"]).await.len(), 1199);
+}
+
+#[tokio::test]
 async fn no_alarm_or_dropped_letter_echoes_a_masked_value() {
     let shop = Shop::new(Cluster::mock(), MASKS).await;
     let more = (0..8).map(|id| ("", event(format!("more-{id}"), "order.placed", json!({ "email": "bo@example.com" }))));
@@ -141,7 +151,7 @@ async fn follows_a_running_worker() {
 
 #[tokio::test]
 async fn mistakes_are_named() {
-    let site = crate::support::Site::new(Cluster::mock(), 1).await;
+    let site = Site::new(Cluster::mock(), 1).await;
     site.configure("[sinks.a]\nkind = 'audit'\nretain = '1y'\n[sinks.b]\nkind = 'audit'");
     for (arguments, expected) in [
         (&["--where", "plan.id=Gold"][..], "did you mean `data.plan.id`?"),
