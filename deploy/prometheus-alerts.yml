@@ -16,8 +16,9 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot reach Kafka or its topics. /readyz says why."
 
+      # A worker finds the gap as it starts, so a new series counts whole.
       - alert: EventfanRecordsMissed
-        expr: sum by (job, sink) (increase(eventfan_records_missed_total[1h]) or eventfan_records_missed_total unless eventfan_records_missed_total offset 1h) > 0
+        expr: sum by (job, sink) ((eventfan_records_missed_total unless eventfan_records_missed_total offset 1h) or increase(eventfan_records_missed_total[1h])) > 0
         labels: { severity: critical }
         annotations:
           summary: "Kafka removed records before {{ $labels.sink }} had read them. Lengthen the topic's retention."
