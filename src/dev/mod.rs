@@ -28,8 +28,9 @@ use crate::{RunOptions, shipped};
 /// The broker keeps only 5 MiB of a partition, so events go in by portions, each handled before the next.
 const PORTION_BYTES: usize = 2 << 20;
 const PORTION_EVENTS: usize = 4000;
-/// The sample's events up to the first request, which then waits for a person.
-const FIRST_ACT: usize = 2;
+/// In the sample story, this event waits for this person.
+const FIRST_REQUEST: usize = 1;
+const APPROVER: &str = "priya.nair@example.com";
 
 /// Try eventfan with nothing to install
 ///
@@ -98,16 +99,19 @@ impl Show<'_> {
     }
 
     async fn play_sample(&mut self, leaves_one_open: bool) -> Result<()> {
-        let events = || shipped::APIMAN_STORY.lines().map(|line| Ok(Event::parse(line)?));
-        self.play(events().take(FIRST_ACT)).await?;
-        self.approve_as("priya.nair@example.com").await?;
-        self.play(events().skip(FIRST_ACT)).await?;
+        let story = shipped::APIMAN_STORY.lines().map(Event::parse).collect::<Result<Vec<_>, _>>()?;
+        for (index, event) in story.iter().enumerate() {
+            self.play([Ok(event.clone())]).await?;
+            if index == FIRST_REQUEST {
+                self.approve_as(APPROVER).await?;
+            }
+        }
         if leaves_one_open {
-            let mut request = events().nth(FIRST_ACT - 1).expect("the sample has a request")?.to_value();
+            let mut request = story[FIRST_REQUEST].to_value();
             (request["id"], request["time"]) = ("111".into(), chrono::Utc::now().to_rfc3339().into());
             (request["data"]["contractId"], request["data"]["apiId"]) = ("1063".into(), "Refunds".into());
-            self.play([Ok(Event::parse(&request.to_string())?)].into_iter()).await?;
-            if let Some(link) = self.link_for("priya.nair@example.com") {
+            self.play([Ok(Event::parse(&request.to_string())?)]).await?;
+            if let Some(link) = self.link_for(APPROVER) {
                 self.say(&format!("\nThis one is yours to decide: {link}"))?;
             }
         }
@@ -132,7 +136,7 @@ impl Show<'_> {
         mails.find_map(|mail| Some(link.find(&mail.text)?.as_str().into()))
     }
 
-    async fn play(&mut self, events: impl Iterator<Item = Result<Event>>) -> Result<()> {
+    async fn play(&mut self, events: impl IntoIterator<Item = Result<Event>>) -> Result<()> {
         let entrance = Entrance::new(&self.stage.app, None);
         let (mut sent, mut bytes) = (Vec::new(), 0);
         for event in events {

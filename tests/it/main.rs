@@ -1,5 +1,6 @@
 //! The `eventfan` command, tested from outside. Tests that need real servers are ignored unless asked for.
 
+mod approvals;
 mod audit;
 mod config;
 mod debezium;
@@ -8,6 +9,7 @@ mod delivery;
 mod faults;
 mod http_input;
 mod kafka;
+mod dev;
 mod library;
 mod manual;
 mod notifying;

@@ -132,9 +132,13 @@ pub struct Process {
 }
 
 impl Process {
+    pub fn id(&self) -> u32 {
+        self.child.id().expect("the process is running")
+    }
+
     /// Sends a signal by name, such as `HUP`.
     pub fn signal(&self, name: &str) {
-        let script = format!("kill -{name} {}", self.child.id().expect("the process is running"));
+        let script = format!("kill -{name} {}", self.id());
         assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
     }
 
