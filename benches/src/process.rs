@@ -45,7 +45,8 @@ impl Process {
             }
             if self.child.try_wait()?.is_some() || since.elapsed() > PATIENCE {
                 let log = fs::read_to_string(&self.log)?;
-                let tail = &log[log.floor_char_boundary(log.len().saturating_sub(4000))..];
+                let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("\tat ")).collect();
+                let tail = lines[lines.len().saturating_sub(10)..].join("\n");
                 bail!("stopped at {reached} of {goal}; the log ends:\n{tail}");
             }
             tokio::time::sleep(Duration::from_millis(5)).await;

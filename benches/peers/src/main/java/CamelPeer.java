@@ -15,6 +15,7 @@ import java.util.Map;
 import org.apache.camel.Exchange;
 import org.apache.camel.Message;
 import org.apache.camel.builder.RouteBuilder;
+import org.apache.camel.component.http.HttpComponent;
 import org.apache.camel.impl.DefaultCamelContext;
 
 /** Apache Camel. Routing and mapping are plain Java, which is faster than its expression languages. */
@@ -24,7 +25,7 @@ public final class CamelPeer extends RouteBuilder {
             "com.example.invoice.issued", "direct:email",
             "com.example.transaction.created", "direct:amqp");
     private static final String HTTP = "?httpMethod=POST&copyHeaders=false&skipControlHeaders=true"
-            + "&skipResponseHeaders=true&cookieManagementDisabled=true";
+            + "&skipResponseHeaders=true";
 
     private final String job = Work.setting("JOB");
     private final Mustache subject = template("subject");
@@ -44,6 +45,7 @@ public final class CamelPeer extends RouteBuilder {
     public static void main(String[] args) throws Exception {
         var context = new DefaultCamelContext();
         context.setStreamCaching(false);
+        context.getComponent("http", HttpComponent.class).setCookieManagementDisabled(true);
         context.addRoutes(new CamelPeer());
         context.start();
         Thread.currentThread().join();
