@@ -1,20 +1,27 @@
-# The sample story on real servers. Ports are open to this machine only.
-#   export EVENTFAN_TOKEN=$(openssl rand -hex 32)
-#   docker compose up                       console :8080, mail :8025, Kibana :5601
+# The sample story on real servers, with a stand-in for Apiman. Ports are open to this machine only.
+#   docker compose up                       then approve the request by the link in Priya's mail
 #   docker compose --profile debezium up    adds PostgreSQL with Apiman's outbox table, and Kafka Connect
+# Mail is at http://localhost:8025, Kibana at :5601, and the console at :8080/#token=token-for-trying-it-out
 name: eventfan
 
 x-eventfan: &eventfan
   build: .
+  init: true
   environment:
     KAFKA_BROKERS: kafka:19092
     STORE_URL: http://elasticsearch:9200
     SMTP_URL: smtp://mailpit:1025
-    APIMAN_URL: ${APIMAN_URL:-http://apiman:8080/apiman}
+    RULES_URL: http://apiman:8090/rules
+    APIMAN_URL: http://apiman:8090/apiman
+    APIMAN_TOKEN_URL: http://apiman:8090/token
+    APIMAN_CLIENT_SECRET: any-secret-will-do
+    APIMAN_PASSWORD: any-password-will-do
     LISTEN: 0.0.0.0:8080
-    EVENTFAN_TOKEN: ${EVENTFAN_TOKEN:-}
+    PUBLIC_URL: http://localhost:8080
+    EVENTFAN_TOKEN: ${EVENTFAN_TOKEN:-token-for-trying-it-out}
   volumes:
-    - ./config:/etc/eventfan/config:ro
+    - ./config/apiman.toml:/etc/eventfan/eventfan.toml:ro
+    - ./config/apiman.jsonl:/etc/eventfan/story.jsonl:ro
     - ./templates:/etc/eventfan/templates:ro
 
 x-kafka: &kafka
@@ -23,17 +30,24 @@ x-kafka: &kafka
 services:
   eventfan:
     <<: *eventfan
-    command: run --config config/compose.toml
+    command: run
     ports: ["127.0.0.1:8080:8080"]
     stop_grace_period: 40s
     depends_on:
       topic: { condition: service_completed_successfully }
       elasticsearch: { condition: service_healthy }
       mailpit: { condition: service_started }
+      apiman: { condition: service_started }
 
+  apiman:
+    <<: *eventfan
+    command: dev --stand-ins 0.0.0.0:8090
+
+  # The sample's signup and requests. The decisions are left to the rules service, and to you.
   story:
     <<: *eventfan
-    command: send --config config/compose.toml config/apiman.jsonl
+    entrypoint: [sh, -c]
+    command: ["grep -E 'AccountSignupEvent|ContractCreatedEvent' story.jsonl | eventfan send"]
     depends_on:
       topic: { condition: service_completed_successfully }
 

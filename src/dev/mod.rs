@@ -6,6 +6,7 @@ mod mailbox;
 mod narrator;
 mod stage;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -45,10 +46,19 @@ pub(crate) struct Dev {
     /// Exit once all has been handled
     #[arg(long)]
     drain: bool,
+    /// Only serve the stand-ins for Apiman and the rules service, for a worker on real servers
+    #[arg(long, value_name = "ADDRESS", exclusive = true)]
+    stand_ins: Option<SocketAddr>,
 }
 
 impl Dev {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
+        if let Some(address) = self.stand_ins {
+            let manager = Manager { assumes_contracts: true, ..Manager::default() };
+            let url = StandIns::start_at(address, manager).await?.url;
+            say!("Apiman is at {url}/apiman, its tokens at {url}/token, and the rules at {url}/rules")?;
+            return Ok(tokio::signal::ctrl_c().await?);
+        }
         let stage = Stage::set(invocation, self.files.is_empty()).await?;
         // A fault in a file is found before any of it is delivered. A pipe can be read only once.
         for path in self.files.iter().filter(|path| path.is_file() || !path.exists() && *path != "-") {

@@ -6,6 +6,7 @@ mod config;
 mod debezium;
 mod decoding;
 mod delivery;
+mod deployment;
 mod dev;
 mod faults;
 mod http_input;

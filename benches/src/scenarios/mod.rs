@@ -84,9 +84,9 @@ impl<'a> Deployment<'a> {
         Ok(worker)
     }
 
-    /// How many of the producers' events a search finds.
-    async fn stored(&self) -> Result<u64> {
-        let counts: serde_json::Value = self.get("/api/audit/counts?by=type&activity=false").await?.parse()?;
+    /// How many entries of the history a search with this query string finds.
+    async fn stored(&self, filter: &str) -> Result<u64> {
+        let counts: serde_json::Value = self.get(&format!("/api/audit/counts?by=type&{filter}")).await?.parse()?;
         counts["total"].as_u64().context("no total")
     }
 

@@ -54,12 +54,12 @@ pub async fn search(store: Store, options: &Options, report: &Report) -> Result<
         report.line("target", measure, site.command_ms(&args).await?, 200.0);
     }
 
-    let before = site.stored().await?;
-    ensure!(before == events + options.runs as u64, "the history holds {before} events");
+    let (kept, before) = (site.stored("activity=false").await?, site.stored("").await?);
+    ensure!(kept == events + options.runs as u64, "the history holds {kept} events");
     site.run(&["replay", "--sink", "audit", "--since", "1d"]).await?;
     // Past the store's refresh interval, so that a repeat would show.
     tokio::time::sleep(Duration::from_secs(6)).await;
-    report.line("target", "documents_added_by_replay", site.stored().await? as f64 - before as f64, 0.0);
+    report.line("target", "documents_added_by_replay", site.stored("").await? as f64 - before as f64, 0.0);
     Ok(())
 }
 

@@ -27,7 +27,7 @@ pub async fn history(store: Store, options: &Options, events: u64) -> Result<Fig
     let start = Instant::now();
     let mut worker = site.worker().await?;
     let start_up = start.elapsed();
-    worker.reach(events, async || site.stored().await).await?;
+    worker.reach(events, async || site.stored("activity=false").await).await?;
     let export = site.run(&["audit", "search", "--json", "--activity", "false"]).await?;
     ensure!(export.lines == events, "exported {} of {events} events", export.lines);
     Ok(vec![

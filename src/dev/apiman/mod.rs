@@ -1,7 +1,8 @@
-//! Stand-ins for Apiman's management API, its token endpoint and a rules service, on one loopback port.
+//! Stand-ins for Apiman's management API, its token endpoint and a rules service, on one port.
 
 mod manager;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::{Path, Request, State};
@@ -28,8 +29,12 @@ pub struct StandIns {
 }
 
 impl StandIns {
-    /// Serves until the runtime ends.
+    /// Serves on a free loopback port until the runtime ends.
     pub async fn start(manager: Manager) -> std::io::Result<Self> {
+        Self::start_at(([127, 0, 0, 1], 0).into(), manager).await
+    }
+
+    pub(super) async fn start_at(address: SocketAddr, manager: Manager) -> std::io::Result<Self> {
         let apiman = Arc::new(Mutex::new(manager));
         let api = Router::new()
             .route("/actions/contracts", post(act))
@@ -42,7 +47,7 @@ impl StandIns {
             .with_state(apiman.clone());
         let token = Json(json!({ "access_token": "stand-in-token", "token_type": "Bearer", "expires_in": 240 }));
         let router = Router::new().nest("/apiman", api).route("/token", post(async || token)).fallback(rules);
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let listener = TcpListener::bind(address).await?;
         let url = format!("http://{}", listener.local_addr()?);
         tokio::spawn(axum::serve(listener, router).into_future());
         Ok(Self { url, apiman })

@@ -8,6 +8,7 @@ mod story;
 use eventfan::dev::StandIns;
 use serde_json::Value;
 
+pub use self::story::mailpit;
 use crate::support::{Process, Site, eventually};
 
 const TOKEN: &str = "a-token-for-tests";
@@ -65,11 +66,11 @@ fn link_templates(site: &Site) {
         .unwrap();
 }
 
-fn link_in(text: &str) -> Option<String> {
+pub fn link_in(text: &str) -> Option<String> {
     text.split_whitespace().find(|word| word.contains("/decide/")).map(Into::into)
 }
 
-async fn delete_indices(site: &Site) {
+pub async fn delete_indices(site: &Site) {
     for path in ["", "_index_template/"] {
         reqwest::Client::new().delete(format!("{SEARCH_ENGINE}/{path}{}-*", site.name)).send().await.unwrap();
     }

@@ -13,7 +13,7 @@ async fn produce_with_kcat(site: &Site, lines: &[&str]) {
     Finished::of(&mut kcat).await.succeeded();
 }
 
-async fn mailpit(path: &str) -> Value {
+pub async fn mailpit(path: &str) -> Value {
     reqwest::get(format!("http://127.0.0.1:8025/api/v1/{path}")).await.unwrap().json().await.unwrap()
 }
 
