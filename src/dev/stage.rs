@@ -82,7 +82,7 @@ impl Stage {
 fn claim(folder: &Path) -> Result<File> {
     fs::create_dir_all(folder)?;
     let lock = File::create(folder.join("lock"))?;
-    lock.try_lock().context("another `eventfan dev` is running here")?;
+    lock.try_lock().ok().context("another `eventfan dev` is running here")?;
     for entry in fs::read_dir(folder)? {
         match entry?.path() {
             path if path.is_dir() => fs::remove_dir_all(path)?,

@@ -19,6 +19,7 @@ use crate::workflow::{LEASE, Outcome};
 
 /// How often the store is asked for timers, retries and the work of workers that died.
 const POLL: Duration = Duration::from_secs(1);
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// More changes than this are left to the poll, since this process may not run the sink at all.
 const MAX_WOKEN: usize = 10_000;
 /// An approval that waits for a slow receiver costs little, and must leave room for other approvals' deadlines.
@@ -38,6 +39,7 @@ pub struct Driver {
     woken: Mutex<Vec<String>>,
     wake: Notify,
     stopping: CancellationToken,
+    last_warning: Mutex<Option<Instant>>,
 }
 
 impl Driver {
@@ -55,6 +57,7 @@ impl Driver {
             woken: Mutex::default(),
             wake: Notify::new(),
             stopping: CancellationToken::new(),
+            last_warning: Mutex::default(),
         }
     }
 
@@ -70,6 +73,15 @@ impl Driver {
         if woken.len() < MAX_WOKEN {
             woken.push(id.into());
             self.wake.notify_one();
+        }
+    }
+
+    /// An outage holds up every approval, and must not flood the log.
+    pub fn warn(&self, approval: Option<&str>, failure: &Failure) {
+        let mut last = self.last_warning.lock();
+        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            *last = Some(Instant::now());
+            tracing::warn!(sink = self.sink, approval, cause = failure.cause, "approvals are held up");
         }
     }
 
@@ -95,13 +107,10 @@ impl Driver {
     }
 
     async fn poll(self: &Arc<Self>) {
-        let (mut is_behind, mut was_failing) = (false, false);
+        let mut is_behind = false;
         loop {
             let due = self.ledger.due(&self.sink, self.max_drives, is_behind).await;
-            if let (Err(failure), false) = (&due, std::mem::replace(&mut was_failing, due.is_err())) {
-                tracing::warn!(sink = self.sink, %failure, "cannot look for approvals that are due");
-            }
-            let mut due = due.unwrap_or_default();
+            let mut due = due.inspect_err(|failure| self.warn(None, failure)).unwrap_or_default();
             is_behind = due.len() >= self.max_drives;
             // Every worker sees the same list, and should not start at the same end.
             fastrand::shuffle(&mut due);
@@ -125,7 +134,7 @@ impl Driver {
 
     async fn drive(self: &Arc<Self>, id: &str) {
         if let Err(failure) = self.work_on(id).await {
-            tracing::warn!(sink = self.sink, approval = id, %failure, "an approval's work is left for later");
+            self.warn(Some(id), &failure);
         }
     }
 

@@ -65,6 +65,7 @@ impl Sink for Approval {
         let request = match settlement {
             Some(_) => None,
             None => Some(Request {
+                id: scope.event.id().into(),
                 event: scope.event.json().into(),
                 requesters: self.requesters(scope).await?,
                 hops: delivery.hops,

@@ -17,8 +17,8 @@ impl Driver {
             Ok(attempt) => attempt.make(&mut task.job).await,
             Err(failure) => Err(failure),
         };
-        if let (Err(failure), None) = (&result, &task.problem) {
-            tracing::warn!(sink = self.sink, approval = record.id, case = record.case, %failure, "an approval is held up");
+        if let Err(failure) = &result {
+            self.warn(Some(&record.id), failure);
         }
         Outcome { task, result }
     }

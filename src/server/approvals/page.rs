@@ -44,7 +44,7 @@ pub fn ticket(ticket: &Ticket) -> Html<String> {
         }
         None => (standing.into(), explanation.into()),
         Some(answer) => {
-            facts.push(("Your reason".into(), answer.reason.clone()));
+            facts.extend((answer.reason != approval.reason).then(|| ("Your reason".into(), answer.reason.clone())));
             (format!("You {} this request", answer.decision.state()), explanation.into())
         }
     };

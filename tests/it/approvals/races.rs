@@ -40,8 +40,8 @@ struct Race {
     site: Site,
     stand_ins: StandIns,
     rules: Endpoint,
-    /// Of the workers.
-    addresses: Mutex<Vec<String>>,
+    /// Of the workers that are up.
+    addresses: Mutex<Vec<Option<String>>>,
     client: reqwest::Client,
 }
 
@@ -51,7 +51,7 @@ async fn decided_once(store: Store, workers: usize) {
         site: Site::new(Cluster::real(), 6).await,
         stand_ins: StandIns::start(Manager::default()).await.unwrap(),
         rules: Endpoint::start(|_| async { StatusCode::ACCEPTED }).await,
-        addresses: Mutex::new(vec![String::new(); workers]),
+        addresses: Mutex::new(vec![None; workers]),
         client: reqwest::Client::builder().timeout(Duration::from_secs(30)).build().unwrap(),
     };
     let (site, apiman) = (&race.site, &race.stand_ins.apiman);
@@ -84,6 +84,7 @@ async fn decided_once(store: Store, workers: usize) {
             }
             let place = fifth % workers;
             processes[place].end("KILL").await;
+            race.addresses.lock()[place] = None;
             processes[place] = race.start_worker(place).await;
         }
     };
@@ -125,7 +126,7 @@ impl Race {
     async fn start_worker(&self, place: usize) -> Process {
         let process = self.site.worker();
         let address = logged(&process, "address").await;
-        self.addresses.lock()[place] = address;
+        self.addresses.lock()[place] = Some(address);
         process
     }
 
@@ -155,7 +156,7 @@ impl Race {
     async fn post(&self, mut turn: usize, path: &str, body: Value) -> bool {
         let attempt = async || {
             turn += 1;
-            let address = self.addresses.lock().iter().cycle().nth(turn % 6).cloned()?;
+            let address = self.addresses.lock().iter().cycle().nth(turn % 6).cloned()??;
             let response =
                 self.client.post(format!("http://{address}{path}")).bearer_auth(TOKEN).json(&body).send().await;
             Some(response.ok()?.status()).filter(|status| !status.is_server_error())

@@ -15,6 +15,9 @@ use crate::{Config, OnDeadline, Summary};
 /// Of the stored form of a [`Record`].
 pub const VERSION: u32 = 1;
 
+/// A case with endless requests must not grow its record without end.
+const MAX_DUPLICATES: usize = 20;
+
 type Time = DateTime<Utc>;
 
 /// Why an answer or a retry was not taken.
@@ -76,9 +79,14 @@ impl Record {
         self.tasks.iter().map(|task| task.due).chain(timers).flatten().min()
     }
 
-    /// Takes the request. A repeat changes nothing.
+    /// Takes the request. A repeat changes nothing, and another request in the same case is only announced.
     pub fn open(&mut self, request: &Request, now: Time) {
-        if self.request.is_some() {
+        if let Some(first) = &self.request {
+            let note = format!("the case already has an approval, so event {} opens none", request.id);
+            let noted = || self.history.iter().filter(|change| change.kind == "duplicate");
+            if first.id != request.id && noted().count() < MAX_DUPLICATES && noted().all(|change| change.note != note) {
+                self.announce("duplicate", None, &note, now);
+            }
             return;
         }
         self.request = Some(request.clone());

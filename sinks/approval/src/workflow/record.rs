@@ -127,6 +127,8 @@ pub struct Change {
 /// The event that asked for an approval.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Request {
+    /// The event's id.
+    pub id: String,
     /// As text, so that it comes back byte for byte.
     pub event: String,
     pub requesters: Vec<String>,

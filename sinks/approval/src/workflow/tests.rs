@@ -19,7 +19,7 @@ fn say(decision: Decision) -> Answer {
 }
 
 fn request() -> Request {
-    Request { event: "{}".into(), requesters: vec!["Req@example.com".into()], hops: 0 }
+    Request { id: "1".into(), event: "{}".into(), requesters: vec!["Req@example.com".into()], hops: 0 }
 }
 
 fn blank(mut plan: Value) -> Record {
@@ -152,6 +152,15 @@ fn a_settlement_may_overtake_its_request() {
     record.open(&request(), at(2));
     assert_eq!(work(&mut record, 2, |_| unreachable!()), []);
     assert_eq!((kinds(&record).as_str(), record.history[1].actor.as_deref()), ("opened superseded", Some("priya")));
+}
+
+#[test]
+fn another_request_in_the_case_is_announced_once() {
+    let mut record = approved();
+    for id in ["1", "2", "2"] {
+        record.open(&Request { id: id.into(), ..request() }, at(1));
+    }
+    assert_eq!((kinds(&record).as_str(), record.request), ("opened approved duplicate", Some(request())));
 }
 
 #[test]
