@@ -3,6 +3,7 @@
 mod approvals;
 mod audit;
 mod auth;
+mod console;
 mod dead;
 mod error;
 mod events;
@@ -52,6 +53,7 @@ fn routes() -> Router<Shared> {
     Router::new()
         .merge(audit::routes())
         .merge(approvals::routes())
+        .merge(console::routes())
         .merge(dead::routes())
         .merge(events::routes())
         .merge(mailbox::routes())

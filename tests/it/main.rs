@@ -3,6 +3,7 @@
 mod approvals;
 mod audit;
 mod config;
+mod console;
 mod debezium;
 mod decoding;
 mod delivery;

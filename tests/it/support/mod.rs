@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod api;
+mod browser;
 mod endpoint;
 mod kafka;
 mod own_server;
@@ -9,6 +10,7 @@ mod site;
 use std::time::{Duration, Instant};
 
 pub use api::*;
+pub use browser::*;
 pub use endpoint::*;
 pub use kafka::*;
 pub use own_server::*;

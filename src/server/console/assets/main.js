@@ -1,0 +1,146 @@
+// Signs in, draws the navigation, and shows the page that the URL's fragment names.
+
+import { call, get, token } from "./api.js";
+import { approvals } from "./approvals.js";
+import { deadLetters } from "./dead.js";
+import { fill, h, show } from "./dom.js";
+import { fromNow } from "./format.js";
+import { search } from "./history.js";
+import { mailbox } from "./mailbox.js";
+import { overview } from "./overview.js";
+import { field, href } from "./parts.js";
+import { send } from "./send.js";
+import { timeline } from "./timeline.js";
+
+const PAGES = {
+  overview: { title: "Overview", draw: overview, icon: "M3 12h18M3 12c9 0 8-7 18-7M3 12c9 0 8 7 18 7" },
+  history: { title: "History", draw: search, icon: "M21 12a9 9 0 1 1-18 0 9 9 0 0 1 18 0M12 7v5l3 2" },
+  timeline: { title: "Timeline", draw: timeline, under: "history" },
+  approvals: { title: "Approvals", draw: approvals, icon: "M4 4h16v16H4zM8 12l3 3 5-6" },
+  dead: { title: "Dead letters", draw: deadLetters, icon: "M12 4l10 16H2zM12 10v4M12 17v.1" },
+  mailbox: { title: "Mailbox", draw: mailbox, icon: "M3 5h18v14H3zM3 7l9 6 9-6", isOffered: ({ dev }) => dev },
+  send: {
+    title: "Send",
+    draw: send,
+    icon: "M21 3L3 10l7 4 4 7zM21 3L10 14",
+    isOffered: ({ dev, can }) => dev && can.includes("publish"),
+  },
+};
+
+const [header, main] = document.querySelectorAll("header, main");
+const logo = () => h("img", { src: "console/logo.svg", alt: "", width: 28, height: 28 });
+const isOffered = (page) => page.isOffered?.(session) ?? true;
+let session;
+
+function askForToken(problem) {
+  session = undefined;
+  header.hidden = true;
+  const input = h("input", { type: "password", required: true, autocomplete: "current-password" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    token.set(input.value.trim());
+    navigate();
+  };
+  const form = h(
+    "form.card.sign-in",
+    { onsubmit },
+    h("h1.brand", logo(), "eventfan"),
+    h("p.muted", "Enter a token from the config’s ", h("code", "server.tokens"), ", or open the link that the worker printed."),
+    field("Token", input),
+    problem && h("p.problem", { role: "alert" }, problem),
+    h("button.primary", "Sign in"),
+  );
+  fill(main, form);
+  input.focus();
+}
+
+function signOut(problem) {
+  token.forget();
+  askForToken(problem);
+}
+
+async function signIn() {
+  const hasMailbox = call("HEAD", "api/mailbox").then(() => true, () => false);
+  const [me, { name }, dev] = await Promise.all([get("api/me"), get("api/status"), hasMailbox]);
+  session = { can: me.can, dev, name };
+  const tab = ([page, { title, icon }]) => {
+    return h("a", { href: href(page) }, h("svg", { viewBox: "0 0 24 24" }, h("path", { d: icon })), title);
+  };
+  fill(
+    header,
+    h("div.brand", logo(), h("div", "eventfan", h("small", name, dev && " · dev"))),
+    h("nav", Object.entries(PAGES).filter(([, page]) => page.icon && isOffered(page)).map(tab)),
+    h("div.user", h("div", me.name, h("small", me.can.join(", "))), h("button", { onclick: () => signOut() }, "Sign out")),
+  );
+  header.hidden = false;
+}
+
+/** What a page gets: its parameters, the token's rights, and a way to load data for as long as it is shown. */
+function contextFor(root, parameters) {
+  const problem = root.appendChild(h("div", { role: "alert" }));
+  const report = (message) => show(problem, message, () => h("p.problem.banner", message));
+  return {
+    parameters,
+    can: (right) => session.can.includes(right),
+    /** Runs `load` now, and again every `seconds` if given, unless it returns false. */
+    async watch(load, seconds) {
+      for (let isFirst = true; root.isConnected; isFirst = false) {
+        try {
+          if (isFirst || !document.hidden) {
+            if ((await load()) === false) seconds = 0;
+            report();
+          }
+        } catch (error) {
+          report(error.message);
+        }
+        if (!seconds) break;
+        await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+      }
+    },
+  };
+}
+
+async function navigate() {
+  if (location.hash.startsWith("#token=")) {
+    // Unlike a form's encoding, a link leaves `+` as it is.
+    token.set(new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token"));
+    history.replaceState(null, "", href("overview"));
+    session = undefined;
+  }
+  if (!token.get()) return askForToken();
+  try {
+    if (!session) await signIn();
+  } catch (error) {
+    return askForToken(error.message);
+  }
+  const [, asked, parameters] = /^#?\/?([^?]*)(.*)$/.exec(location.hash);
+  const name = Object.hasOwn(PAGES, asked) && isOffered(PAGES[asked]) ? asked : "overview";
+  const page = PAGES[name];
+  document.title = `${page.title} · ${session.name}`;
+  for (const tab of header.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === href(page.under ?? name) ? "page" : null;
+
+  const focused = main.contains(document.activeElement) && document.activeElement.id;
+  const root = h("div.page");
+  fill(main, root);
+  root.append(...page.draw(contextFor(root, new URLSearchParams(parameters))).filter(Boolean));
+  scrollTo(0, 0);
+  ((focused && document.getElementById(focused)) || root.querySelector("h1")).focus();
+}
+
+if (JSON.rawJSON) {
+  addEventListener("hashchange", navigate);
+  addEventListener("unauthorized", () => session && signOut("The worker no longer knows this token."));
+  addEventListener("keydown", (event) => {
+    const box = document.getElementById("text");
+    if (event.key !== "/" || !session || event.target.matches("input, textarea, select")) return;
+    event.preventDefault();
+    if (box) box.focus();
+    else location.hash = href("history");
+  });
+  setInterval(() => {
+    for (const time of document.querySelectorAll("time.ago")) time.textContent = fromNow(time.dateTime);
+  }, 10_000);
+  navigate();
+} else {
+  fill(main, h("p.problem", "This browser is too old to show numbers exactly. Please update it."));
+}
