@@ -69,6 +69,9 @@ impl Browser {
     async fn tell(&self, xpath: &str, command: &str, body: Value) {
         eventually(xpath, async || {
             let found = self.post("element", json!({ "using": "xpath", "value": xpath })).await.ok()?;
+            // The driver would leave it under a phone's navigation bar.
+            let centre = json!({ "script": "arguments[0].scrollIntoView({ block: 'center' })", "args": [found] });
+            self.post("execute/sync", centre).await.ok()?;
             let id = found.as_object()?.values().next()?.as_str()?;
             self.post(&format!("element/{id}/{command}"), body.clone()).await.ok()
         })

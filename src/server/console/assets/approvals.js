@@ -2,7 +2,7 @@
 
 import { call, Digits, get } from "./api.js";
 import { h, show, sync } from "./dom.js";
-import { shortType } from "./format.js";
+import { plural, shortType } from "./format.js";
 import { action, ago, badge, confirmed, empty, facts, field, fold, heading, href, json, stamp, timelineOf, toast } from "./parts.js";
 
 const VIEWS = [
@@ -10,7 +10,7 @@ const VIEWS = [
   { name: "decided", label: "Decided", state: "approved,rejected,applied,superseded", none: "Nothing has been decided yet" },
   { name: "expired", label: "Expired", state: "expired", none: "Nothing has expired" },
 ];
-const MOST_FIELDS = 8;
+const MOST_FIELDS = 20;
 
 export function approvals({ parameters, watch, can }) {
   const view = VIEWS.find(({ name }) => name === parameters.get("view")) ?? VIEWS[0];
@@ -67,27 +67,27 @@ function card(approval, controls) {
   const story = approval.case ? href("timeline", { of: approval.case }) : event && timelineOf(event);
   const change = ({ time, kind, actor, note }) => h("li", stamp(time), h("span", h("b", kind), " ", [actor, note].filter(Boolean).join(": ")));
   const fields = leaves(event?.data);
+  const unshown = fields.length - MOST_FIELDS;
   return h(
     "article.card.approval",
     h("div.title", h("h2", h("a", { href: story }, titleOf(approval))), outcome && outcome !== state && badge(outcome), badge(state)),
     h("p.muted", event && `${shortType(event.type)} · `, approval.sink, " · opened ", ago(approval.opened)),
     approval.problem && h("p.problem", approval.problem),
-    h(
-      "div.columns",
-      facts(fields.slice(0, MOST_FIELDS)),
-      facts([
-        ["Step", isPending && approval.step && `${approval.step}, needs ${approval.need} to approve`],
-        ["Waiting for", isPending && waiting.join(", ")],
-        ["Expires", isPending && ago(approval.deadline)],
-        ["Decided by", approval.deciders.join(", ")],
-        ["Reason", approval.reason],
-      ]),
-    ),
-    event && fold(".aside", fields.length > MOST_FIELDS ? `The whole request (${fields.length - MOST_FIELDS} more fields)` : "The whole request", () => json(event)),
+    facts([
+      ["Step", isPending && approval.step && `${approval.step}, needs ${approval.need} to approve`],
+      ["Waiting for", isPending && waiting.join(", ")],
+      ["Expires", isPending && ago(approval.deadline)],
+      ["Decided by", approval.deciders.join(", ")],
+      ["Reason", approval.reason],
+    ]),
+    isPending && fields.length > 0 && h("div.request", halves(fields.slice(0, MOST_FIELDS)).map(facts)),
+    event && fold(".aside", ["The whole request", isPending && unshown > 0 && ` (${plural(unshown, "more field")})`], () => json(event)),
     fold(".aside", "What has happened", () => h("ol.changes", approval.history.map(change))),
     controls,
   );
 }
+
+const halves = (items) => [items.slice(0, Math.ceil(items.length / 2)), items.slice(Math.ceil(items.length / 2))];
 
 /** Paths and values, the shallowest first. */
 function leaves(data) {

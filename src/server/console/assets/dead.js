@@ -4,7 +4,7 @@ import { call, get, parse } from "./api.js";
 import { fill, h, show, sync } from "./dom.js";
 import { count, plural, shortType } from "./format.js";
 import { action, badge, caseLink, confirmed, empty, facts, field, fold, go, heading, href } from "./parts.js";
-import { json, options, position, stamp, timelineOf, toast } from "./parts.js";
+import { json, options, stamp, timelineOf, toast } from "./parts.js";
 
 const PAGE = 50;
 
@@ -62,13 +62,14 @@ export function deadLetters({ parameters, watch, can }) {
 }
 
 function particulars(letter) {
+  const { topic, partition, offset } = letter.position;
   return facts([
     ["Cause", letter.cause],
     ["Route", letter.route],
     ["Recipient", letter.recipient],
     ["Attempts", letter.attempts],
     ["Case", caseLink(letter.case)],
-    ["Kafka", position(letter.position)],
+    ["Kafka", `${topic}, partition ${partition}, offset ${offset}`],
     ["Id", h("code", letter.id)],
   ]);
 }

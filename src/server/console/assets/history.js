@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import { count, moment, plural, shortType } from "./format.js";
 import { histogram } from "./histogram.js";
-import { action, caseLink, empty, facts, field, fold, go, heading, href, json, options, position, stamp, timelineOf } from "./parts.js";
+import { action, caseLink, empty, facts, field, fold, go, heading, href, json, options, stamp, timelineOf } from "./parts.js";
 
 const RANGES = [["", "Any time"], ["15m", "Last 15 minutes"], ["1h", "Last hour"], ["1d", "Last day"], ["7d", "Last 7 days"], ["30d", "Last 30 days"]];
 const MOST_TYPES = 8;
@@ -32,7 +32,8 @@ export function search({ parameters, watch }) {
     if (!overTime.total) return;
     const chip = ({ key, count: number }) => h("a.chip", { href: linkTo({ type: key }), title: key }, shortType(key), h("b", count(number)));
     const title = h("h2", plural(overTime.total, receipts ? "entry" : "event", receipts ? "entries" : "events"));
-    fill(chart, title, histogram(overTime, linkTo), h("div.chips", byType.counts.slice(0, MOST_TYPES).map(chip)));
+    const commonest = byType.counts.sort((one, other) => other.count - one.count).slice(0, MOST_TYPES);
+    fill(chart, title, histogram(overTime, linkTo), h("div.chips", commonest.map(chip)));
     chart.hidden = false;
   }
 
@@ -83,7 +84,7 @@ function row(hit) {
   const summary = [stamp(hit.time), h("strong", { title: event.type }, shortType(event.type)), h("span.muted", hit.case ?? event.subject ?? event.id)];
   return fold(".row", summary, () => [
     h("div.actions", h("a.button", { href: timelineOf(event) }, "Timeline of this event")),
-    facts([["Case", caseLink(hit.case)], ["Kafka", position(hit.position)]]),
+    facts([["Case", caseLink(hit.case)], ["Kafka", hit.position]]),
     json(event),
   ]);
 }

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { fill, h, show } from "./dom.js";
 import { compact, count, duration, plural } from "./format.js";
-import { ago, badge, empty, heading, href, toneOf } from "./parts.js";
+import { ago, badge, empty, facts, fold, heading, href, toneOf } from "./parts.js";
 
 const POLL_SECONDS = 2;
 /** A rate is the mean over this many polls. */
@@ -23,7 +23,7 @@ export function overview({ watch }) {
     show(tiles, totals(status, sinks), (figures) => h("div.tiles", figures.map(tile)));
     show(chart, layoutOf(status, sinks), flow);
     for (const [index, lane] of chart.querySelectorAll(".lane").entries()) update(lane, sinks[index]);
-    show(chart.querySelector(".sources"), { topics: status.topics, inputs: status.inputs }, sources);
+    show(chart.querySelector(".sources"), sourcesOf(status), sources);
   }, POLL_SECONDS);
   return [heading("Overview", "Where events go, as this worker sees it. Counts begin at its start."), alerts, tiles, chart];
 }
@@ -45,7 +45,7 @@ function totals({ approvals, unreadable }, sinks) {
   const dead = unreadable === null ? null : sum("dead") + unreadable;
   const open = approvals && approvals.pending + approvals.failed;
   return [
-    { label: "Deliveries a second", value: orDash(sum("rate"), compact) },
+    { label: "Deliveries / s", value: orDash(sum("rate"), compact) },
     { label: failing ? `Lag, ${plural(failing, "sink")} failing` : "Lag, in records", value: count(sum("lag")), tone: failing && "bad" },
     approvals && { label: "Open approvals", value: count(open), tone: approvals.failed ? "bad" : open && "warn", link: href("approvals") },
     { label: "Dead letters", value: orDash(dead, count), tone: dead && "bad", link: href("dead") },
@@ -73,27 +73,34 @@ function flow(lanes) {
   };
   const node = h("div.flow", wires, h("div.sources"), h("div.lanes", lanes.length ? lanes.map(lane) : empty("The config has no sinks")));
   const observer = new ResizeObserver(() => (node.isConnected ? drawWires(node, wires) : observer.disconnect()));
-  for (const part of [node, ...node.querySelectorAll(".sources, .outlet")]) observer.observe(part);
+  for (const part of [node, ...node.querySelectorAll(".sources, .outlet, .route")]) observer.observe(part);
   return node;
 }
 
-function route({ name, types, when }) {
-  const receipts = types.some((type) => type.startsWith("eventfan.")) ? "on" : "";
+const isForActivity = ({ types }) => types.some((type) => type.startsWith("eventfan."));
+
+function route(route) {
+  const { name, types, when } = route;
   const patterns = types.join(", ");
-  return h(
-    "a.route",
-    { href: href("history", { type: types, receipts }) },
-    h("div.title", h("span", h("strong", name), " ", name !== patterns && h("code", patterns)), h("span.tally", { title: "Delivered" })),
-    when && h("code.when", h("i", "when "), when),
-  );
+  const rule = h("code", name !== patterns && patterns, when && [" ", h("i", "when"), " ", when]);
+  const events = href("history", { type: types, receipts: isForActivity(route) ? "on" : "" });
+  return fold(".route", [h("strong", name), rule, h("span.tally", { title: "Delivered" })], () => [
+    facts([["Type", h("code", patterns)], ["When", when && h("code", when)]]),
+    h("a", { href: events }, "Events of this type"),
+  ]);
 }
 
-function sources({ topics, inputs }) {
+function sourcesOf({ topics, inputs, sinks }) {
+  return { topics, inputs, hasActivity: sinks.some((sink) => sink.routes.some(isForActivity)) };
+}
+
+function sources({ topics, inputs, hasActivity }) {
   const queue = (input) => [h("code", input.queue), input.problem && h("p.problem", input.problem)];
   return h(
     "div.card.source",
     h("small", topics.length > 1 ? "Kafka topics" : "Kafka topic"),
     topics.map((topic) => h("code", topic)),
+    hasActivity && h("small", "and own activity"),
     inputs.length > 0 && [h("small", "Fed from RabbitMQ"), inputs.map(queue)],
   );
 }
@@ -117,7 +124,7 @@ function sinkFigures({ name, kind, state, rate, lag, lag_seconds, counts }) {
   const behind = lag > 0 && lag_seconds >= 1 ? `lag, ${duration(lag_seconds)}` : "lag";
   return [
     h("div.title", h("h2", name, " ", kind !== name && h("span.muted", kind)), badge(state)),
-    h("div.figures", figure(orDash(rate, compact), "a second"), figure(compact(lag), behind), figure(compact(counts.done), "delivered")),
+    h("div.figures", figure(orDash(rate, compact), "per second"), figure(compact(lag), behind), figure(compact(counts.done), "delivered")),
   ];
 }
 
@@ -134,6 +141,6 @@ function drawWires(flow, wires) {
     return h(from.matches(".called") ? "path.called" : "path", { d: `M${x1} ${y1}C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}` });
   };
   const source = flow.querySelector(".sources");
-  const through = (inlet) => [inlet.matches("a") && wire(source, inlet), wire(inlet, inlet.closest(".lane").querySelector(".outlet"))];
+  const through = (inlet) => [!inlet.matches(".called") && wire(source, inlet), wire(inlet, inlet.closest(".lane").querySelector(".outlet"))];
   fill(wires, [...flow.querySelectorAll(".route")].map(through));
 }

@@ -17,7 +17,6 @@ const TONES = {
 export const href = (page, values = {}) => `#/${page}${query(values)}`;
 export const timelineOf = (event) => href("timeline", { of: event.id, source: event.source });
 export const caseLink = (name) => name && h("a", { href: href("timeline", { of: name }) }, name);
-export const position = (at) => at && `${at.topic}, partition ${at.partition}, offset ${at.offset}`;
 
 /** Opens a page, even if it is the one that is open. */
 export function go(target) {

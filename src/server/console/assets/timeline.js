@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { h, show, sync } from "./dom.js";
-import { badge, caseLink, empty, facts, fold, heading, href, json, position, stamp, toneOf } from "./parts.js";
+import { badge, caseLink, empty, facts, fold, heading, href, json, stamp, toneOf } from "./parts.js";
 
 /** A longer story is loaded once, since each load reads all of it. */
 const MOST_LIVE_STEPS = 200;
@@ -26,7 +26,7 @@ function item(step) {
   const summary = [stamp(step.time), badge(step.what), h("span", step.detail)];
   const body = () => [
     step.what === "dead" && h("div.actions", h("a.button", { href: href("dead", { sink: step.event.data.sink }) }, "Dead letters")),
-    facts([["Case", caseLink(step.case)], ["Kafka", position(step.position)]]),
+    facts([["Case", caseLink(step.case)], ["Kafka", step.position]]),
     json(step.event),
   ];
   return h("li", { "data-tone": toneOf(step.what) }, fold(".row", summary, body));
