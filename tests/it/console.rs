@@ -210,6 +210,7 @@ async fn a_token_that_only_reads_gets_no_controls() {
 
     let buttons = "[...document.querySelectorAll('main button')].map(button => button.innerText)";
     browser.click("2 dead letters").await;
+    browser.shows("not replay or drop").await;
     browser.click("shop.paid").await;
     assert_faithful(&browser).await;
     assert_eq!(browser.eval(buttons).await, json!(["Filter"]));
