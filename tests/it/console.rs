@@ -163,6 +163,8 @@ async fn an_operator_decides_replays_drops_and_sends() {
     assert_faithful(&browser).await;
     browser.fill("Reason", "the parcel was lost").await;
     browser.click("Approve").await;
+    browser.shows("Approve order/1?").await;
+    browser.click("Approve").await;
     browser.shows("Nothing waits for a decision").await;
     browser.click("Decided").await;
     browser.shows("the parcel was lost").await;

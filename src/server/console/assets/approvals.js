@@ -38,16 +38,14 @@ export function approvals({ parameters, watch, can }) {
     if (approval.state !== "pending" || !can("decide")) return null;
     const oninput = () => reasons.set(approval.id, reason.value);
     const reason = h("input", { value: reasons.get(approval.id), maxlength: 2000, oninput });
-    const decide = (verb, done) => post(verb, { reason: reason.value }, done);
-    const reject = async () => {
-      if (await confirmed(`Reject ${titleOf(approval)}?`, "A decision is final.", "Reject")) await decide("reject", "Rejected");
-    };
-    return h(
-      "div.decide",
-      field("Reason (optional)", reason),
-      action(".primary", "Approve", () => decide("approve", "Approved")),
-      action(".danger", "Reject", reject),
-    );
+    // Cards move as requests come and go, so a click may land on another than was meant.
+    const decide = (look, verb, done) =>
+      action(look, verb, async () => {
+        const isMeant = await confirmed(`${verb} ${titleOf(approval)}?`, "A decision is final.", verb, look);
+        if (isMeant) await post(verb.toLowerCase(), { reason: reason.value }, done);
+      });
+    const buttons = [decide(".primary", "Approve", "Approved"), decide(".danger", "Reject", "Rejected")];
+    return h("div.decide", field("Reason (optional)", reason), buttons);
   }
 
   watch(load, 3);

@@ -31,7 +31,7 @@ export function deadLetters({ parameters, watch, can }) {
       await load();
     };
     const drop = async () => {
-      if (!(await confirmed("Drop this dead letter?", "It is removed without being delivered.", "Drop"))) return;
+      if (!(await confirmed("Drop this dead letter?", "It is removed without being delivered.", "Drop", ".danger"))) return;
       await call("DELETE", path);
       toast("Dropped.");
       await load();
@@ -44,7 +44,7 @@ export function deadLetters({ parameters, watch, can }) {
       return [h("div.actions", controls, timeline), particulars(letter), original];
     };
     const what = letter.event ? [h("strong", shortType(letter.event.type)), " to ", letter.sink] : badge("unreadable");
-    return fold(".row", [stamp(letter.time), h("span", what), h("span.cause", letter.cause)], body);
+    return fold(".row.letter", [stamp(letter.time), h("span", what), h("span.cause", letter.cause)], body);
   }
 
   const onsubmit = (event) => {
@@ -69,7 +69,7 @@ function particulars(letter) {
     ["Recipient", letter.recipient],
     ["Attempts", letter.attempts],
     ["Case", caseLink(letter.case)],
-    ["Kafka", `${topic}, partition ${partition}, offset ${offset}`],
+    ["Kafka", `${topic}/${partition}@${offset}`],
     ["Id", h("code", letter.id)],
   ]);
 }
@@ -77,7 +77,7 @@ function particulars(letter) {
 /** The Kafka record as it came. */
 function record({ key, headers, value }) {
   const text = (blob) => (blob?.base64 ? `base64: ${blob.base64}` : blob);
-  const pairs = [["Key", text(key)], ...headers.map(([name, blob]) => [`Header ${name}`, text(blob)])];
+  const pairs = [["Key", text(key)], ...headers.map(([name, blob]) => [name, text(blob)])];
   try {
     return [facts(pairs), value && json(parse(text(value)))];
   } catch {

@@ -82,8 +82,8 @@ export function toast(message, tone = "good") {
 }
 
 /** Asks before something that cannot be undone. */
-export function confirmed(question, consequence, verb) {
-  const buttons = h("div.actions", h("button", "Cancel"), h("button.danger", { value: "yes" }, verb));
+export function confirmed(question, consequence, verb, look) {
+  const buttons = h("div.actions", h("button", "Cancel"), h(`button${look}`, { value: "yes" }, verb));
   const form = h("form", { method: "dialog" }, h("h2", question), h("p", consequence), buttons);
   const dialog = document.body.appendChild(h("dialog.card", { "aria-label": question }, form));
   dialog.showModal();
