@@ -101,6 +101,7 @@ function contextFor(root, parameters) {
 }
 
 async function navigate() {
+  document.querySelector("dialog")?.close();
   if (location.hash.startsWith("#token=")) {
     // Unlike a form's encoding, a link leaves `+` as it is.
     token.set(new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token"));
