@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use super::{eventually, free_port};
+use super::{PATIENCE, eventually, free_port};
 
 pub const ENTER: &str = "\u{e007}";
 pub const TAB: &str = "\u{e004}";
@@ -109,5 +109,14 @@ impl Browser {
         let log = self.post("se/log", json!({ "type": "browser" })).await.unwrap();
         let is_error = |entry: &&Value| entry["level"] == "SEVERE" && entry["source"] != "network";
         log.as_array().unwrap().iter().filter(is_error).cloned().collect()
+    }
+}
+
+impl Drop for Browser {
+    /// Waits until Chromium has quit, or it would write its profile again after that is removed.
+    fn drop(&mut self) {
+        let session = self.session.clone();
+        let quit = async move { reqwest::Client::new().delete(session).timeout(PATIENCE).send().await.map(drop) };
+        let _ = std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(quit)).join();
     }
 }
