@@ -1,7 +1,6 @@
 //! An HTTP receiver that answers as a test tells it to, and remembers what it got.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, Method, Uri};
@@ -16,7 +15,6 @@ pub struct Request {
     pub uri: Uri,
     pub headers: HeaderMap,
     pub body: Bytes,
-    pub at: Instant,
 }
 
 impl Request {
@@ -48,7 +46,7 @@ impl Endpoint {
         let (answer, log) = (Arc::new(answer), Arc::new(Mutex::new(Vec::new())));
         let shared = log.clone();
         let handler = move |method, uri, headers, body| async move {
-            let request = Request { method, uri, headers, body, at: Instant::now() };
+            let request = Request { method, uri, headers, body };
             let response = answer(request.clone()).await.into_response();
             shared.lock().push((request, response.status().is_success()));
             response
