@@ -1,6 +1,6 @@
 //! Which deliveries an event causes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use eventfan_core::{
@@ -69,10 +69,16 @@ impl Planned {
 impl Routing {
     pub fn compile(config: &Config, sinks: &Sinks) -> Result<Self, ConfigError> {
         let mut routes: BTreeMap<String, Vec<Arc<Route>>> = BTreeMap::new();
+        let mut namesakes: HashMap<_, Vec<usize>> = HashMap::new();
+        for (index, route) in config.routes.iter().enumerate() {
+            route
+                .to
+                .iter()
+                .for_each(|sink| namesakes.entry((sink, route.label().unwrap_or_default())).or_default().push(index));
+        }
         for (index, route) in config.routes.iter().enumerate() {
             let here = |error: ConfigError| error.at(index).at("routes");
-            let name = route.name.clone().or(route.types.first().map(Pattern::to_string));
-            let name = name.ok_or_else(|| here(ConfigError::new("give at least one pattern").at("type")))?;
+            let name = route.label().ok_or_else(|| here(ConfigError::new("give at least one pattern").at("type")))?;
             if route.to.is_empty() {
                 return Err(here(ConfigError::new("name at least one sink").at("to")));
             }
@@ -81,9 +87,11 @@ impl Routing {
             for sink in route.to.iter() {
                 let sink = sinks.named(sink).map_err(|error| here(error.at("to")))?;
                 let siblings = routes.entry(sink.name.clone()).or_default();
-                let is_free = |name: &String| siblings.iter().all(|other| other.name != *name);
-                let numbered = (2..).map(|number| format!("{name} ({number})"));
-                let name = std::iter::once(name.clone()).chain(numbered).find(is_free).expect("numbers do not run out");
+                let name = match &namesakes[&(&sink.name, name.clone())][..] {
+                    [_] => name.clone(),
+                    // With the count in it, no name passes to another route when one of them is removed.
+                    all => format!("{name} ({} of {})", all.partition_point(|other| *other <= index), all.len()),
+                };
                 let prepared = sink.prepare(&with).map_err(here)?;
                 sink.sink.fits_route(&prepared).map_err(|error| here(error.at("with")))?;
                 siblings.push(Arc::new(Route {

@@ -8,9 +8,8 @@ use std::time::Instant;
 
 use eventfan_core::{AnySink, AnyWith, ConfigError, Delivery, Failure, Period, Setup, Sink, Traits, Verdict, settings};
 use futures::FutureExt;
-use parking_lot::Mutex;
 use serde_json::{Map, Value};
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use crate::App;
 use crate::config::{SinkSettings, resolve_with};
@@ -92,9 +91,13 @@ impl SinkHandle {
 
     /// One attempt for a lookup or another sink.
     pub async fn attempt_one(&self, with: &AnyWith, delivery: &Delivery) -> Verdict {
-        let turn = self.call_pace.lock().take(Instant::now());
-        if turn > Instant::now() {
-            tokio::time::sleep_until(turn.into()).await;
+        {
+            // The turn is taken only once it has come, so a caller that gives up waiting uses none.
+            let mut pace = self.call_pace.lock().await;
+            if pace.next_turn() > Instant::now() {
+                tokio::time::sleep_until(pace.next_turn().into()).await;
+            }
+            pace.take(Instant::now());
         }
         self.attempt(&[(with, delivery)]).await.remove(0)
     }

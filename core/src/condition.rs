@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
+use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::objects::Key;
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, extensions};
 use regex::Regex;
@@ -211,11 +211,17 @@ impl Analysis {
     }
 }
 
-/// `a.b.c`, or the same inside `has()`, as its words.
+/// `a.b['c']`, or the same inside `has()`, as its words.
 fn path_of(expression: &Expr) -> Option<Vec<&str>> {
     match expression {
         Expr::Ident(name) => Some(vec![name]),
         Expr::Select(select) => Some([path_of(&select.operand.expr)?, vec![&select.field]].concat()),
+        Expr::Call(call) if call.func_name == operators::INDEX => match &call.args[1].expr {
+            Expr::Literal(LiteralValue::String(key)) => {
+                Some([path_of(&call.args[0].expr)?, vec![key.inner()]].concat())
+            }
+            _ => None,
+        },
         _ => None,
     }
 }

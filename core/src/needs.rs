@@ -41,6 +41,9 @@ impl Needs {
     }
 
     pub fn check_lookups(&self) -> Result<(), String> {
+        if self.fields.iter().any(|(name, lookups)| name == "lookups" && lookups.whole) {
+            return Err("name the lookup outright, as in `lookups.members`, so that it can be fetched".into());
+        }
         KNOWN_LOOKUPS.with_borrow(|known| {
             let Some(known) = known else { return Ok(()) };
             match self.lookups().iter().find(|(name, _)| !known.contains(name)) {

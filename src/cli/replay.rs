@@ -54,6 +54,7 @@ impl Replay {
             planned += tasks.len();
             if !self.dry_run {
                 replay.add(tasks).await?;
+                replay.endings.clear();
             }
             bar.inc(1);
         }

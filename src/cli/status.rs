@@ -66,7 +66,7 @@ async fn row<'a>(app: &'a App, sink: &'a SinkHandle, ends: &Offsets) -> Result<R
     let state = match workers {
         _ if topics.is_empty() => "no routes",
         _ if app.routing().is_paused(&sink.name) => "paused",
-        0 if unasked_history(app, sink, &topics).await?.is_some() => "needs start",
+        _ if !unasked_history(app, sink, &topics).await?.is_empty() => "needs start",
         0 => "stopped",
         _ if progress.failure.is_some() => "failing",
         _ => "running",

@@ -234,6 +234,13 @@ impl KafkaConfig {
     }
 }
 
+impl RouteConfig {
+    /// Its name, or else its first pattern.
+    pub(crate) fn label(&self) -> Option<String> {
+        self.types.first().map(|pattern| self.name.clone().unwrap_or_else(|| pattern.to_string()))
+    }
+}
+
 impl ServerConfig {
     /// The address to listen on.
     pub fn address(&self) -> SocketAddr {

@@ -13,43 +13,61 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is valid")
 });
 
+/// These hold conditions, which errors quote.
+const QUOTED: [&str; 3] = ["when", "verdict", "people"];
+
 /// Resolves all but `with` tables. Those are hashed into ids and stored in approvals, so they stay as written.
 pub fn resolve_config(config: &mut Value, dir: &Path) -> Result<(), ConfigError> {
-    each_string(config, Some("with"), &|text| resolve(text, dir, |_| ()))
+    Resolver { dir, except: Some("with"), is_secret: false }.value(config)
 }
 
 /// Resolves a `with` table. Nothing says which of its values are secret, so all that is referenced counts as one.
 pub fn resolve_with(with: &Value, dir: &Path) -> Result<Value, ConfigError> {
     let mut with = with.clone();
-    each_string(&mut with, None, &|text| resolve(text, dir, |value| drop(Secret::from(value.to_owned()))))?;
+    Resolver { dir, except: None, is_secret: true }.value(&mut with)?;
     Ok(with)
 }
 
-fn each_string(
-    value: &mut Value,
-    except: Option<&str>,
-    change: &dyn Fn(&str) -> Result<String, String>,
-) -> Result<(), ConfigError> {
-    match value {
-        Value::String(text) => change(text).map(|changed| *text = changed).map_err(ConfigError::new),
-        Value::Array(items) => (items.iter_mut().enumerate())
-            .try_for_each(|(index, item)| each_string(item, except, change).map_err(|error| error.at(index))),
-        Value::Object(table) => (table.iter_mut().filter(|(key, _)| Some(key.as_str()) != except))
-            .try_for_each(|(key, item)| each_string(item, except, change).map_err(|error| error.at(key))),
-        _ => Ok(()),
-    }
+#[derive(Clone, Copy)]
+struct Resolver<'a> {
+    dir: &'a Path,
+    /// A key to leave alone.
+    except: Option<&'a str>,
+    is_secret: bool,
 }
 
-fn resolve(text: &str, dir: &Path, found: impl Fn(&str)) -> Result<String, String> {
-    let (mut resolved, mut copied) = (String::new(), 0);
-    for reference in REFERENCE.captures_iter(text) {
-        let place = reference.get_match();
-        let value = value_of(&reference, dir)?;
-        found(&value);
-        resolved.extend([&text[copied..place.start()], &value]);
-        copied = place.end();
+impl Resolver<'_> {
+    fn value(self, value: &mut Value) -> Result<(), ConfigError> {
+        match value {
+            Value::String(text) => *text = self.text(text).map_err(ConfigError::new)?,
+            Value::Array(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.value(item).map_err(|error| error.at(index))?;
+                }
+            }
+            Value::Object(table) => {
+                for (key, item) in table.iter_mut().filter(|(key, _)| Some(key.as_str()) != self.except) {
+                    let is_secret = self.is_secret || QUOTED.contains(&key.as_str());
+                    Self { is_secret, ..self }.value(item).map_err(|error| error.at(key))?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
-    Ok(resolved + &text[copied..])
+
+    fn text(self, text: &str) -> Result<String, String> {
+        let (mut resolved, mut copied) = (String::new(), 0);
+        for reference in REFERENCE.captures_iter(text) {
+            let (place, value) = (reference.get_match(), value_of(&reference, self.dir)?);
+            resolved.extend([&text[copied..place.start()], &value]);
+            copied = place.end();
+            if self.is_secret {
+                drop(Secret::from(value));
+            }
+        }
+        Ok(resolved + &text[copied..])
+    }
 }
 
 fn value_of(reference: &Captures, dir: &Path) -> Result<String, String> {

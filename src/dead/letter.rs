@@ -13,6 +13,8 @@ use crate::engine::Task;
 use crate::kafka::{Kafka, Outgoing};
 
 pub const VERSION: u32 = 1;
+/// With anything longer, the letter might never fit into Kafka.
+const MAX_VALUE: usize = 32 << 20;
 
 /// A delivery that was refused, or a record that could not be read.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -134,8 +136,11 @@ impl DeadLetter {
     }
 
     /// `part` stands in for the value of a batch whose other elements were readable.
-    pub fn unreadable(record: &Record, part: Option<String>, position: Position, cause: String) -> Self {
-        let record = Record { value: part.as_deref().map(str::as_bytes).or(record.value), ..record.clone() };
+    pub fn unreadable(record: &Record, part: Option<String>, position: Position, mut cause: String) -> Self {
+        let mut record = Record { value: part.as_deref().map(str::as_bytes).or(record.value), ..record.clone() };
+        if record.value.take_if(|value| value.len() > MAX_VALUE).is_some() {
+            cause += "; it is too large to copy, so read it at its position";
+        }
         // The timestamp tells a recreated topic's record from its predecessor.
         let id = DeliveryId::hash(&[&position.to_string(), &position.timestamp.unwrap_or_default().to_rfc3339()]);
         Self {

@@ -47,16 +47,17 @@ pub async fn replay_letters(
             None => recovery.republish(letter).await?,
         }
     }
+    // A sink that is down must not keep the others from their letters.
+    let mut outcome = Ok(());
     for (sink, letters) in by_sink {
         let (mut replay, mut under_way) = (Replay::new(app, sink, rate, actor)?, VecDeque::new());
-        let replayed = recovery.replay(&mut replay, &letters, &mut under_way).await;
+        outcome = outcome.and(recovery.replay(&mut replay, &letters, &mut under_way).await);
         // Even after a failure, what was delivered must not be delivered again.
-        for (_, letter) in under_way.into_iter().filter(|(number, _)| replay.is_finished(*number)) {
-            recovery.conclude(&replay, letter);
-        }
-        recovery.clear().await.and(replayed)?;
+        under_way.retain(|(number, _)| replay.is_finished(*number));
+        under_way.into_iter().for_each(|(number, letter)| recovery.conclude(&mut replay, number, letter));
+        recovery.clear().await?;
     }
-    Ok(recovery.recovered)
+    outcome.map(|()| recovery.recovered)
 }
 
 /// Clears letters without delivering them, and leaves a receipt that says who did.
@@ -117,9 +118,11 @@ impl<'a> Recovery<'a> {
                 None if replay.is_done() => return Ok(()),
                 None => replay.step().await?,
             }
-            while let Some((_, letter)) = under_way.front().copied().filter(|(number, _)| replay.is_finished(*number)) {
+            while let Some((number, letter)) =
+                under_way.front().copied().filter(|(number, _)| replay.is_finished(*number))
+            {
                 under_way.pop_front();
-                self.conclude(replay, letter);
+                self.conclude(replay, number, letter);
             }
             if self.to_clear.len() >= CHUNK {
                 self.clear().await?;
@@ -135,22 +138,22 @@ impl<'a> Recovery<'a> {
         }
         let again = Outgoing { topic: record.topic, key: record.key, headers: &record.headers, value: record.value };
         self.app.kafka.send(again).await.with_context(|| format!("cannot write to the topic {}", record.topic))?;
-        self.succeed(letter);
+        self.end(letter, true, true);
         self.clear().await
     }
 
-    fn conclude(&mut self, replay: &Replay, letter: &DeadLetter) {
-        if id_of(letter).is_some_and(|id| replay.refused.contains(&id)) {
-            self.recovered.refused += 1;
-            (self.progress)();
-        } else {
-            self.succeed(letter);
-        }
+    fn conclude(&mut self, replay: &mut Replay, number: i64, letter: &DeadLetter) {
+        let Some(endings) = replay.endings.remove(&number) else { return self.pass_over() };
+        let refused: Vec<_> = endings.into_iter().filter(|(_, delivered)| !delivered).map(|(id, _)| Some(id)).collect();
+        // A delivery that has now got as far as its recipients leaves letters of theirs in place of its own.
+        self.end(letter, refused.is_empty(), !refused.contains(&id_of(letter)));
     }
 
-    fn succeed(&mut self, letter: &DeadLetter) {
-        self.to_clear.push(Box::pin(self.app.kafka.send(letter.tombstone(&self.app.kafka))));
-        self.recovered.delivered += 1;
+    fn end(&mut self, letter: &DeadLetter, is_delivered: bool, clears: bool) {
+        if clears {
+            self.to_clear.push(Box::pin(self.app.kafka.send(letter.tombstone(&self.app.kafka))));
+        }
+        *(if is_delivered { &mut self.recovered.delivered } else { &mut self.recovered.refused }) += 1;
         (self.progress)();
     }
 

@@ -192,11 +192,14 @@ impl Reading<'_> {
         if self.decoder.refuses_activity && ty.starts_with(activity::PREFIX) {
             return Err(EventError("types that start with `eventfan.` are eventfan's own".into()));
         }
+        // Checked whether wanted or not, since all sinks must agree on what a batch's dead letter holds.
+        if json::is_deeper_than(text, self.decoder.max_depth) {
+            return Err(EventError(format!(
+                "the event's nesting depth is over the limit of {}",
+                self.decoder.max_depth
+            )));
+        }
         if (self.wanted)(&ty) {
-            if json::is_deeper_than(text, self.decoder.max_depth) {
-                let limit = self.decoder.max_depth;
-                return Err(EventError(format!("the event's nesting depth is over the limit of {limit}")));
-            }
             self.found.events.push(Event::from_members(text, members)?);
         }
         Ok(())

@@ -10,6 +10,9 @@ use serde::Deserialize;
 
 use super::{Outcome, Reading, Record, is_json, json_text, unwrap_connect};
 
+/// What the outbox router calls the data in its envelope, whatever the column's name.
+const ROUTED_DATA: &str = "payload";
+
 /// The columns of an outbox table. Those that a row lacks are left out, except for `id`, `type` and `data`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -67,9 +70,8 @@ impl Outbox {
     }
 
     fn has_column(&self, name: &str) -> bool {
-        [&self.id, &self.ty, &self.source, &self.subject, &self.time, &self.version, &self.data]
-            .iter()
-            .any(|column| *column == name)
+        [self.id.as_str(), &self.ty, &self.source, &self.subject, &self.time, &self.version, ROUTED_DATA]
+            .contains(&name)
     }
 }
 
@@ -78,7 +80,7 @@ impl Reading<'_> {
     pub(super) fn row(&mut self, members: &[Member]) -> Outcome {
         let mut problem = None;
         for outbox in self.decoder.outboxes.iter().filter(|outbox| outbox.is_for(self.record)) {
-            if let Some(payload) = json::member(members, &outbox.data) {
+            if let Some(payload) = json::member(members, &outbox.data).or_else(|| json::member(members, ROUTED_DATA)) {
                 match self.event_of_row(outbox, members, json::text_of(payload)) {
                     Ok(()) => return Ok(()),
                     Err(error) => problem = problem.or(Some(error)),
@@ -100,7 +102,7 @@ impl Reading<'_> {
         // The router wraps the payload only if it was told to place some column beside it.
         let is_envelope = members.len() > 1
             && members.iter().all(|(name, _)| outbox.has_column(name) && self.record.header(name).is_none());
-        match json::member(&members, "payload").filter(|_| is_envelope) {
+        match json::member(&members, ROUTED_DATA).filter(|_| is_envelope) {
             Some(payload) => self.event_of_row(outbox, &members, json::text_of(payload)),
             None => self.event_of_row(outbox, &[], Cow::Borrowed(&value)),
         }

@@ -19,6 +19,8 @@ const QUIET_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Alarm {
+    /// Why the sink is failing, if it is, without what the history masks.
+    pub cause: Option<String>,
     failures: u32,
     announced: bool,
     last_announcement: Option<Instant>,
@@ -26,16 +28,12 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    pub fn is_failing(&self) -> bool {
-        self.failures >= RUN
-    }
-
     pub fn observe(&mut self, app: &Arc<App>, sink: &SinkHandle, delivery: &Delivery, verdict: &Verdict) {
         let Err(failure) = verdict else {
-            self.failures = 0;
+            (self.failures, self.cause) = (0, None);
             if std::mem::take(&mut self.announced) {
                 tracing::info!(sink = sink.name, "the sink has recovered");
-                announce(app, "sink.recovered", json!({ "sink": sink.name }), None);
+                announce(app, news(app, "sink.recovered", json!({ "sink": sink.name })));
             }
             return;
         };
@@ -45,23 +43,29 @@ impl Alarm {
             let (event, verdict) = (delivery.event(), format!("{:?}", failure.kind).to_lowercase());
             tracing::warn!(sink = sink.name, event = event.id(), source = event.source(), delivery = %delivery.id, verdict, suppressed, cause = failure.cause, "a delivery failed");
         }
-        if self.is_failing()
-            && !self.announced
-            && self.last_announcement.is_none_or(|last| last.elapsed() >= QUIET_PERIOD)
-        {
+        let is_due = !self.announced && self.last_announcement.is_none_or(|last| last.elapsed() >= QUIET_PERIOD);
+        if self.failures < RUN || (self.cause.is_some() && !is_due) {
+            return;
+        }
+        let failing = news(app, "sink.failing", json!({ "sink": sink.name, "cause": failure.cause }));
+        let failing = app.conceal(failing, delivery.event());
+        self.cause = Some(failing.to_value()["data"]["cause"].as_str().unwrap_or_default().into());
+        if is_due {
             (self.announced, self.last_announcement) = (true, Some(Instant::now()));
             tracing::error!(sink = sink.name, cause = failure.cause, "the sink is failing");
-            announce(app, "sink.failing", json!({ "sink": sink.name, "cause": failure.cause }), Some(delivery.event()));
+            announce(app, failing);
         }
     }
 }
 
-/// Emits `eventfan.<kind>` in the background. `about` is an event whose values the data may echo.
-pub fn announce(app: &Arc<App>, kind: &str, data: Value, about: Option<&Event>) {
-    let activity = Activity { kind, id: format!("{:032x}", fastrand::u128(..)), time: Utc::now(), case: None, data };
-    let (app, event) = (
-        app.clone(),
-        about.into_iter().fold(activity.into_event(&app.config.name), |event, about| app.conceal(event, about)),
-    );
-    app.clone().announcements.spawn(async move { app.kafka.emit_surely(&event).await });
+/// An event of type `eventfan.<kind>` about this moment.
+pub fn news(app: &App, kind: &str, data: Value) -> Event {
+    Activity { kind, id: format!("{:032x}", fastrand::u128(..)), time: Utc::now(), case: None, data }
+        .into_event(&app.config.name)
+}
+
+/// Emits in the background.
+pub fn announce(app: &Arc<App>, event: Event) {
+    let owned = app.clone();
+    app.announcements.spawn(async move { owned.kafka.emit_surely(&event).await });
 }

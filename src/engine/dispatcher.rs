@@ -40,8 +40,8 @@ pub struct Dispatcher {
 pub struct ReplayLog {
     /// Who asked for it.
     pub actor: Arc<str>,
-    /// Deliveries that have ended, and whether they were delivered. The replay takes them out.
-    pub endings: Vec<(DeliveryId, bool)>,
+    /// Deliveries that have ended, with their offsets and whether they were delivered. The replay takes them out.
+    pub endings: Vec<(i64, DeliveryId, bool)>,
 }
 
 impl Dispatcher {
@@ -144,7 +144,7 @@ impl Dispatcher {
             self.scheduler.settle(call, outcomes, Instant::now())
         {
             let actor = self.replay.as_mut().map(|log| {
-                log.endings.push((task.delivery().id, verdict.is_ok()));
+                log.endings.push((hold.offset, task.delivery().id, verdict.is_ok()));
                 log.actor.clone()
             });
             if !report::is_needed(&self.sink, &task, &verdict) {

@@ -1,6 +1,6 @@
 //! Delivers records to one sink again, outside its consumer group and by today's routes.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,8 +31,9 @@ pub struct Tally {
 /// Keeps key order across all that it is given, whatever partitions that came from.
 pub struct Replay {
     pub tally: Tally,
-    /// The deliveries that were refused.
-    pub refused: HashSet<DeliveryId>,
+    /// By the number that [`add`](Self::add) gave: the deliveries that have ended, and whether they were delivered.
+    /// The caller takes them out.
+    pub endings: HashMap<i64, Vec<(DeliveryId, bool)>>,
     app: Arc<App>,
     sink: Arc<SinkHandle>,
     router: Router,
@@ -50,12 +51,14 @@ impl Replay {
         }
         let mut limits = Dispatcher::limits_of(&sink);
         limits.interval = rate.map(|rate| rate.0).or(limits.interval);
+        // Somebody is waiting, and what is given up on is a dead letter that can be replayed again.
+        limits.retry_for = limits.retry_for.min(PATIENCE / 6);
         let patience = PATIENCE + sink.settings.timeout.0 + limits.interval.unwrap_or_default();
         let mut dispatcher = Dispatcher::new(app.clone(), sink.clone(), limits);
         dispatcher.replay = Some(ReplayLog { actor: actor.into(), endings: Vec::new() });
         Ok(Self {
             tally: Tally::default(),
-            refused: HashSet::new(),
+            endings: HashMap::new(),
             app: app.clone(),
             router: Router::new(app.routing(), &sink.name),
             sink,
@@ -98,9 +101,9 @@ impl Replay {
     pub async fn step(&mut self) -> Result<()> {
         let (deadline, before) = (Instant::now() + self.patience, self.dispatcher.scheduler.jobs());
         let progressed = self.dispatcher.work_until(deadline, |scheduler| scheduler.jobs() != before).await;
-        for (id, delivered) in self.dispatcher.replay.iter_mut().flat_map(|log| log.endings.drain(..)) {
+        for (number, id, delivered) in self.dispatcher.replay.iter_mut().flat_map(|log| log.endings.drain(..)) {
             *(if delivered { &mut self.tally.delivered } else { &mut self.tally.refused }) += 1;
-            self.refused.extend((!delivered).then_some(id));
+            self.endings.entry(number).or_default().push((id, delivered));
         }
         if !progressed {
             let cause = self.sink.status.now.lock().last_error.clone().unwrap_or("Kafka does not answer".into());

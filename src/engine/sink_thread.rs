@@ -1,10 +1,11 @@
 //! Runs one sink on a thread and runtime of its own, so that no sink can hold up another.
 
+use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use futures::FutureExt;
 use tokio::sync::oneshot;
@@ -14,6 +15,7 @@ use super::pump::Pump;
 use super::status::State;
 use crate::App;
 use crate::kafka::Edge;
+use crate::routes::Router;
 use crate::sink_handle::SinkHandle;
 use crate::throttle::Throttle;
 
@@ -72,23 +74,27 @@ async fn join(app: &Arc<App>, sink: &Arc<SinkHandle>) -> Result<Pump> {
     while app.topics_of(&sink.name).is_empty() {
         reloads.changed().await?;
     }
-    let topics = app.topics_of(&sink.name);
-    if let Some(topic) = unasked_history(app, sink, &topics).await? {
-        sink.status.now.lock().state = State::Waiting;
-        let now = Utc::now().format("%FT%TZ");
-        bail!(
-            "the sink `{0}` is new to the topic `{topic}`, whose earliest record is over a day old; under [sinks.{0}], \
-             set start = \"earliest\" to deliver all of it, or a time such as start = \"{now}\", and restart",
-            sink.name
+    let (router, mut topics) = (Router::new(app.routing(), &sink.name), app.topics_of(&sink.name));
+    let unasked = unasked_history(app, sink, &topics).await?;
+    topics.retain(|topic| !unasked.contains(topic.as_str()));
+    if let Some(topic) = unasked.first() {
+        let (name, now) = (&sink.name, Utc::now().format("%FT%TZ"));
+        let request = format!(
+            "the sink `{name}` is new to the topic `{topic}`, whose earliest record is over a day old; under [sinks.{name}], \
+             set start = \"earliest\" to deliver all of it, or a time such as start = \"{now}\", and restart"
         );
+        sink.status.set_error(&request);
+        sink.status.now.lock().state = State::Waiting;
+        ensure!(!topics.is_empty(), request);
+        tracing::error!(sink = name, "{request}");
     }
-    Pump::join(app, sink, topics)
+    Pump::join(app, sink, router, &topics)
 }
 
-/// A topic whose old records the sink would deliver although nobody said so.
-pub async fn unasked_history(app: &App, sink: &SinkHandle, topics: &[String]) -> Result<Option<Arc<str>>> {
+/// The topics whose old records the sink would deliver although nobody said so.
+pub async fn unasked_history(app: &App, sink: &SinkHandle, topics: &[String]) -> Result<BTreeSet<Arc<str>>> {
     if sink.traits.record_keeper || sink.settings.start.is_some() {
-        return Ok(None);
+        return Ok(BTreeSet::new());
     }
     let inspector = app.kafka.inspector()?;
     let partitions = inspector.partitions(topics).await?;
@@ -97,10 +103,14 @@ pub async fn unasked_history(app: &App, sink: &SinkHandle, topics: &[String]) ->
     let first_fresh = inspector.offsets(&partitions, Edge::At(Utc::now() - FRESH)).await?;
     let old: Vec<_> = partitions.into_iter().filter(|partition| first[partition] < first_fresh[partition]).collect();
     if old.is_empty() {
-        return Ok(None);
+        return Ok(BTreeSet::new());
     }
     let committed = app.kafka.group_inspector(&app.config.group(&sink.name))?.committed(&old).await?;
-    Ok(old.into_iter().find(|partition| !committed.contains_key(partition)).map(|partition| partition.topic))
+    Ok(old
+        .into_iter()
+        .filter(|partition| !committed.contains_key(partition))
+        .map(|partition| partition.topic)
+        .collect())
 }
 
 async fn work_in_background(sink: &SinkHandle, stop: &CancellationToken) {

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use eventfan_core::{Delivery, Failure, HOPS_HEADER, Position};
+use futures::future::join_all;
 use rustc_hash::FxBuildHasher;
 
 use super::scheduler::{Job, Outcome};
@@ -88,8 +89,9 @@ impl Task {
 pub async fn attempt(sink: &SinkHandle, tasks: Vec<&Task>) -> Vec<Outcome<Task>> {
     let mut decided = Vec::with_capacity(tasks.len());
     let mut batch = Vec::with_capacity(tasks.len());
-    for task in tasks {
-        decided.push(match sink.guard(task.replacement(sink)).await {
+    let replacements = join_all(tasks.iter().map(|task| sink.guard(task.replacement(sink)))).await;
+    for (task, replacement) in tasks.into_iter().zip(replacements) {
+        decided.push(match replacement {
             Ok(Some(jobs)) => Some(Outcome::Replaced(jobs)),
             Err(failure) => Some(Outcome::Verdict(Err(failure))),
             Ok(None) => {

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use eventfan_core::{ConfigError, Secret, redact};
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
@@ -78,7 +79,7 @@ pub struct Kafka {
     reader_group: String,
     properties: Vec<(String, String)>,
     oauth: Option<Arc<KafkaOAuth>>,
-    producer: OnceLock<Result<FutureProducer<Context>, KafkaError>>,
+    producer: Mutex<Option<FutureProducer<Context>>>,
     inspector: OnceLock<Inspector>,
 }
 
@@ -97,7 +98,7 @@ impl Kafka {
             reader_group: config.group("_reader"),
             properties,
             oauth: config.kafka.oauth.clone().map(Arc::new),
-            producer: OnceLock::new(),
+            producer: Mutex::default(),
             inspector: OnceLock::new(),
         })
     }

@@ -39,7 +39,12 @@ impl Kafka {
                 .then(|| record.headers.iter().fold(OwnedHeaders::new_with_capacity(record.headers.len()), header));
             let record =
                 FutureRecord { key: record.key, payload: record.value, headers, ..FutureRecord::to(record.topic) };
-            producer.send_result(record).map_err(|(error, _)| error)
+            let queued = producer.send_result(record).map_err(|(error, _)| error);
+            if let Err(KafkaError::MessageProduction(RDKafkaErrorCode::Fatal)) = queued {
+                // An idempotent producer that has lost its place refuses everything, so the next send makes a new one.
+                self.producer.lock().take();
+            }
+            queued
         });
         async move {
             let closed = |_| KafkaError::MessageProduction(RDKafkaErrorCode::BrokerDestroy);
@@ -75,8 +80,12 @@ impl Kafka {
         Outgoing { topic: &self.activity_topic, key, headers: &[Outgoing::STRUCTURED], value }
     }
 
-    fn producer(&self) -> KafkaResult<&FutureProducer<Context>> {
+    fn producer(&self) -> KafkaResult<FutureProducer<Context>> {
+        let mut producer = self.producer.lock();
         let create = || self.client_config(&[PRODUCER], FIXED_FOR_PRODUCERS).create_with_context(self.context());
-        self.producer.get_or_init(create).as_ref().map_err(Clone::clone)
+        Ok(match &*producer {
+            Some(producer) => producer.clone(),
+            None => producer.insert(create()?).clone(),
+        })
     }
 }

@@ -1,8 +1,8 @@
 //! The engine's verdicts, order, receipts and reloads, seen from a receiver.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use axum::http::StatusCode;
@@ -83,12 +83,8 @@ async fn a_case_orders_events_whose_record_keys_differ() {
 
 #[tokio::test]
 async fn a_dead_sink_holds_up_no_other_and_loses_nothing() {
-    let down = Arc::new(AtomicBool::new(true));
-    let is_down = down.clone();
-    let flaky = Endpoint::start(move |_| {
-        std::future::ready(if is_down.load(SeqCst) { StatusCode::BAD_GATEWAY } else { StatusCode::OK })
-    })
-    .await;
+    let (flaky, down) = Endpoint::switchable(StatusCode::BAD_GATEWAY, "").await;
+    down.store(true, SeqCst);
     let (site, healthy) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
     site.configure(
         &(webhook("flaky", &flaky, "")
@@ -219,4 +215,30 @@ async fn a_stop_in_the_middle_of_a_large_batch_repeats_nothing() {
     }
     site.drain().await;
     assert_once_in_order(accepted_numbers(&endpoint), 0..800, 800);
+}
+
+#[tokio::test]
+async fn a_reload_reaches_the_deliveries_that_are_already_waiting() {
+    let only_right =
+        async |request: Request| if request.uri == "/right" { StatusCode::OK } else { StatusCode::NOT_FOUND };
+    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::start(only_right).await);
+    site.configure(&(hook(&endpoint, "") + "with.path = '/wrong'"));
+    site.produce(numbered(0..3, 1)).await;
+    let worker = site.worker();
+    worker.logs("a delivery failed").await;
+    site.configure(&(hook(&endpoint, "") + "with.path = '/right'"));
+    worker.signal("HUP");
+    until("the events", || accepted_numbers(&endpoint) == [0, 1, 2]).await;
+}
+
+#[tokio::test]
+async fn a_secret_in_a_condition_reaches_no_log_receipt_or_dead_letter() {
+    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    site.configure(&(hook(&endpoint, "") + "when = 'data.token == \"${TOKEN}\"'"));
+    site.produce(numbered(0..1, 1)).await;
+    let run = async |arguments| Finished::of(site.command(arguments).env("TOKEN", "hunter2-hunter2")).await.succeeded();
+    let (log, letters) = (run(&["run", "--drain"]).await.stderr, run(&["dead", "list"]).await.stdout);
+    for text in [log, letters, site.activity("eventfan.delivery.dead")[0].to_string()] {
+        assert!(text.contains("`token` is missing") && !text.contains("hunter2"), "{text}");
+    }
 }

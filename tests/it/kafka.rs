@@ -1,7 +1,9 @@
 //! What only a real broker shows: groups, transactions, retention, logins and missing topics.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
+use axum::http::StatusCode;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use rdkafka::admin::{AdminOptions, ResourceSpecifier};
@@ -114,13 +116,15 @@ async fn retention_that_passes_a_stopped_sink_is_reported_with_its_size() {
 #[tokio::test]
 #[ignore = "needs scripts/services"]
 async fn retention_that_passes_a_running_sink_is_reported_with_its_size() {
-    let (site, endpoint) = site_with_hook(1, "paused = true").await;
+    let (site, (endpoint, is_down)) =
+        (Site::new(Cluster::real(), 1).await, Endpoint::switchable(StatusCode::BAD_GATEWAY, "").await);
+    is_down.store(true, SeqCst);
+    site.configure(&hook(&endpoint, ""));
     site.produce(numbered(0..6000, 100)).await;
     let worker = site.spawn(site.command(&["run"]).env("EVENTFAN_LOG", "eventfan=debug"));
     worker.logs("pausing").await;
     remove_records_before(&site, 5000).await;
-    site.configure(&hook(&endpoint, ""));
-    worker.signal("HUP");
+    is_down.store(false, SeqCst);
     let gap = gap(&site).await;
     let (read, missed) = (gap["offset"].as_u64().unwrap(), gap["missed"].as_u64().unwrap());
     assert_eq!(read + missed, 5000);

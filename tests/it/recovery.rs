@@ -13,18 +13,8 @@ use serde_json::{Value, json};
 use crate::delivery::{accepted_numbers, assert_once_in_order, hook, numbered, webhook};
 use crate::support::*;
 
-/// Answers 400 while the flag is set.
 async fn buggy_endpoint() -> (Endpoint, Arc<AtomicBool>) {
-    let bug = Arc::new(AtomicBool::new(false));
-    let has_bug = bug.clone();
-    let answer = move |_| {
-        std::future::ready(if has_bug.load(SeqCst) {
-            (StatusCode::BAD_REQUEST, "bug 4711")
-        } else {
-            (StatusCode::OK, "")
-        })
-    };
-    (Endpoint::start(answer).await, bug)
+    Endpoint::switchable(StatusCode::BAD_REQUEST, "bug 4711").await
 }
 
 async fn dead_count(site: &Site, filters: &[&str]) -> usize {
@@ -163,4 +153,43 @@ async fn replay_sends_a_time_range_beside_a_running_worker() {
     assert_eq!(accepted_numbers(&endpoint), [0, 1, 2, 3, 4, 1, 3]);
     let requests = endpoint.accepted();
     assert_eq!(requests[5].headers["webhook-id"], requests[1].headers["webhook-id"]);
+}
+
+#[tokio::test]
+async fn a_letter_that_still_gets_a_500_does_not_keep_its_successors_from_a_replay() {
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let mended = is_mended.clone();
+    let status = move |request: Request| {
+        if !mended.load(SeqCst) {
+            400
+        } else if request.id() == "0" {
+            500
+        } else {
+            200
+        }
+    };
+    let endpoint =
+        Endpoint::start(move |request| std::future::ready(StatusCode::from_u16(status(request)).unwrap())).await;
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(&hook(&endpoint, ""));
+    site.produce(numbered(0..2, 1)).await;
+    site.drain().await;
+    is_mended.store(true, SeqCst);
+    let summary = site.run(&["dead", "replay", "--json"]).await.json_lines();
+    assert_eq!(summary, [json!({ "delivered": 1, "refused": 1, "unrouted": 0 })]);
+    assert_eq!((accepted_numbers(&endpoint), dead_count(&site, &["--cause", "500"]).await), (vec![1], 1));
+}
+
+#[tokio::test]
+async fn a_letter_whose_route_is_gone_stays_and_takes_no_other_route() {
+    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    site.configure(&format!(
+        "[[routes]]\ntype = '#'\nto = 'hook'\nwith.text = '{{{{nothing}}}}'\n{}",
+        hook(&endpoint, "")
+    ));
+    site.produce(numbered(0..1, 1)).await;
+    site.drain().await;
+    site.configure(&hook(&endpoint, ""));
+    assert_eq!(site.run(&["dead", "replay", "--json"]).await.json_lines()[0]["unrouted"], 1);
+    assert_eq!((endpoint.accepted_count(), dead_count(&site, &[]).await), (1, 1));
 }

@@ -7,6 +7,7 @@ use chrono_tz::Tz;
 use handlebars::{Context, Handlebars, Helper, HelperDef, RenderContext, RenderError, RenderErrorReason, ScopedJson};
 use serde_json::Value;
 
+use super::equality::Equality;
 use super::escape;
 
 /// Ours, and Handlebars' own less `log`, which would put an event's data into the log.
@@ -42,6 +43,8 @@ pub const LOCALISED: &[&str] = &["date", "number"];
 
 pub fn register(registry: &mut Handlebars<'static>) {
     registry.unregister_helper("log");
+    registry.register_helper("eq", Box::new(Equality(true)));
+    registry.register_helper("ne", Box::new(Equality(false)));
     let mut add = |name, function| registry.register_helper(name, Box::new(Function(function)));
     add("default", default);
     add("date", date);

@@ -1,6 +1,7 @@
 //! Handlebars templates over a [`Scope`], strict and always escaped.
 
 mod compile;
+mod equality;
 pub mod escape;
 mod helpers;
 mod json_template;

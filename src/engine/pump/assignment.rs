@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Holding, Pump};
 use crate::config::Start;
-use crate::engine::alarm::announce;
+use crate::engine::alarm::{announce, news};
 use crate::engine::scheduler::{Checkpoint, Claim, Scheduler};
 use crate::kafka::{Edge, Inspector, Offsets, Partition, Rebalance};
 
@@ -131,7 +131,7 @@ impl Pump {
             claim,
             committed,
             commit_vanished: false,
-            paused_at: None,
+            pause: None,
             stale_position: None,
         });
         claim
@@ -177,7 +177,7 @@ impl Pump {
         self.sink.status.missed.fetch_add(missed.unsigned_abs(), Relaxed);
         let (sink, topic) = (&self.sink.name, &partition.topic);
         let data = json!({ "sink": sink, "cause": cause, "topic": topic, "partition": partition.number, "offset": offset, "missed": missed });
-        announce(&self.app, "sink.gap", data, None);
+        announce(&self.app, news(&self.app, "sink.gap", data));
     }
 
     fn distrust_positions(&mut self, partitions: &[Partition]) -> Result<()> {

@@ -41,7 +41,7 @@ impl Pump {
         }
         self.pass_markers();
         let scheduler = &self.dispatcher.scheduler;
-        let failure = self.sink.status.now.lock().last_error.clone().filter(|_| self.dispatcher.alarm.is_failing());
+        let failure = &self.dispatcher.alarm.cause;
         let entries = self.held.iter_mut().filter(|holding| !holding.commit_vanished).map(|holding| Entry {
             partition: holding.partition.clone(),
             claim: holding.claim,

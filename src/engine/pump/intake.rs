@@ -9,7 +9,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
-use super::Pump;
+use super::{Pause, Pump};
 use crate::dead::DeadLetter;
 use crate::engine::scheduler::RecordInfo;
 use crate::engine::task::Task;
@@ -49,8 +49,8 @@ impl Pump {
         let (claim, offset, status) = (holding.claim, message.offset(), &self.sink.status);
         let ledger = self.dispatcher.scheduler.ledger(claim);
         holding.stale_position = None;
+        // The client can fetch a record again after a pause. A recreated topic shows in its vanished commit instead.
         if offset < ledger.read_position() {
-            (holding.commit_vanished, self.is_lost) = (true, true);
             return;
         }
         if ledger.is_finished(offset) {
@@ -101,20 +101,24 @@ impl Pump {
         let is_starved = scheduler.is_starved(now);
         let must_pause = self.blocked.take_if(|(_, since)| is_starved || now - *since > PATIENCE).is_some();
         for holding in self.held.iter_mut() {
-            let fill = scheduler.fill(holding.claim);
+            let (fill, own_fill) = (scheduler.fill(holding.claim), scheduler.ledger(holding.claim).fill());
+            let has_room = |pause: &Pause| {
+                let is_half_empty = if pause.for_memory { fill } else { own_fill } < 0.5;
+                is_half_empty || (fill < 1.0 && is_starved && now - pause.since > PATIENCE)
+            };
             let position = Offset::Offset(scheduler.ledger(holding.claim).read_position());
             let list = || Partition::list([(&holding.partition, position)]);
-            match holding.paused_at {
+            match &holding.pause {
                 None if must_pause && fill >= 1.0 => {
                     self.consumer.pause(&list())?;
                     tracing::debug!(sink = self.sink.name, "pausing {}: its window is full", holding.partition);
-                    holding.paused_at = Some(now);
+                    holding.pause = Some(Pause { since: now, for_memory: own_fill < 1.0 });
                 }
-                Some(since) if fill < 0.5 || (fill < 1.0 && is_starved && now - since > PATIENCE) => {
+                Some(pause) if has_room(pause) => {
                     self.consumer.resume(&list())?;
                     // Seeking to where it is wakes the fetcher, which could otherwise sleep for a second.
                     let _ = self.consumer.seek_partitions(list(), Duration::ZERO);
-                    holding.paused_at = None;
+                    holding.pause = None;
                 }
                 _ => {}
             }

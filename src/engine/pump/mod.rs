@@ -34,7 +34,8 @@ pub struct Pump {
     sink: Arc<SinkHandle>,
     consumer: Arc<BaseConsumer<Context>>,
     has_more: Arc<Notify>,
-    topics: Vec<String>,
+    /// Some topic is left unread until the config gives a `start`.
+    lacks_start: bool,
     router: Router,
     dispatcher: Dispatcher,
     held: Held,
@@ -59,9 +60,15 @@ struct Holding {
     committed: Option<Checkpoint>,
     /// The broker has dropped that commit, as it does when a topic is deleted.
     commit_vanished: bool,
-    paused_at: Option<Instant>,
+    pause: Option<Pause>,
     /// The client's position when fetching began. Until it changes, it may stem from an older assignment.
     stale_position: Option<rdkafka::Offset>,
+}
+
+struct Pause {
+    since: Instant,
+    /// The whole sink's window was full, not just this partition's.
+    for_memory: bool,
 }
 
 impl Held {
@@ -88,7 +95,7 @@ impl Held {
 
 impl Pump {
     /// Joins the sink's group.
-    pub fn join(app: &Arc<App>, sink: &Arc<SinkHandle>, topics: Vec<String>) -> Result<Self> {
+    pub fn join(app: &Arc<App>, sink: &Arc<SinkHandle>, router: Router, topics: &[String]) -> Result<Self> {
         let (consumer, has_more) = app.kafka.waking_consumer(&app.config.group(&sink.name))?;
         consumer.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
         Ok(Self {
@@ -96,8 +103,8 @@ impl Pump {
             sink: sink.clone(),
             consumer: Arc::new(consumer),
             has_more,
-            topics,
-            router: Router::new(app.routing(), &sink.name),
+            lacks_start: topics.len() < app.topics_of(&sink.name).len(),
+            router,
             dispatcher: Dispatcher::new(app.clone(), sink.clone(), Dispatcher::limits_of(sink)),
             held: Held::default(),
             blocked: None,
@@ -108,18 +115,19 @@ impl Pump {
         })
     }
 
-    /// Works until a reload changes the sink's topics, or the client breaks. It can be cancelled at any point.
+    /// Works until the client breaks or the config is reloaded, after which even the records in the window must be
+    /// routed anew. It can be cancelled at any point.
     pub async fn serve(&mut self) -> Result<()> {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        self.apply_routing();
+        self.dispatcher.scheduler.set_paused(self.router.routing.is_paused(&self.sink.name), Instant::now());
         loop {
             let has_more = self.read_records()?;
             self.follow_group().await?;
             tokio::select! {
                 biased;
                 _ = ticks.tick() => {
-                    if !Arc::ptr_eq(&self.router.routing, &self.app.routing()) && !self.apply_routing() {
+                    if !Arc::ptr_eq(&self.router.routing, &self.app.routing()) {
                         return Ok(());
                     }
                     self.pause_and_resume()?;
@@ -146,18 +154,12 @@ impl Pump {
         let _ = tokio::time::timeout(FAREWELL, closing).await;
     }
 
-    /// Takes up the latest routes, and says whether they need the same topics.
-    fn apply_routing(&mut self) -> bool {
-        self.router = Router::new(self.app.routing(), &self.sink.name);
-        self.dispatcher.scheduler.set_paused(self.router.routing.is_paused(&self.sink.name), Instant::now());
-        self.topics == self.app.topics_of(&self.sink.name)
-    }
-
     fn publish_status(&mut self) {
         let mut status = self.sink.status.now.lock();
         status.state = match self.router.routing.is_paused(&self.sink.name) {
             true => State::Paused,
-            false if self.dispatcher.alarm.is_failing() => State::Failing,
+            false if self.dispatcher.alarm.cause.is_some() => State::Failing,
+            false if self.lacks_start => State::Waiting,
             false => State::Running,
         };
         (status.finished, status.oldest) = Default::default();

@@ -209,7 +209,8 @@ impl<T> Scheduler<T> {
             self.pace.take(now);
             tickets.push(ticket);
         }
-        self.gathering_since = None;
+        // Jobs that only the rate held back have lingered already.
+        self.gathering_since.take_if(|_| tickets.len() == self.limits.batch || self.ready.is_empty());
         if tickets.is_empty() {
             return None;
         }

@@ -21,11 +21,9 @@ impl Pace {
         self.next_turn
     }
 
-    /// Takes the next turn, and says when that is.
-    pub fn take(&mut self, now: Instant) -> Instant {
-        let turn = self.next_turn.max(now.checked_sub(CATCH_UP).unwrap_or(now));
-        self.next_turn = turn + self.interval;
-        turn
+    /// Takes a turn that has come.
+    pub fn take(&mut self, now: Instant) {
+        self.next_turn = self.next_turn.max(now.checked_sub(CATCH_UP).unwrap_or(now)) + self.interval;
     }
 
     /// Returns a turn that sent nothing.

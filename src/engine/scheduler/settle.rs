@@ -27,7 +27,7 @@ pub struct Concluded<T> {
 #[must_use]
 pub struct Hold {
     claim: Claim,
-    offset: i64,
+    pub offset: i64,
     mark: Option<u64>,
     /// A refused job keeps its key's lane, or a crash could let it be delivered after its successors.
     key: Option<u64>,

@@ -121,9 +121,12 @@ fn retry_after_holds_back_the_whole_sink() {
 
 #[test]
 fn the_rate_is_kept() {
-    let mut bench = Bench::new(Limits { interval: Some(Duration::from_millis(100)), batch: 10, ..limits() }, 0..1000);
-    bench.run(Duration::from_secs(10), done);
-    assert_eq!(bench.delivered.len(), 100);
+    for (batch, expected) in [(1, 1000), (5000, 996)] {
+        let (interval, linger) = (Some(Duration::from_millis(10)), Duration::from_millis(50));
+        let mut bench = Bench::new(Limits { interval, batch, linger, ..limits() }, 0..2000);
+        bench.run(Duration::from_secs(10), done);
+        assert_eq!(bench.delivered.len(), expected);
+    }
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! An HTTP receiver that answers as a test tells it to, and remembers what it got.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderMap, Method, Uri};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -37,6 +39,19 @@ pub struct Endpoint {
 impl Endpoint {
     pub async fn accepting() -> Self {
         Self::start(|_| async {}).await
+    }
+
+    /// Answers with this error while the flag is set.
+    pub async fn switchable(status: StatusCode, body: &'static str) -> (Self, Arc<AtomicBool>) {
+        let flag = Arc::new(AtomicBool::new(false));
+        let fails = flag.clone();
+        (
+            Self::start(move |_| {
+                std::future::ready(if fails.load(SeqCst) { (status, body) } else { (StatusCode::OK, "") })
+            })
+            .await,
+            flag,
+        )
     }
 
     pub async fn start<F>(answer: impl Fn(Request) -> F + Send + Sync + 'static) -> Self
