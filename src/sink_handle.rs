@@ -3,10 +3,12 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Instant;
 
-use eventfan_core::{AnySink, AnyWith, ConfigError, Delivery, Failure, Period, Setup, Sink, Traits, Verdict, settings};
+use eventfan_core::{AnySink, AnyWith, ConfigError, Delivery, Failure, Setup, Sink, Traits, Verdict, settings};
 use futures::FutureExt;
 use serde_json::{Map, Value};
 use tokio::sync::{Mutex, Semaphore};
@@ -68,8 +70,13 @@ impl SinkHandle {
 
     /// Runs some of the sink's code. If that hangs or panics, it has not delivered.
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let Period(limit) = self.settings.timeout;
-        match tokio::time::timeout(limit, AssertUnwindSafe(work).catch_unwind()).await {
+        let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
+        // Much of what is guarded ends at once, and then needs no timer.
+        let ended = match futures::poll!(&mut work) {
+            Poll::Ready(ended) => Ok(ended),
+            Poll::Pending => tokio::time::timeout(self.settings.timeout.0, work).await,
+        };
+        match ended {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err(Failure::retry("the sink panicked")),
             Err(_) => Err(Failure::retry(format_args!("timed out after {}", self.settings.timeout))),

@@ -1,6 +1,6 @@
 //! Reads JSON in place, so that digits, key order and odd keys survive.
 //!
-//! [`members`] validates its input. Everything else expects text that is known to be JSON.
+//! [`members`] validates its input. Everything else gives a right answer only for text that is JSON.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -44,7 +44,21 @@ pub fn member<'a>(members: &[Member<'a>], name: &str) -> Option<&'a str> {
 }
 
 /// A string's content, or any other value as it is written. Half a surrogate pair reads as U+FFFD.
+#[inline]
 pub fn text_of(value: &str) -> Cow<'_, str> {
+    match without_quotes(value) {
+        plain if plain.len() == value.len() || !plain.as_bytes().contains(&b'\\') => plain.into(),
+        _ => unescape(value).into(),
+    }
+}
+
+/// [`text_of`] a value that is known to have no backslash.
+#[inline]
+pub fn without_quotes(value: &str) -> &str {
+    value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value)
+}
+
+fn unescape(string: &str) -> String {
     struct Lossy;
 
     impl Visitor<'_> for Lossy {
@@ -59,13 +73,9 @@ pub fn text_of(value: &str) -> Cow<'_, str> {
         }
     }
 
-    match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        None => value.into(),
-        Some(plain) if !plain.as_bytes().contains(&b'\\') => plain.into(),
-        Some(escaped) => {
-            serde_json::Deserializer::from_str(value).deserialize_bytes(Lossy).map_or(escaped.into(), Cow::Owned)
-        }
-    }
+    serde_json::Deserializer::from_str(string)
+        .deserialize_bytes(Lossy)
+        .unwrap_or_else(|_| without_quotes(string).into())
 }
 
 /// `text` as a JSON string.
@@ -74,32 +84,56 @@ pub fn quote(text: &str) -> String {
 }
 
 /// Splits JSON into brackets, commas, colons and scalars, each as it is written. Strings keep their quotes.
+#[inline]
 pub fn tokens(json: &str) -> impl Iterator<Item = &str> {
-    let mut rest = json;
+    let (bytes, mut at) = (json.as_bytes(), 0);
     std::iter::from_fn(move || {
-        rest = rest.trim_ascii_start();
-        let bytes = rest.as_bytes();
-        let length = match bytes.first()? {
-            b'{' | b'}' | b'[' | b']' | b',' | b':' => 1,
-            b'"' => string_length(bytes),
-            _ => bytes.iter().position(|byte| matches!(byte, b',' | b'}' | b']' | ..=b' ')).unwrap_or(bytes.len()),
+        while *bytes.get(at)? <= b' ' {
+            at += 1;
+        }
+        let start = at;
+        at = match bytes[at] {
+            b'"' => end_of_string(bytes, at + 1),
+            b'{' | b'}' | b'[' | b']' | b',' | b':' => at + 1,
+            _ => (at..bytes.len()).find(|at| matches!(bytes[*at], b',' | b'}' | b']' | ..=b' ')).unwrap_or(bytes.len()),
         };
-        let token;
-        (token, rest) = rest.split_at(length.max(1));
-        Some(token)
+        json.get(start..at)
     })
 }
 
-fn string_length(bytes: &[u8]) -> usize {
-    let mut at = 1;
-    while let Some(found) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        at += found + 1;
-        if bytes[at - 1] == b'"' {
-            return at;
+/// Looks at eight bytes at a time. Most strings are so short that calling `memchr` would cost more than the search.
+#[inline]
+fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let marks = |word: u64, byte: u8| {
+        let zeroed = word ^ (ONES * u64::from(byte));
+        zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
+    };
+    while at < bytes.len() {
+        if let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) {
+            let found = marks(word, b'"') | marks(word, b'\\');
+            at += found.trailing_zeros() as usize / 8;
+            if found == 0 {
+                continue;
+            }
         }
-        at += 1;
+        match bytes[at] {
+            b'"' => return at + 1,
+            byte => at += 1 + usize::from(byte == b'\\'),
+        }
     }
     bytes.len()
+}
+
+/// The members that an object begins with, up to the first that is an object or array. Nothing is validated.
+pub fn leading_members(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut tokens = tokens(text);
+    let mut expected = "{";
+    std::iter::from_fn(move || {
+        let (before, name, colon, value) = (tokens.next()?, tokens.next()?, tokens.next()?, tokens.next()?);
+        let is_member = before == std::mem::replace(&mut expected, ",") && colon == ":" && !matches!(value, "{" | "[");
+        is_member.then(|| (without_quotes(name), value))
+    })
 }
 
 /// The same JSON on one line.

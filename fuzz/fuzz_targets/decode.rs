@@ -23,7 +23,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (head, value) = split(input, b"\n\n");
     let headers = head.split(|byte| *byte == b'\n').map(|line| split(line, b"="));
     let headers = headers.filter_map(|(name, value)| Some((str::from_utf8(name).ok()?, value))).collect();
-    let decoded = Decoder::new(&[Outbox::default()]).decode(&Record { topic: "in", key: None, headers, value });
+    let (decoder, record) = (Decoder::new(&[Outbox::default()]), Record { topic: "in", key: None, headers, value });
+    let decoded = decoder.decode(&record);
+    if let Some(event) = decoded.events.first() {
+        assert!(!decoder.decode_wanted(&record, &mut |ty| ty == event.ty()).events.is_empty());
+    }
     assert!(!decoded.events.is_empty() || decoded.skipped.is_some() || decoded.unreadable.is_some());
     for event in decoded.events {
         let tree = event.to_value();

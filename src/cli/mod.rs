@@ -103,6 +103,8 @@ impl Invocation {
 pub fn main(kinds: Kinds) -> ExitCode {
     let Cli { command, config, json } = Cli::parse();
     logging::start(if matches!(command, Command::Run(_)) { "info" } else { "warn" }, json);
+    // A few busy sinks hold more connections than the usual soft limit of 1,024 allows.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
     let invocation = Invocation { config, json, kinds };
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("the system can start threads");

@@ -34,7 +34,7 @@ impl<'a> Record<'a> {
 /// Why a record holds no event, and is no fault.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Skip {
-    /// It has no value and no event headers.
+    /// It has no value and no event headers, or is an empty batch.
     Tombstone,
     /// An outbox row was deleted or updated.
     Delete,
@@ -98,7 +98,7 @@ impl Decoder {
         self.decode_wanted(record, &mut |_| true)
     }
 
-    /// The events whose type is wanted. The others are checked, but not copied.
+    /// The events whose type is wanted. A record is read no further than it takes to see that it holds none.
     pub fn decode_wanted(&self, record: &Record, wanted: &mut dyn FnMut(&str) -> bool) -> Decoded {
         let mut reading = Reading { decoder: self, record, wanted, found: Decoded::default() };
         let outcome = reading.record();
@@ -137,6 +137,7 @@ impl Reading<'_> {
         self.found.verbatim = true;
         match text.trim_ascii_start().as_bytes().first() {
             Some(b'[') => self.batch(text),
+            _ if leading_type(text).is_some_and(|ty| !(self.wanted)(&ty)) => Ok(()),
             _ => self.value(text),
         }
     }
@@ -171,6 +172,9 @@ impl Reading<'_> {
     /// Delivers the good elements, whatever the others are.
     fn batch(&mut self, text: &str) -> Outcome {
         let elements: Vec<&RawValue> = serde_json::from_str(text)?;
+        if elements.is_empty() {
+            return self.skip(Skip::Tombstone);
+        }
         let mut bad = Vec::new();
         let mut outcome = Ok(());
         for (index, element) in elements.iter().enumerate() {
@@ -225,6 +229,17 @@ impl Reading<'_> {
         self.found.skipped = Some(reason);
         Ok(())
     }
+}
+
+/// The type of a structured event that names it before its data, as nearly all do. Every sink reads every record,
+/// so one that it does not want must cost next to nothing.
+fn leading_type(text: &str) -> Option<Cow<'_, str>> {
+    let (mut is_event, mut ty) = (false, None);
+    json::leading_members(text).find_map(|(name, value)| {
+        is_event |= name == "specversion";
+        ty = ty.or((name == "type" && value.starts_with('"') && value.len() > 2).then_some(value));
+        ty.filter(|_| is_event).map(json::text_of)
+    })
 }
 
 pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, EventError> {

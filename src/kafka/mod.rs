@@ -40,8 +40,8 @@ const COMMON: Settings = &[
 ];
 const CONSUMER: Settings = &[
     // A backlog waits in Kafka, not here.
-    ("queued.max.messages.kbytes", "4096"),
-    ("fetch.max.bytes", "2097152"),
+    ("queued.max.messages.kbytes", "2048"),
+    ("fetch.max.bytes", "1048576"),
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "250"),
     // The broker sends its first batch whole, whatever `fetch.max.bytes` says.

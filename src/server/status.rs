@@ -65,7 +65,7 @@ fn describe(sink: &SinkHandle, routing: &Routing, dead: Option<usize>) -> Value 
             "name": route.name,
             "index": route.index,
             "types": route.types.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "when": route.when.as_ref().map(|when| when.source()),
+            "when": route.when.as_ref().map(|when| eventfan_core::redact(when.source())),
             "counts": sum(std::slice::from_ref(&route.counts)),
         })
     };

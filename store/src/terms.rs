@@ -35,6 +35,8 @@ pub struct Analyzer {
     parents: Vec<usize>,
     /// No key of this member has had anything that JSON escapes.
     has_plain_keys: bool,
+    /// Nothing in the whole event is escaped.
+    is_plain: bool,
     words: String,
     room: usize,
 }
@@ -44,6 +46,7 @@ impl Analyzer {
     pub fn analyze(&mut self, entry: &Entry, collector: &mut impl Collector) -> Cow<'_, str> {
         self.words.clear();
         self.room = MAX_TERMS;
+        self.is_plain = memchr::memchr(b'\\', entry.event.json().as_bytes()).is_none();
         // Attributes go first, so that no amount of data crowds them out.
         let attributes = entry.event.members().filter(|(name, _)| *name != "data");
         for (name, value) in attributes.chain(entry.event.members().filter(|(name, _)| *name == "data")) {
@@ -83,7 +86,7 @@ impl Analyzer {
             match token.map(|token| token.as_bytes()[0]) {
                 Some(b'{' | b'[') => self.parents.push(self.path.len()),
                 Some(b':') => {
-                    let key = json::text_of(held.take().unwrap_or_default());
+                    let key = self.text_of(held.take().unwrap_or_default());
                     self.has_plain_keys &= matches!(key, Cow::Borrowed(_));
                     self.path.push('.');
                     self.path.push_str(&key);
@@ -101,8 +104,13 @@ impl Analyzer {
         }
     }
 
+    #[inline]
+    fn text_of<'a>(&self, token: &'a str) -> Cow<'a, str> {
+        if self.is_plain { json::without_quotes(token).into() } else { json::text_of(token) }
+    }
+
     fn scalar(&mut self, token: &str, collector: &mut impl Collector) {
-        let value = json::text_of(token);
+        let value = self.text_of(token);
         if !matches!(token, "null" | "true" | "false") {
             match value {
                 Cow::Borrowed(plain) => self.words.push_str(plain),

@@ -169,6 +169,30 @@ fn a_bad_element_costs_a_batch_only_itself() {
     assert_eq!(decoded.unreadable_part.unwrap(), r#"[{"id":"2"}]"#);
 }
 
+/// Found by `scripts/fuzz`.
+#[test]
+fn an_empty_batch_is_counted_as_skipped() {
+    assert_eq!(decode(&[], "[]\n\n").skipped, Some(Skip::Tombstone));
+}
+
+#[test]
+fn only_an_events_own_type_lets_it_be_passed_over() {
+    let read = |value: &str| {
+        let decoded = Decoder::new(&[])
+            .decode_wanted(&Record { value: Some(value.as_bytes()), ..Record::default() }, &mut |ty| ty == "a");
+        (decoded.events.len(), decoded.unreadable.is_some())
+    };
+    let (rest, inner) = (r#""id":"1","source":"/""#, json::quote(&event(1, "a", Value::Null).to_string()));
+    assert_eq!(read(&format!(r#"{{"specversion":"1.0","data":{{"type":"b"}},"type":"a",{rest}}}"#)), (1, false));
+    assert_eq!(
+        read(&format!(r#"{{"specversion":"1.0","subject":"\",\"type\":\"b","type":"\u0061",{rest}}}"#)),
+        (1, false)
+    );
+    assert_eq!(read(&format!(r#"{{"type":"b","payload":{inner}}}"#)), (1, false));
+    assert_eq!(read(r#"{"specversion":"1.0","type":"a","data":{"cut"#), (0, true));
+    assert_eq!(read(r#"{"specversion":"1.0","type":"b","data":{"cut"#), (0, false));
+}
+
 #[test]
 fn data_cannot_add_attributes_in_binary_mode() {
     let headers = [

@@ -44,6 +44,8 @@ impl Sink for Webhook {
     type Config = Config;
     type With = With;
 
+    const CONCURRENCY: usize = 256;
+
     fn build(config: Config, setup: &Setup) -> Result<Self, ConfigError> {
         let mut url = http::parse_url(&config.url).map_err(at("url"))?;
         let mut http = Http::new(&config, &url, setup)?;

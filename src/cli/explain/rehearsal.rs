@@ -93,7 +93,9 @@ impl<'a> Rehearsal<'a> {
         }
         let Some(when) = &route.when else { return (Some(true), format!("the type is {patterns}")) };
         match when.test(&self.scope).await {
-            Ok(holds) => (Some(holds), format!("the type fits, and `{}` is {holds}", when.source())),
+            Ok(holds) => {
+                (Some(holds), format!("the type fits, and `{}` is {holds}", eventfan_core::redact(when.source())))
+            }
             Err(failure) => (None, failure.cause),
         }
     }

@@ -26,10 +26,11 @@ static UNREADABLE: Throttle = Throttle::new();
 impl Pump {
     /// Says whether more records may be waiting.
     pub(super) fn read_records(&mut self) -> Result<bool> {
-        let consumer = self.consumer.clone();
+        let (consumer, now) = (self.consumer.clone(), Instant::now());
         for _ in 0..BURST {
             self.blocked = self.blocked.filter(|(claim, _)| self.dispatcher.scheduler.fill(*claim) >= 1.0);
-            if self.blocked.is_some() || self.is_lost {
+            let must_poll = std::mem::take(&mut self.must_poll);
+            if self.blocked.is_some() || self.is_lost || (self.dispatcher.scheduler.is_stocked(now) && !must_poll) {
                 return Ok(false);
             }
             match consumer.poll(Duration::ZERO) {

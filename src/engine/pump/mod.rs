@@ -41,6 +41,8 @@ pub struct Pump {
     held: Held,
     /// The window was found full for this claim. Until it has room, the consumer is not polled.
     blocked: Option<(Claim, Instant)>,
+    /// Set at each tick: however slow the sink is, the consumer must hear from its group.
+    must_poll: bool,
     /// Some partition's position is no longer in Kafka.
     is_lost: bool,
     /// The rebalance that is being worked on. The group waits for it.
@@ -108,6 +110,7 @@ impl Pump {
             dispatcher: Dispatcher::new(app.clone(), sink.clone(), Dispatcher::limits_of(sink)),
             held: Held::default(),
             blocked: None,
+            must_poll: false,
             is_lost: false,
             rebalance: None,
             commit: None,
@@ -130,6 +133,7 @@ impl Pump {
                     if !Arc::ptr_eq(&self.router.routing, &self.app.routing()) {
                         return Ok(());
                     }
+                    self.must_poll = true;
                     self.pause_and_resume()?;
                     self.start_commit();
                     self.publish_status();

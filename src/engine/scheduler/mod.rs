@@ -164,6 +164,13 @@ impl<T> Scheduler<T> {
         of_memory.max(self.ledger(claim).fill())
     }
 
+    /// Whether enough is ready to keep a working sink busy. Reading further ahead would only take memory and cache.
+    pub fn is_stocked(&self, now: Instant) -> bool {
+        let Limits { batch, concurrency, .. } = self.limits;
+        let enough = batch.saturating_mul(concurrency - self.calls).saturating_add(concurrency);
+        self.ready.len() >= enough && matches!(self.health.gate(now), Gate::Open)
+    }
+
     /// Whether the sink could take more than the window has for it.
     pub fn is_starved(&self, now: Instant) -> bool {
         self.ready.is_empty()

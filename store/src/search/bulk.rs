@@ -31,7 +31,7 @@ pub fn index(template: &Template, entry: &Entry) -> String {
 
 /// The body for as many of the first entries as fit in `limit` bytes, at least one, and their number.
 pub fn body(template: &Template, entries: &[Entry], fields: &Fields, limit: usize) -> (Vec<u8>, usize) {
-    let expected: usize = entries.iter().map(|entry| 400 + 4 * entry.event.json().len()).sum();
+    let expected: usize = entries.iter().map(|entry| 400 + 3 * entry.event.json().len()).sum();
     let mut writer =
         Writer { body: Vec::with_capacity(expected.min(limit)), quoter: Quoter::new(), fields: typed_fields(fields) };
     let (mut analyzer, stored) = (Analyzer::default(), Utc::now().timestamp_millis());
