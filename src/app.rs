@@ -234,7 +234,9 @@ impl Worker for App {
             drop(slot);
             sink.status.count_call(&outcome);
             if outcome.is_ok() && !sink.traits.record_keeper {
-                self.kafka.emit_surely(&self.concealed(Receipt::new("done", &sink.name, part), part.event())).await;
+                self.kafka
+                    .emit_surely(&self.concealed(Receipt::new("done", &sink.name, part), part.event()), part.hops)
+                    .await;
             }
             verdict = verdict.and(outcome);
         }
@@ -242,6 +244,6 @@ impl Worker for App {
     }
 
     async fn emit(&self, event: Event) -> Result<(), Failure> {
-        self.kafka.emit(&event).await.map_err(Failure::unavailable)
+        self.kafka.emit(&event, 0).await.map_err(Failure::unavailable)
     }
 }

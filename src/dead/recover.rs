@@ -82,7 +82,7 @@ pub async fn drop_letters(app: &App, letters: &[DeadLetter], actor: &str, progre
                 Some(about) => app.concealed(receipt, about),
                 None => Receipt { case: None, recipient: None, cause: None, ..receipt }.into_event(&app.config.name),
             };
-            app.kafka.emit(&receipt).await?;
+            app.kafka.emit(&receipt, 0).await?;
         }
         app.kafka.send(letter.tombstone(&app.kafka)).await.inspect(|()| progress())
     };

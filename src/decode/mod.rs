@@ -243,7 +243,8 @@ fn leading_type(text: &str) -> Option<Cow<'_, str>> {
 }
 
 pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, EventError> {
-    let text = str::from_utf8(bytes).map_err(|error| EventError(format!("the value is not json in UTF-8: {error}")))?;
+    let text = simdutf8::compat::from_utf8(bytes)
+        .map_err(|error| EventError(format!("the value is not json in UTF-8: {error}")))?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 

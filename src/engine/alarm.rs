@@ -67,5 +67,5 @@ pub fn news(app: &App, kind: &str, data: Value) -> Event {
 /// Emits in the background.
 pub fn announce(app: &Arc<App>, event: Event) {
     let owned = app.clone();
-    app.announcements.spawn(async move { owned.kafka.emit_surely(&event).await });
+    app.announcements.spawn(async move { owned.kafka.emit_surely(&event, 0).await });
 }

@@ -108,7 +108,7 @@ pub async fn report(
             actor: replayed_by,
             ..receipt
         };
-        app.kafka.emit_surely(&app.concealed(receipt, delivery.event())).await;
+        app.kafka.emit_surely(&app.concealed(receipt, delivery.event()), delivery.hops).await;
     }
 }
 

@@ -189,7 +189,7 @@ impl Queue {
         let letter = DeadLetter { id: format!("{:032x}", super::random_id()), ..letter };
         let notice = letter.notice(&app.config.name);
         letter.write(&app.kafka).await;
-        app.kafka.emit_surely(&notice).await;
+        app.kafka.emit_surely(&notice, 0).await;
         self.dead.fetch_add(1, Relaxed);
     }
 

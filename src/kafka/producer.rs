@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eventfan_core::Event;
+use eventfan_core::{Event, HOPS_HEADER};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
@@ -66,18 +66,20 @@ impl Kafka {
         }
     }
 
-    pub async fn emit(&self, activity: &Event) -> KafkaResult<()> {
-        self.send(self.activity_record(activity, activity.attribute("case").as_deref())).await
+    pub async fn emit(&self, activity: &Event, hops: u32) -> KafkaResult<()> {
+        self.as_activity(activity, hops, async |record| self.send(record).await).await
     }
 
-    pub async fn emit_surely(&self, activity: &Event) {
-        self.send_surely(self.activity_record(activity, activity.attribute("case").as_deref())).await;
+    pub async fn emit_surely(&self, activity: &Event, hops: u32) {
+        self.as_activity(activity, hops, async |record| self.send_surely(record).await).await;
     }
 
-    /// Keyed by case, so that a case's activity stays in order.
-    fn activity_record<'a>(&'a self, activity: &'a Event, case: Option<&'a str>) -> Outgoing<'a> {
-        let (key, value) = (case.map(str::as_bytes), Some(activity.json().as_bytes()));
-        Outgoing { topic: &self.activity_topic, key, headers: &[Outgoing::STRUCTURED], value }
+    /// Keyed by case, so that a case's activity stays in order. It has the hops of its cause, so that a loop ends.
+    async fn as_activity<T>(&self, activity: &Event, hops: u32, send: impl AsyncFnOnce(Outgoing) -> T) -> T {
+        let (case, count) = (activity.attribute("case"), hops.to_string());
+        let headers = [Outgoing::STRUCTURED, (HOPS_HEADER, Some(count.as_bytes()))];
+        let (key, value) = (case.as_deref().map(str::as_bytes), Some(activity.json().as_bytes()));
+        send(Outgoing { topic: &self.activity_topic, key, headers: &headers[..1 + usize::from(hops > 0)], value }).await
     }
 
     fn producer(&self) -> KafkaResult<FutureProducer<Context>> {

@@ -47,7 +47,7 @@ impl Sink for Audit {
     }
 
     fn traits(&self) -> Traits {
-        Traits { batch: 1000, linger: Duration::from_millis(50), ordered: false, record_keeper: true }
+        Traits { batch: 500, linger: Duration::from_millis(50), ordered: false, record_keeper: true }
     }
 
     async fn deliver(&self, with: &With, delivery: &Delivery) -> Verdict {

@@ -52,6 +52,7 @@ impl Webhook {
         let events: Vec<_> = deliveries.iter().map(|delivery| delivery.event().json()).collect();
         request.body = format!("[{}]", events.join(",")).into();
         let id = deliveries.iter().map(|delivery| delivery.id).reduce(|id, next| id.part(&next.to_string()));
-        self.send(with, request, &Delivery { id: id.expect("no part is empty"), ..deliveries[0].clone() }).await
+        let hops = deliveries.iter().map(|delivery| delivery.hops).max().unwrap_or(0);
+        self.send(with, request, &Delivery { id: id.expect("no part is empty"), hops, ..deliveries[0].clone() }).await
     }
 }

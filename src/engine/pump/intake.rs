@@ -85,7 +85,7 @@ impl Pump {
             self.dispatcher.release_after(hold, async move {
                 letter.write(&app.kafka).await;
                 if let Some(notice) = notice {
-                    app.kafka.emit_surely(&notice).await;
+                    app.kafka.emit_surely(&notice, 0).await;
                 }
             });
         }

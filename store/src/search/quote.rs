@@ -4,6 +4,7 @@
 
 const CHUNK: usize = 256;
 const WIDTH: usize = 8;
+const ROOM: usize = CHUNK * WIDTH;
 
 /// What each byte becomes, with the length of that in the last place.
 static ESCAPES: [[u8; WIDTH]; 256] = {
@@ -20,7 +21,7 @@ static ESCAPES: [[u8; WIDTH]; 256] = {
     escapes
 };
 
-pub struct Quoter([u8; CHUNK * WIDTH]);
+pub struct Quoter([u8; ROOM + WIDTH]);
 
 impl Quoter {
     pub fn new() -> Self {
@@ -33,7 +34,8 @@ impl Quoter {
             let mut length = 0;
             for byte in chunk {
                 let escape = &ESCAPES[usize::from(*byte)];
-                self.0[length..length + WIDTH].copy_from_slice(escape);
+                // The remainder changes nothing, but spares a bounds check.
+                self.0[length % ROOM..][..WIDTH].copy_from_slice(escape);
                 length += usize::from(escape[WIDTH - 1]);
             }
             out.extend_from_slice(&self.0[..length]);

@@ -94,8 +94,9 @@ impl Site {
     }
 }
 
+/// `EVENTFAN_BIN` names another build to test, such as a release.
 pub fn eventfan(dir: &std::path::Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_eventfan"));
+    let mut command = Command::new(std::env::var("EVENTFAN_BIN").unwrap_or(env!("CARGO_BIN_EXE_eventfan").into()));
     command.args(arguments).current_dir(dir).stdin(Stdio::null()).kill_on_drop(true);
     command
 }
