@@ -229,8 +229,14 @@ impl Worker for App {
             .map_or_else(|| vec![delivery.clone()], |all| all.into_iter().map(|one| delivery.to(one)).collect());
         let mut verdict = Ok(Default::default());
         for part in &parts {
-            let slot = sink.call_slot().await;
-            let outcome = sink.attempt_one(&with, part).await;
+            let turn = async {
+                let slot = sink.call_slot().await;
+                sink.call_turn().await;
+                slot
+            };
+            let slot = part.withdrawn.clone().unwrap_or_default().run_until_cancelled_owned(turn).await;
+            let slot = slot.ok_or_else(|| Failure::reject("the call was withdrawn"))?;
+            let outcome = sink.attempt(&[(&with, part)]).await.remove(0);
             drop(slot);
             sink.status.count_call(&outcome);
             if outcome.is_ok() && !sink.traits.record_keeper {

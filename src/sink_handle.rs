@@ -98,15 +98,17 @@ impl SinkHandle {
 
     /// One attempt for a lookup or another sink.
     pub async fn attempt_one(&self, with: &AnyWith, delivery: &Delivery) -> Verdict {
-        {
-            // The turn is taken only once it has come, so a caller that gives up waiting uses none.
-            let mut pace = self.call_pace.lock().await;
-            if pace.next_turn() > Instant::now() {
-                tokio::time::sleep_until(pace.next_turn().into()).await;
-            }
-            pace.take(Instant::now());
-        }
+        self.call_turn().await;
         self.attempt(&[(with, delivery)]).await.remove(0)
+    }
+
+    /// Waits until the sink's rate allows a call. A caller that gives up waiting uses no turn.
+    pub async fn call_turn(&self) {
+        let mut pace = self.call_pace.lock().await;
+        if pace.next_turn() > Instant::now() {
+            tokio::time::sleep_until(pace.next_turn().into()).await;
+        }
+        pace.take(Instant::now());
     }
 
     /// Waits for a free place among the calls from other sinks.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use sha2::{Digest, Sha256};
+use tokio_util::sync::CancellationToken;
 
 use crate::{Event, Scope};
 
@@ -85,12 +86,23 @@ pub struct Delivery {
     pub wants_reply: bool,
     /// How often eventfan has already sent this event to one of its own inputs. See [`HOPS_HEADER`].
     pub hops: u32,
+    /// Lets a calling sink take back a call that still waits for its turn. One that has begun runs to its end.
+    pub withdrawn: Option<CancellationToken>,
 }
 
 impl Delivery {
     /// A delivery with no recipient or position, whose reply nobody reads.
     pub fn new(id: DeliveryId, scope: Scope) -> Self {
-        Self { id, scope, recipient: None, position: None, is_activity: false, wants_reply: false, hops: 0 }
+        Self {
+            id,
+            scope,
+            recipient: None,
+            position: None,
+            is_activity: false,
+            wants_reply: false,
+            hops: 0,
+            withdrawn: None,
+        }
     }
 
     /// The event.

@@ -27,7 +27,7 @@ pub use event::{Data, Event, EventError, MAX_DEPTH, MAX_SIZE, is_json_type};
 pub use needs::with_known_lookups;
 pub use pattern::Pattern;
 pub use scope::{Lookups, Scope};
-pub use secret::{Secret, redact};
+pub use secret::{LINK_TOKEN_PREFIX, Secret, redact};
 pub use settings::{ConfigError, List, Period, Tls};
 pub use sink::{CallSite, Setup, Sink, Traits};
 pub use template::{Escape, JsonTemplate, Template, escape};

@@ -11,6 +11,9 @@ use crate::escape;
 /// Masking anything shorter would garble messages, and give the secret away by its context.
 const SHORTEST_MASKED: usize = 6;
 
+/// Begins the token in a decision link, before its hex digits, so that [`redact`] knows even a part of one.
+pub const LINK_TOKEN_PREFIX: &str = "eftok_";
+
 /// Longest first, so that a secret inside another does not leave the rest of that one showing.
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
 
@@ -47,7 +50,10 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// `text` with every [`Secret`] of this process masked, since receivers may echo what they were sent.
+/// `text` with every [`Secret`] of this process and every link token masked, since receivers may echo what they were sent.
 pub fn redact(text: &str) -> String {
-    KNOWN.read().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+    let text = KNOWN.read().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"));
+    let mut pieces = text.split(LINK_TOKEN_PREFIX);
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |out, piece| out + "[token]" + piece.trim_start_matches(|c: char| c.is_ascii_hexdigit()))
 }

@@ -1,7 +1,7 @@
 //! `eventfan approvals`.
 
 use anyhow::{Context, Result, ensure};
-use eventfan_approval::{Answer, Decision, Desk, Details, Filter, State};
+use eventfan_approval::{Answer, Decision, Desk, Details, Filter, Standing};
 
 use super::Invocation;
 use super::output::{self, plain, say};
@@ -33,9 +33,9 @@ pub enum Approvals {
 
 #[derive(clap::Args)]
 pub struct Listing {
-    /// pending, approved, rejected, applied, failed, superseded or expired; can be repeated
+    /// pending, stalled, approved, rejected, applied, failed, superseded or expired; can be repeated
     #[arg(long, value_delimiter = ',')]
-    state: Vec<State>,
+    state: Vec<Standing>,
     /// Only this sink's
     #[arg(long)]
     sink: Option<String>,
@@ -89,6 +89,10 @@ impl Approvals {
             (false, false) => {
                 let name = plain(summary.case.as_ref().unwrap_or(&summary.id));
                 say!("{name} is {}; a running worker takes it from here", summary.state)?;
+                let retried = details.history.last().filter(|change| change.kind == "retried");
+                if let Some(caveat) = retried.filter(|change| !change.note.is_empty()) {
+                    say!("note: {}", caveat.note)?;
+                }
             }
         }
         Ok(())

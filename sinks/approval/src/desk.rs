@@ -9,7 +9,7 @@ use eventfan_core::{Failure, Worker};
 use crate::driver::Driver;
 use crate::ledger::{self, Ledger};
 use crate::workflow::Record;
-use crate::{Answer, Approval, Details, Refusal, State, Summary, links};
+use crate::{Answer, Approval, Details, Refusal, Standing, State, Summary, links};
 
 /// The approvals of all sinks.
 #[derive(Clone)]
@@ -42,7 +42,7 @@ pub enum DeskError {
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
     /// In one of these states, or in any if there are none.
-    pub states: Vec<State>,
+    pub states: Vec<Standing>,
     /// Of this sink.
     pub sink: Option<String>,
     /// The [`next`](Page::next) of the page before.

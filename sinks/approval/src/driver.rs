@@ -1,6 +1,6 @@
 //! Finds the approvals that have something to do, and sees their tasks through.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use crate::workflow::{LEASE, Outcome};
 
 /// How often the store is asked for timers, retries and the work of workers that died.
 const POLL: Duration = Duration::from_secs(1);
+const HELD_UP: &str = "approvals are held up";
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// More changes than this are left to the poll, since this process may not run the sink at all.
 const MAX_WOKEN: usize = 10_000;
@@ -39,7 +40,8 @@ pub struct Driver {
     woken: Mutex<Vec<String>>,
     wake: Notify,
     stopping: CancellationToken,
-    last_warning: Mutex<Option<Instant>>,
+    /// When each message was last logged.
+    last_warnings: Mutex<HashMap<&'static str, Instant>>,
 }
 
 impl Driver {
@@ -57,7 +59,7 @@ impl Driver {
             woken: Mutex::default(),
             wake: Notify::new(),
             stopping: CancellationToken::new(),
-            last_warning: Mutex::default(),
+            last_warnings: Mutex::default(),
         }
     }
 
@@ -76,12 +78,12 @@ impl Driver {
         }
     }
 
-    /// An outage holds up every approval, and must not flood the log.
-    pub fn warn(&self, approval: Option<&str>, failure: &Failure) {
-        let mut last = self.last_warning.lock();
-        if last.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-            *last = Some(Instant::now());
-            tracing::warn!(sink = self.sink, approval, cause = failure.cause, "approvals are held up");
+    /// An outage holds up every approval, and must not flood the log. Nor must one kind of trouble hide another.
+    pub fn warn(&self, message: &'static str, approval: Option<&str>, failure: &Failure) {
+        let mut last = self.last_warnings.lock();
+        if last.get(message).is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+            last.insert(message, Instant::now());
+            tracing::warn!(sink = self.sink, approval, cause = failure.cause, "{message}");
         }
     }
 
@@ -110,7 +112,7 @@ impl Driver {
         let mut is_behind = false;
         loop {
             let due = self.ledger.due(&self.sink, self.max_drives, is_behind).await;
-            let mut due = due.inspect_err(|failure| self.warn(None, failure)).unwrap_or_default();
+            let mut due = due.inspect_err(|failure| self.warn(HELD_UP, None, failure)).unwrap_or_default();
             is_behind = due.len() >= self.max_drives;
             // Every worker sees the same list, and should not start at the same end.
             fastrand::shuffle(&mut due);
@@ -134,7 +136,7 @@ impl Driver {
 
     async fn drive(self: &Arc<Self>, id: &str) {
         if let Err(failure) = self.work_on(id).await {
-            self.warn(Some(id), &failure);
+            self.warn(HELD_UP, Some(id), &failure);
         }
     }
 
@@ -143,13 +145,13 @@ impl Driver {
         let mut running = JoinSet::new();
         let mut ended: Vec<Outcome> = Vec::new();
         let holder = hex::encode(links::random::<8>());
-        // The tasks that were started here. A write that seemed to fail may have claimed others.
-        let mut started = HashSet::new();
+        // The tasks that were started here, and what withdraws each. A write that seemed to fail may have claimed others.
+        let mut started: HashMap<u64, CancellationToken> = HashMap::new();
         let mut last_write = Instant::now();
         loop {
             let turn = self.ledger.update(id, |record, now| {
                 ended.iter().for_each(|outcome| record.finish(outcome, now));
-                record.renew(&holder, &started, now);
+                record.renew(&holder, &started.keys().copied().collect(), now);
                 if self.stopping.is_cancelled() { Vec::new() } else { record.claim(&holder, &self.signer, now) }
             });
             let (record, claimed) = match turn.await {
@@ -166,11 +168,13 @@ impl Driver {
             for outcome in ended.drain(..) {
                 started.remove(&outcome.task.id);
             }
+            let obsolete = started.iter().filter(|(id, _)| record.tasks.iter().all(|task| task.id != **id));
+            obsolete.for_each(|(_, withdrawn)| withdrawn.cancel());
             let record = Arc::new(record);
             for task in claimed {
-                started.insert(task.id);
+                let withdrawn = started.entry(task.id).or_default().clone();
                 let (driver, record) = (self.clone(), record.clone());
-                running.spawn(async move { driver.perform(&record, task).await });
+                running.spawn(async move { driver.perform(&record, task, &withdrawn).await });
             }
             match timeout(LEASE / 3, running.join_next()).await {
                 Ok(None) => return Ok(()),

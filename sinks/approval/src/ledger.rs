@@ -8,8 +8,8 @@ use eventfan_core::store::{Document, DocumentQuery};
 use eventfan_core::{DeliveryId, Event, Failure, Worker};
 use serde::Deserialize;
 
-use crate::State;
 use crate::workflow::{Record, VERSION};
+use crate::{Standing, State};
 
 const COLLECTION: &str = "approvals";
 
@@ -25,13 +25,15 @@ pub fn is_id(text: &str) -> bool {
     text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// A document is listed by its state, and by whether it has tasks, which is what `--drain` waits for.
-fn word(state: State, is_working: bool) -> String {
-    if is_working { format!("{state}_working") } else { state.to_string() }
+/// A document is listed by its standing, and by whether it has tasks, which is what `--drain` waits for.
+fn word(standing: Standing, is_working: bool) -> String {
+    format!("{}{}", standing.word(), if is_working { "_working" } else { "" })
 }
 
-pub fn words(states: &[State]) -> Vec<String> {
-    states.iter().flat_map(|state| [word(*state, false), word(*state, true)]).collect()
+/// What is stalled is also pending.
+pub fn words(wanted: &[Standing]) -> Vec<String> {
+    let stalled = wanted.contains(&Standing::In(State::Pending)).then_some(&Standing::Stalled);
+    wanted.iter().chain(stalled).flat_map(|standing| [word(*standing, false), word(*standing, true)]).collect()
 }
 
 #[derive(Clone)]
@@ -87,12 +89,13 @@ impl Ledger {
     }
 
     pub async fn count(&self, sink: Option<&str>, state: State) -> Result<u64, Failure> {
-        let query = DocumentQuery { owner: sink.map(Into::into), states: words(&[state]), ..Default::default() };
+        let query =
+            DocumentQuery { owner: sink.map(Into::into), states: words(&[Standing::In(state)]), ..Default::default() };
         self.0.store().tally(COLLECTION, &query).await
     }
 
     pub async fn has_work(&self, sink: &str) -> Result<bool, Failure> {
-        let states = State::ALL.map(|state| word(state, true)).into();
+        let states = Standing::all().map(|standing| word(standing, true)).collect();
         let working = DocumentQuery { owner: Some(sink.into()), states, fresh: true, ..Default::default() };
         Ok(self.0.store().tally(COLLECTION, &working).await? > 0 || !self.due(sink, 1, false).await?.is_empty())
     }
@@ -102,7 +105,7 @@ fn write(record: &Record) -> Document {
     Document {
         id: record.id.clone(),
         owner: record.sink.clone(),
-        state: word(record.state, record.is_working()),
+        state: word(record.standing(), record.is_working()),
         created: record.opened,
         due: record.due(),
         body: serde_json::to_string(record).expect("a record has only text keys"),

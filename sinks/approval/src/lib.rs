@@ -26,7 +26,7 @@ pub use self::desk::{Desk, DeskError, Filter, Page, Ticket};
 use self::driver::Driver;
 use self::expressions::Expressions;
 pub use self::view::{Details, Summary};
-pub use self::workflow::{Answer, Change, Decision, MAX_REASON, Refusal, State, Vote};
+pub use self::workflow::{Answer, Change, Decision, MAX_REASON, Refusal, Standing, State, Vote};
 use self::workflow::{Record, Request};
 
 /// The sink of kind `approval`.
@@ -83,7 +83,7 @@ impl Sink for Approval {
                 record.open(request, now);
             }
             if let Some((by, answer)) = &settlement {
-                record.settle(by, answer, now);
+                record.settle(by, answer, scope.event.json(), now);
             }
         };
         self.driver.ledger.update_or(&id, || Some(blank()), change).await?;

@@ -1,5 +1,6 @@
 //! The URLs of an approval, and the tokens in them.
 
+use eventfan_core::LINK_TOKEN_PREFIX;
 use hmac::{Hmac, Mac};
 use sha2::{Digest, Sha256};
 
@@ -18,7 +19,8 @@ impl Signer {
 
     pub fn token(&self, approval: &str, step: usize, person: &str) -> String {
         let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
-        hex::encode(&mac.chain_update(format!("{approval}/{step}/{person}")).finalize().into_bytes()[..TOKEN_BYTES])
+        let code = mac.chain_update(format!("{approval}/{step}/{person}")).finalize().into_bytes();
+        format!("{LINK_TOKEN_PREFIX}{}", hex::encode(&code[..TOKEN_BYTES]))
     }
 }
 

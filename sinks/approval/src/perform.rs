@@ -3,22 +3,31 @@
 use eventfan_core::activity::Activity;
 use eventfan_core::{Delivery, DeliveryId, Event, Failure, FailureKind, Reply, Scope, Verdict};
 use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
 
 use crate::driver::Driver;
 use crate::workflow::{Job, Outcome, Progress, Record, Task};
-use crate::{Answer, ReadBack, Refusal, Summary, Tell, links, view};
+use crate::{Answer, ReadBack, Refusal, State, Summary, Tell, links, view};
 
 /// The most people that one expression may name.
 const MAX_PEOPLE: usize = 500;
 
 impl Driver {
-    pub async fn perform(&self, record: &Record, mut task: Task) -> Outcome {
-        let result = match Attempt::new(self, record, task.id) {
+    pub async fn perform(&self, record: &Record, mut task: Task, withdrawn: &CancellationToken) -> Outcome {
+        let result = match Attempt::new(self, record, task.id, withdrawn) {
             Ok(attempt) => attempt.make(&mut task.job).await,
             Err(failure) => Err(failure),
         };
-        if let Err(failure) = &result {
-            self.warn(Some(&record.id), failure);
+        if let Err(failure) = &result
+            && !withdrawn.is_cancelled()
+        {
+            let message = match task.job {
+                Job::Apply { .. } => "the call with a decision failed",
+                Job::Ask { .. } => "an ask failed",
+                Job::Begin { .. } | Job::Escalate { .. } => "a step could not be evaluated",
+                Job::Announce => "a change could not be announced",
+            };
+            self.warn(message, Some(&record.id), failure);
         }
         Outcome { task, result }
     }
@@ -31,16 +40,22 @@ struct Attempt<'a> {
     id: DeliveryId,
     /// The request, and `approval`.
     scope: Scope,
+    withdrawn: &'a CancellationToken,
 }
 
 impl<'a> Attempt<'a> {
-    fn new(driver: &'a Driver, record: &'a Record, task: u64) -> Result<Self, Failure> {
+    fn new(
+        driver: &'a Driver,
+        record: &'a Record,
+        task: u64,
+        withdrawn: &'a CancellationToken,
+    ) -> Result<Self, Failure> {
         let request = record.request.as_ref().expect("an approval has no tasks before its request");
         let mut scope = Scope::new(Event::parse(&request.event).map_err(Failure::reject)?);
         scope.case = record.case.as_deref().map(Into::into);
         scope.lookups = driver.worker.lookups();
         let id = DeliveryId::hash(&[&record.id, &record.opened.to_rfc3339(), &task.to_string()]);
-        Ok(Self { driver, record, id, scope: scope.with("approval", json!(Summary::of(record))) })
+        Ok(Self { driver, record, id, withdrawn, scope: scope.with("approval", json!(Summary::of(record))) })
     }
 
     async fn make(&self, job: &mut Job) -> Result<Progress, Failure> {
@@ -66,11 +81,9 @@ impl<'a> Attempt<'a> {
                 let mut approval = json!(Summary::of(self.record));
                 approval["link"] = links::decision_url(self.driver.worker.public_url(), &self.record.id, &token).into();
                 (approval["reminder"], approval["escalated"]) = (json!(reminder), json!(escalated));
-                // A receiver may quote what it was sent.
-                self.ask(*step, person, approval).await.map_err(|failure| {
-                    Failure { cause: failure.cause.replace(&token, "[token]"), ..failure }
-                        .context(format_args!("asking {person}"))
-                })
+                self.ask(*step, person, approval)
+                    .await
+                    .map_err(|failure| failure.context(format_args!("asking {person}")))
             }
             Job::Apply { sent } => {
                 let tell = self.record.outcome.as_ref().and_then(|outcome| plan.tell(outcome.decision));
@@ -87,6 +100,11 @@ impl<'a> Attempt<'a> {
             let mut data = json!({ "approval": notice.approval, "note": change.note, "event": request });
             if let Some(actor) = &change.actor {
                 data["actor"] = json!(actor);
+            }
+            // The approval quotes that event, and masks need it to tell which of the words to hide.
+            if let Some(settlement) = record.settlement.as_ref().filter(|_| notice.approval.state == State::Superseded)
+            {
+                data["settlement"] = eventfan_core::json::to_value(settlement);
             }
             let kind = format!("approval.{}", change.kind);
             let id = format!("{}-{}", record.id, change.time.timestamp_millis());
@@ -177,13 +195,21 @@ impl<'a> Attempt<'a> {
         match self.read_back(tell.read_back.as_ref(), *sent).await {
             Ok(Some(ending)) => return Ok(ending),
             Err(failure) if *sent || failure.kind == FailureKind::Unavailable => return Err(failure),
+            // If the API still waits, no earlier call had any effect.
+            Ok(None) => *sent &= tell.read_back.is_none(),
             // A first call is safe even if the state cannot be read.
-            Ok(None) | Err(_) => {}
+            Err(_) => {}
         }
         let Err(failure) = self.call("call", &tell.call, &tell.with).await else { return Ok(Progress::Applied) };
         let status = failure.reply.as_ref().and_then(|reply| reply.status);
         *sent |= status.map_or(failure.kind != FailureKind::Reject, |status| status >= 500);
-        self.read_back(tell.read_back.as_ref(), *sent).await.ok().flatten().ok_or(failure)
+        let found = self.read_back(tell.read_back.as_ref(), *sent).await;
+        // A call that timed out, here or at a gateway, may yet take effect.
+        let is_over = status.is_some_and(|status| !matches!(status, 502 | 504));
+        if is_over && tell.read_back.is_some() && matches!(found, Ok(None)) {
+            *sent = false;
+        }
+        found.ok().flatten().ok_or(failure)
     }
 
     /// How the approval ends, unless the management API still awaits the decision.
@@ -214,7 +240,7 @@ impl<'a> Attempt<'a> {
 
     fn delivery(&self, id: DeliveryId, scope: Scope, wants_reply: bool) -> Delivery {
         let hops = self.record.request.as_ref().map_or(0, |request| request.hops);
-        Delivery { wants_reply, hops, ..Delivery::new(id, scope) }
+        Delivery { wants_reply, hops, withdrawn: Some(self.withdrawn.clone()), ..Delivery::new(id, scope) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Keeps chosen values out of the history: at their paths, and wherever eventfan itself would echo them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -17,8 +18,10 @@ const SHORTEST_KEY: usize = 16;
 const NEVER_MASKED: [&str; 5] = ["specversion", "id", "source", "type", "time"];
 /// Keys in activity whose values come from the config or from eventfan, or tie it to its event.
 const STRUCTURE: [&str; 8] = ["delivery", "sink", "route", "state", "decision", "topic", "kind", "datacontenttype"];
-/// Where activity holds the event that it is about.
-const NESTED: &str = "data.event.";
+/// Where activity holds the events that it is about.
+const NESTED: [&str; 2] = ["data.event.", "data.settlement."];
+/// What has a longer path is dropped unmatched, since every value below a key pays for matching it.
+const MAX_PATH: usize = 1024;
 /// Stands for a dropped value in running text.
 const DROPPED: &str = "[masked]";
 
@@ -28,11 +31,8 @@ pub struct Masks {
     key: Option<Hmac<Sha256>>,
 }
 
-/// A value that was masked, and what stands for it.
-struct Hidden {
-    lower_case: String,
-    substitute: String,
-}
+/// The values that were masked, in lower case, and what stands for each.
+type Hidden = BTreeMap<String, String>;
 
 impl Masks {
     /// `None` if there is nothing to mask.
@@ -60,7 +60,7 @@ impl Masks {
 
     /// The event and its case, as the history may hold them.
     pub fn apply(&self, event: &Event, case: Option<&str>, is_activity: bool) -> (Event, Option<Arc<str>>) {
-        let mut hidden = Vec::new();
+        let mut hidden = Hidden::new();
         let mut masked = parse_or(self.mask(event, is_activity, &mut hidden), event);
         if is_activity {
             masked = self.hide_echoes(masked, &hidden);
@@ -72,7 +72,7 @@ impl Masks {
 
     /// The receipt without the values that are masked in the event that it is `about`.
     pub fn conceal(&self, receipt: Event, about: &Event) -> Event {
-        let mut hidden = Vec::new();
+        let mut hidden = Hidden::new();
         self.mask(about, about.ty().starts_with(activity::PREFIX), &mut hidden);
         self.hide_echoes(receipt, &hidden)
     }
@@ -82,15 +82,14 @@ impl Masks {
         fits(&self.drop, path) || fits(&self.hash, path)
     }
 
-    fn mask(&self, event: &Event, is_activity: bool, hidden: &mut Vec<Hidden>) -> Option<String> {
+    fn mask(&self, event: &Event, is_activity: bool, hidden: &mut Hidden) -> Option<String> {
         rewrite(event.json(), "", &mut |path, token| match is_activity {
-            true if !path.starts_with(NESTED) => Edit::Keep,
-            true => self.edit_event(&path[NESTED.len()..], token, hidden),
+            true => in_nested(path).map_or(Edit::Keep, |path| self.edit_event(path, token, hidden)),
             false => self.edit_event(path, token, hidden),
         })
     }
 
-    fn edit_event(&self, path: &str, token: &str, hidden: &mut Vec<Hidden>) -> Edit {
+    fn edit_event(&self, path: &str, token: &str, hidden: &mut Hidden) -> Edit {
         match path {
             _ if NEVER_MASKED.contains(&path) => Edit::Keep,
             // A hash would not be base64.
@@ -103,7 +102,7 @@ impl Masks {
     }
 
     /// Masks a payload of JSON that came as a string or as base64.
-    fn mask_wrapped(&self, payload: &str, hidden: &mut Vec<Hidden>) -> Option<String> {
+    fn mask_wrapped(&self, payload: &str, hidden: &mut Hidden) -> Option<String> {
         let decoded = BASE64.decode(payload).ok().and_then(|bytes| String::from_utf8(bytes).ok());
         let text = decoded.as_deref().unwrap_or(payload);
         if serde_json::from_str::<IgnoredAny>(text).is_err() {
@@ -116,8 +115,8 @@ impl Masks {
         Some(if decoded.is_some() { BASE64.encode(masked) } else { masked })
     }
 
-    fn edit(&self, path: &str, token: &str, hidden: &mut Vec<Hidden>) -> Edit {
-        let is_dropped = fits(&self.drop, path);
+    fn edit(&self, path: &str, token: &str, hidden: &mut Hidden) -> Edit {
+        let is_dropped = path.len() > MAX_PATH || fits(&self.drop, path);
         if !is_dropped && !fits(&self.hash, path) {
             return Edit::Keep;
         }
@@ -128,16 +127,15 @@ impl Masks {
         let hash = if is_dropped { None } else { self.hash(&value) };
         let edit = hash.as_deref().map_or(Edit::Remove, replace_with);
         if !matches!(token, "true" | "false") && !value.trim().is_empty() {
-            let substitute = hash.unwrap_or_else(|| DROPPED.into());
-            hidden.push(Hidden { lower_case: value.trim().to_ascii_lowercase(), substitute });
+            hidden.entry(value.trim().to_ascii_lowercase()).or_insert_with(|| hash.unwrap_or_else(|| DROPPED.into()));
         }
         edit
     }
 
-    fn hide_echoes(&self, activity: Event, hidden: &[Hidden]) -> Event {
+    fn hide_echoes(&self, activity: Event, hidden: &Hidden) -> Event {
         let is_structure = |key: &str| NEVER_MASKED.contains(&key) || STRUCTURE.contains(&key);
         let concealed = rewrite(activity.json(), "", &mut |path, token| {
-            if !token.starts_with('"') || path.starts_with(NESTED) {
+            if !token.starts_with('"') || in_nested(path).is_some() {
                 return Edit::Keep;
             }
             let text = json::text_of(token);
@@ -152,29 +150,33 @@ impl Masks {
     }
 }
 
-impl Hidden {
-    /// Where the value stands in lower-case text, other than inside a longer word.
-    fn places<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (usize, usize)> {
-        let is_word = |letter: char| letter.is_ascii_alphanumeric();
-        let places = text.match_indices(&self.lower_case).map(|(start, found)| (start, start + found.len()));
-        places.filter(move |&(start, end)| !text[..start].ends_with(is_word) && !text[end..].starts_with(is_word))
-    }
+/// The path within an event that activity holds.
+fn in_nested(path: &str) -> Option<&str> {
+    NESTED.iter().find_map(|root| path.strip_prefix(root))
 }
 
-fn echoes(text: &str, hidden: &[Hidden]) -> bool {
+/// Where a value stands in lower-case text, other than inside a longer word.
+fn places<'a>(value: &'a str, text: &'a str) -> impl Iterator<Item = (usize, usize)> {
+    let is_word = |letter: char| letter.is_ascii_alphanumeric();
+    let places = text.match_indices(value).map(|(start, found)| (start, start + found.len()));
+    places.filter(move |&(start, end)| !text[..start].ends_with(is_word) && !text[end..].starts_with(is_word))
+}
+
+fn echoes(text: &str, hidden: &Hidden) -> bool {
     let text = text.to_ascii_lowercase();
-    hidden.iter().any(|value| value.places(&text).next().is_some())
+    hidden.keys().any(|value| places(value, &text).next().is_some())
 }
 
-fn substitute(text: &str, hidden: &[Hidden]) -> String {
+fn substitute(text: &str, hidden: &Hidden) -> String {
     let lower_case = text.to_ascii_lowercase();
-    let places = hidden.iter().flat_map(|value| value.places(&lower_case).map(move |(start, end)| (start, end, value)));
-    let mut places: Vec<_> = places.collect();
+    let found =
+        hidden.iter().flat_map(|(value, mask)| places(value, &lower_case).map(move |(start, end)| (start, end, mask)));
+    let mut places: Vec<_> = found.collect();
     places.sort_by_key(|&(start, end, _)| (start, std::cmp::Reverse(end)));
     let (mut out, mut copied) = (String::new(), 0);
-    for (start, end, value) in places {
+    for (start, end, mask) in places {
         if start >= copied {
-            out.extend([&text[copied..start], &value.substitute]);
+            out.extend([&text[copied..start], mask.as_str()]);
         }
         copied = copied.max(end);
     }

@@ -54,7 +54,7 @@ async fn status(State(server): State<Shared>, Path((id, key)): Path<(String, Str
 /// Mail scanners follow links, so this decides nothing.
 async fn show(State(server): State<Shared>, Path((id, token)): Path<(String, String)>) -> Response {
     match server.app.desk().ticket(&id, &token).await {
-        Ok(ticket) => page::ticket(&ticket).into_response(),
+        Ok(ticket) => page::ticket(&ticket, None).into_response(),
         Err(error) => refuse(error, false),
     }
 }
@@ -80,7 +80,7 @@ async fn answer(State(server): State<Shared>, Path((id, token)): Path<(String, S
     let status = if refusal.is_some() { StatusCode::CONFLICT } else { StatusCode::OK };
     match is_json {
         true => (status, Json(acknowledgement(&ticket, refusal))).into_response(),
-        false => (status, page::ticket(&ticket)).into_response(),
+        false => (status, page::ticket(&ticket, refusal)).into_response(),
     }
 }
 

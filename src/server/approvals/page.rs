@@ -4,11 +4,13 @@ use std::sync::LazyLock;
 
 use axum::response::Html;
 use chrono::{DateTime, Utc};
-use eventfan_approval::{Decision, MAX_REASON, State, Summary, Ticket};
+use eventfan_approval::{Decision, MAX_REASON, Refusal, State, Summary, Ticket};
 use handlebars::Handlebars;
 use serde_json::{Value, json};
 
 const MAX_ROWS: usize = 500;
+/// In bytes. Every value below a key repeats it.
+const MAX_PATH: usize = 200;
 
 static TEMPLATE: LazyLock<Handlebars> = LazyLock::new(|| {
     let mut registry = Handlebars::new();
@@ -33,7 +35,8 @@ pub fn status(approval: &Summary) -> Html<String> {
     render(&json!({ "title": title, "message": message, "facts": facts(approval) }))
 }
 
-pub fn ticket(ticket: &Ticket) -> Html<String> {
+/// `refusal` is why the answer that was just posted did not count.
+pub fn ticket(ticket: &Ticket, refusal: Option<Refusal>) -> Html<String> {
     let (approval, event) = (&ticket.approval.summary, &ticket.approval.event);
     let (standing, explanation) = standing(approval);
     let mut facts = facts(approval);
@@ -53,15 +56,11 @@ pub fn ticket(ticket: &Ticket) -> Html<String> {
     facts.extend(votes.map(|vote| (vote.actor.clone().unwrap_or_default(), vote.note.clone())));
     facts.retain(|(_, value)| !value.is_empty());
 
-    let mut request = Rows::new();
-    for name in ["type", "subject", "time"] {
-        flatten(name, &event[name], &mut request);
-    }
-    flatten(if event["data"].is_object() { "" } else { "data" }, &event["data"], &mut request);
-    if request.len() > MAX_ROWS {
-        let left_out = request.drain(MAX_ROWS..).count();
-        request.push(("…".into(), format!("and {left_out} more values")));
-    }
+    let message = match refusal {
+        Some(refusal) => format!("The answer that you just sent was not counted: {refusal}. {message}"),
+        None => message,
+    };
+    let request = request_rows(event);
     let form = ticket.is_open.then(|| json!({ "max_reason": MAX_REASON }));
     render(&json!({ "title": title, "message": message, "facts": facts, "request": request, "form": form }))
 }
@@ -103,15 +102,52 @@ fn facts(approval: &Summary) -> Rows {
     facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.into(), value)).collect()
 }
 
-fn flatten(path: &str, value: &Value, rows: &mut Rows) {
-    let below = |key: &str| if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
-    match value {
-        Value::Null => {}
-        Value::Object(fields) => fields.iter().for_each(|(key, field)| flatten(&below(key), field, rows)),
-        Value::Array(items) => {
-            items.iter().enumerate().for_each(|(index, item)| flatten(&below(&index.to_string()), item, rows));
+/// The first [`MAX_ROWS`] values of a request, by their paths.
+#[derive(Default)]
+struct Table {
+    rows: Rows,
+    left_out: usize,
+}
+
+impl Table {
+    fn add(&mut self, path: &str, value: &Value) {
+        let below = |key: &str| {
+            let path = if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+            if path.len() > MAX_PATH { format!("{}…", &path[..path.floor_char_boundary(MAX_PATH)]) } else { path }
+        };
+        match value {
+            Value::Null => {}
+            Value::Object(fields) => fields.iter().for_each(|(key, field)| self.add(&below(key), field)),
+            Value::Array(items) => {
+                items.iter().enumerate().for_each(|(index, item)| self.add(&below(&index.to_string()), item));
+            }
+            _ if self.rows.len() == MAX_ROWS => self.left_out += 1,
+            Value::String(text) => self.rows.push((path.into(), text.clone())),
+            other => self.rows.push((path.into(), other.to_string())),
         }
-        Value::String(text) => rows.push((path.into(), text.clone())),
-        other => rows.push((path.into(), other.to_string())),
+    }
+}
+
+fn request_rows(event: &Value) -> Rows {
+    let mut table = Table::default();
+    for name in ["type", "subject", "time"] {
+        table.add(name, &event[name]);
+    }
+    table.add(if event["data"].is_object() { "" } else { "data" }, &event["data"]);
+    if table.left_out > 0 {
+        table.rows.push(("…".into(), format!("and {} more values", table.left_out)));
+    }
+    table.rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_key_over_many_values_gives_a_short_table() {
+        let rows = request_rows(&json!({ "data": { "k".repeat(10_000): vec![0; 2000] } }));
+        assert_eq!(rows[0].0, format!("{}…", "k".repeat(MAX_PATH)));
+        assert_eq!(rows[MAX_ROWS].1, "and 1500 more values");
     }
 }

@@ -85,7 +85,7 @@ async fn two_people_approve_by_their_links() {
 
     for (decision, status) in [("approve", 200), ("approve", 200), ("reject", 409)] {
         let (found, page) = click(&priya, decision).await;
-        assert_eq!(found, status);
+        assert_eq!((found, page.contains("was not counted")), (status, status == 409));
         assert!(page.contains("You approved") && page.contains("&lt;i&gt;fine") && !page.contains("<form"), "{page}");
     }
     assert_eq!(dev.approval("pending").await["waiting_for"], json!(["lena.berg@example.com"]));

@@ -18,6 +18,9 @@ pub const VERSION: u32 = 1;
 /// A case with endless requests must not grow its record without end.
 const MAX_DUPLICATES: usize = 20;
 
+const SAME_STEPS: &str = "it keeps the steps that it began with, so a faulty condition stalls it again even if the \
+                          config is mended; then approve or reject it as an operator";
+
 type Time = DateTime<Utc>;
 
 /// Why an answer or a retry was not taken.
@@ -61,6 +64,7 @@ impl Record {
             votes: Vec::new(),
             outcome: None,
             deciders: Vec::new(),
+            settlement: None,
             history: Vec::new(),
             notices: Vec::new(),
             tasks: Vec::new(),
@@ -70,6 +74,11 @@ impl Record {
 
     pub fn deadline(&self) -> Time {
         self.opened + self.plan.deadline.0
+    }
+
+    pub fn standing(&self) -> Standing {
+        let is_stalled = self.state == State::Pending && self.tasks.iter().any(|task| task.due.is_none());
+        if is_stalled { Standing::Stalled } else { Standing::In(self.state) }
     }
 
     /// When there is next something to do.
@@ -82,9 +91,10 @@ impl Record {
     /// Takes the request. A repeat changes nothing, and another request in the same case is only announced.
     pub fn open(&mut self, request: &Request, now: Time) {
         if let Some(first) = &self.request {
-            let note = format!("the case already has an approval, so event {} opens none", request.id);
+            let name = request.name();
+            let note = format!("the case already has an approval, so event {name} opens none");
             let noted = || self.history.iter().filter(|change| change.kind == "duplicate");
-            if first.id != request.id && noted().count() < MAX_DUPLICATES && noted().all(|change| change.note != note) {
+            if first.name() != name && noted().count() < MAX_DUPLICATES && noted().all(|change| change.note != note) {
                 self.announce("duplicate", None, &note, now);
             }
             return;
@@ -98,8 +108,9 @@ impl Record {
     }
 
     /// Takes word of a decision from the management API: made there, or the echo of our call.
-    pub fn settle(&mut self, by: &str, answer: &Answer, now: Time) {
-        if matches!(self.state, State::Applied | State::Superseded) {
+    pub fn settle(&mut self, by: &str, answer: &Answer, event: &str, now: Time) {
+        // `read_back` may have found the approval superseded without learning the answer.
+        if matches!(self.state, State::Applied | State::Superseded) && self.outcome.is_some() {
             return;
         }
         let was_sent = self.tasks.iter().any(|task| task.job == Job::Apply { sent: true });
@@ -107,6 +118,7 @@ impl Record {
             return self.enter(State::Applied, now);
         }
         (self.outcome, self.deciders) = (Some(answer.clone()), vec![by.into()]);
+        self.settlement = Some(event.into());
         self.enter(State::Superseded, now);
     }
 
@@ -125,11 +137,13 @@ impl Record {
         if self.tasks.iter().all(|task| task.due.is_some()) {
             return Err(Refusal::NothingFailed(self.state));
         }
+        let is_step = |task: &Task| task.due.is_none() && matches!(task.job, Job::Begin { .. } | Job::Escalate { .. });
+        let note = if self.tasks.iter().any(is_step) { SAME_STEPS } else { "" };
         self.tasks.iter_mut().filter(|task| task.due.is_none()).for_each(|task| task.revive(now));
         if let Some(outcome) = &self.outcome {
             self.state = outcome.decision.state();
         }
-        self.announce("retried", Some(by), "", now);
+        self.announce("retried", Some(by), note, now);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use chrono::{DateTime, Utc};
-use eventfan_core::settings;
+use eventfan_core::{Event, settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -51,12 +51,35 @@ impl fmt::Display for State {
     }
 }
 
-impl FromStr for State {
+/// What approvals can be listed by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// In this state.
+    In(State),
+    /// Pending, with an ask, lookup or condition that was given up.
+    Stalled,
+}
+
+impl Standing {
+    /// Its name.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::In(state) => state.word(),
+            Self::Stalled => "stalled",
+        }
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> + Clone {
+        State::ALL.into_iter().map(Self::In).chain([Self::Stalled])
+    }
+}
+
+impl FromStr for Standing {
     type Err = String;
 
     fn from_str(word: &str) -> Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|state| state.word() == word);
-        found.ok_or_else(|| settings::unknown("state", word, Self::ALL.map(Self::word)))
+        let found = Self::all().find(|standing| standing.word() == word);
+        found.ok_or_else(|| settings::unknown("state", word, Self::all().map(Self::word)))
     }
 }
 
@@ -135,6 +158,15 @@ pub struct Request {
     pub hops: u32,
 }
 
+impl Request {
+    /// What tells one event from another: its id, source and time.
+    pub fn name(&self) -> String {
+        let Ok(event) = Event::parse(&self.event) else { return self.id.clone() };
+        let time = event.time().map(|time| format!(" at {time}")).unwrap_or_default();
+        format!("{} from {}{time}", self.id, event.source())
+    }
+}
+
 /// A step that is waiting for answers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Round {
@@ -181,6 +213,8 @@ pub struct Record {
     pub votes: Vec<Vote>,
     pub outcome: Option<Answer>,
     pub deciders: Vec<String>,
+    /// The event that superseded it, as text.
+    pub settlement: Option<String>,
     pub history: Vec<Change>,
     pub notices: Vec<Notice>,
     pub tasks: Vec<Task>,

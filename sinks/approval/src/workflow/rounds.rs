@@ -88,12 +88,18 @@ impl Record {
         let never_reached = |task: &&super::Task| matches!(task.job, Job::Ask { reminder: false, .. });
         let lost = self.tasks.iter().filter(|task| task.due.is_none()).filter(never_reached).count();
         let (have, need) = (round.people.len() - lost, step.quorum());
-        (have < need).then(|| format!("step {} needs {need} to approve, and {have} can be asked", round.step + 1))
+        let cause = match lost {
+            0 => format!("{have} can be asked"),
+            _ => format!("the ask to {lost} of {} failed", round.people.len()),
+        };
+        (have < need).then(|| format!("step {} needs {need} to approve, and {cause}", round.step + 1))
     }
 
     pub(super) fn check_staffing(&mut self, now: Time) {
         let Some(shortage) = self.shortage() else { return };
-        if self.round.as_mut().is_some_and(|round| !std::mem::replace(&mut round.understaffed, true)) {
+        // A failed ask was announced as `stalled`, with its cause.
+        let lacks_people = self.current().is_some_and(|(round, step)| round.people.len() < step.quorum());
+        if lacks_people && self.round.as_mut().is_some_and(|round| !std::mem::replace(&mut round.understaffed, true)) {
             self.announce("understaffed", None, &shortage, now);
         }
         if self.next_escalation().is_some() {

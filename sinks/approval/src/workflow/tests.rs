@@ -140,13 +140,44 @@ fn too_few_people_is_announced_and_escalated_at_once() {
     assert_eq!((kinds(&record).as_str(), record.shortage()), ("opened understaffed escalated", None));
 
     work(&mut record, 0, |job| if job.asks("ann@x") { Err(Failure::reject("550")) } else { Ok(Progress::Asked(None)) });
-    assert_eq!(record.shortage().unwrap(), "step 1 needs 2 to approve, and 1 can be asked");
+    assert_eq!(record.shortage().unwrap(), "step 1 needs 2 to approve, and the ask to 1 of 2 failed");
+}
+
+#[test]
+fn a_failed_ask_is_not_a_lack_of_people() {
+    let mut record = blank(people_plan(json!({ "need": 1 })));
+    record.open(&request(), at(0));
+    found(&mut record, &["ann@x"], 0);
+    work(&mut record, 0, |_| Err(Failure::reject("the template is faulty")));
+    assert_eq!(kinds(&record), "opened asked stalled");
+}
+
+#[test]
+fn a_settlement_gives_the_answer_that_reading_back_could_not() {
+    let mut record = approved();
+    work(&mut record, 0, |_| Ok(Progress::Superseded));
+    for time in [1, 2] {
+        record.settle("priya", &say(Decision::Reject), "{}", at(time));
+    }
+    assert_eq!(kinds(&record), "opened approved superseded superseded");
+    assert_eq!(record.notices.last().unwrap().approval.decision, Some(Decision::Reject));
+}
+
+#[test]
+fn requests_with_one_id_differ_by_source_or_time() {
+    let mut record = blank(json!({}));
+    for (source, year) in [("/a", 2025), ("/a", 2025), ("/b", 2025), ("/a", 2026)] {
+        let time = format!("{year}-01-01T00:00:00Z");
+        let event = json!({ "specversion": "1.0", "id": "1", "source": source, "type": "t", "time": time });
+        record.open(&Request { event: event.to_string(), ..request() }, at(0));
+    }
+    assert_eq!(kinds(&record), "opened duplicate duplicate");
 }
 
 #[test]
 fn a_settlement_may_overtake_its_request() {
     let mut record = blank(json!({}));
-    record.settle("priya", &say(Decision::Reject), at(0));
+    record.settle("priya", &say(Decision::Reject), "{}", at(0));
     assert_eq!((record.due(), record.history.len()), (None, 0));
     record.open(&request(), at(1));
     record.open(&request(), at(2));
@@ -174,7 +205,7 @@ fn only_our_own_decision_after_our_own_call_is_an_echo() {
         if is_sent {
             record.claim("worker", &Signer::new(), at(0));
         }
-        record.settle("there", &say(heard), at(1));
+        record.settle("there", &say(heard), "{}", at(1));
         assert_eq!((record.state, record.deciders.join(",")), (state, decider.into()));
     }
 }

@@ -17,6 +17,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 pub struct Scripted {
     verdicts: Mutex<VecDeque<Verdict>>,
     calls: Mutex<Vec<(Value, Delivery)>>,
+    /// Calls end only once they are withdrawn.
+    pub is_busy: Mutex<bool>,
 }
 
 impl Scripted {
@@ -39,6 +41,9 @@ impl Sink for Scripted {
 
     async fn deliver(&self, with: &Value, delivery: &Delivery) -> Verdict {
         self.calls.lock().push((with.clone(), delivery.clone()));
+        if *self.is_busy.lock() {
+            delivery.withdrawn.as_ref().unwrap().cancelled().await;
+        }
         self.verdicts.lock().pop_front().unwrap_or(Ok(Done::default()))
     }
 }
@@ -88,6 +93,15 @@ impl Bench {
         let mut delivery = testkit::delivery(request(plan));
         delivery.scope.case = Some("case".into());
         self.sink.deliver(&Default::default(), &delivery).await.unwrap();
+    }
+
+    /// Tells of an approval made elsewhere, and gives the event that does so.
+    pub async fn settle(&self) -> Value {
+        let mut delivery = testkit::delivery(request("Settled"));
+        delivery.scope.case = Some("case".into());
+        let with = eventfan_core::settings::read(&json!({ "settle": "true", "by": "'priya'" })).unwrap();
+        self.sink.deliver(&with, &delivery).await.unwrap();
+        delivery.event().to_value()
     }
 
     pub fn link_of(&self, person: &str) -> String {

@@ -4,7 +4,7 @@ mod bench;
 mod contract;
 
 use bench::{Bench, reply, request};
-use eventfan_approval::{Answer, Approval, Decision, DeskError, Filter, Refusal, State};
+use eventfan_approval::{Answer, Approval, Decision, DeskError, Filter, Refusal, Standing, State};
 use eventfan_core::{Failure, Sink, testkit};
 use serde_json::{Value, json};
 
@@ -103,6 +103,12 @@ async fn a_condition_that_fails_skips_nothing() {
     let summary = bench.desk.show("case").await.unwrap().summary;
     assert_eq!(summary.state, State::Pending);
     assert!(summary.problem.starts_with("step 1: condition `data.risk > 5`"), "{}", summary.problem);
+    for state in ["stalled", "pending"] {
+        let filter = Filter { states: vec![state.parse().unwrap()], limit: 10, ..Filter::default() };
+        assert_eq!(bench.desk.list(&filter).await.unwrap().approvals.len(), 1, "{state}");
+    }
+    let retried = bench.desk.retry("case", "op").await.unwrap();
+    assert!(retried.history.last().unwrap().note.contains("keeps the steps that it began with"));
 }
 
 #[tokio::test]
@@ -123,7 +129,7 @@ async fn the_state_is_read_back_around_a_call() {
         bench.api.then(Err(call));
         bench.open("Gold").await;
         assert_eq!(bench.api.calls().len(), calls);
-        let filter = Filter { states: vec![state], limit: 10, ..Filter::default() };
+        let filter = Filter { states: vec![Standing::In(state)], limit: 10, ..Filter::default() };
         assert_eq!(bench.desk.list(&filter).await.unwrap().approvals.len(), 1, "{state}");
     }
 }
@@ -168,4 +174,40 @@ fn config_faults_name_their_place() {
         let found = worker.add::<Approval>("signup", &json!({ "steps": [step] })).err().unwrap().to_string();
         assert!(found.starts_with(error), "{found}");
     }
+}
+
+#[tokio::test]
+async fn a_failure_keeps_no_part_of_a_token_that_it_quotes() {
+    let bench = Bench::new(plan(ask_people()));
+    bench.open("Gold").await;
+    let link = bench.link_of("ann@x");
+    let masked = format!("{}/[token]", link.rsplit_once('/').unwrap().0);
+    assert_eq!(Failure::reject(format!("{link}, {}", &link[..link.len() - 3])).cause, format!("{masked}, {masked}"));
+}
+
+#[tokio::test]
+async fn a_waiting_call_is_withdrawn_once_it_is_not_needed() {
+    let bench = Bench::new(plan(json!([])));
+    bench.open("Gold").await;
+    *bench.api.is_busy.lock() = true;
+    bench.desk.decide("case", "ann", &say(Decision::Reject)).await.unwrap();
+    bench.until(|| bench.api.calls().len() == 1).await;
+    let withdrawn = bench.api.calls()[0].1.withdrawn.clone().unwrap();
+    assert!(!withdrawn.is_cancelled());
+    let settlement = bench.settle().await;
+    bench.until(|| withdrawn.is_cancelled() && bench.announced().ends_with("superseded")).await;
+    assert_eq!(bench.worker.emitted.lock().last().unwrap().to_value()["data"]["settlement"], settlement);
+}
+
+#[tokio::test]
+async fn a_call_that_had_no_effect_gets_no_credit_for_a_later_decision() {
+    let mut plan = plan(json!([{ "decide": "approve" }]));
+    plan["on_approved"]["read_back"] = json!({ "call": "rules", "applied": "false" });
+    let bench = Bench::new(plan);
+    let reply = reply(500, json!(null)).unwrap().reply.map(Box::new);
+    bench.api.then(Err(Failure { reply, ..Failure::reject("500") }));
+    bench.open("Gold").await;
+    bench.settle().await;
+    let summary = bench.desk.show("case").await.unwrap().summary;
+    assert_eq!((summary.state, summary.deciders), (State::Superseded, vec!["priya".into()]));
 }

@@ -98,3 +98,27 @@ async fn a_mask_on_all_data_spares_what_activity_says() {
     let stored: Value = serde_json::from_str(&history(&audit).await[0].json).unwrap();
     assert_eq!(stored["data"], json!({ "actor": "sam", "event": event(json!({ "time": TIME })).event().to_value() }));
 }
+
+#[tokio::test]
+async fn what_a_settling_event_masks_is_hidden_in_the_activity_that_quotes_it() {
+    let (audit, settlement) = (masking(), event(order()).event().to_value());
+    let data = json!({ "actor": "ann@example.com", "note": "4111-1111", "settlement": settlement });
+    keep(&audit, &[activity("a", "approval.superseded", TIME, data)]).await;
+    let stored = &history(&audit).await[0].json;
+    assert!(stored.contains(ANN) && !stored.contains("ann@") && !stored.contains("4111-"), "{stored}");
+}
+
+#[test]
+fn a_value_that_is_masked_many_times_is_sought_once() {
+    let about = event(json!({ "data": { "card": vec!["x"; 20_000] } }));
+    let receipt = event(json!({ "data": { "cause": "x ".repeat(20_000) } })).scope.event;
+    assert_eq!(masking().conceal(receipt, about.event()).to_value()["data"]["cause"], "[masked] ".repeat(20_000));
+}
+
+#[tokio::test]
+async fn what_has_too_long_a_path_is_dropped() {
+    let (audit, key) = (masking(), "k".repeat(400));
+    keep(&audit, &[event(json!({ "data": { &key: { &key: { &key: [1], "a": 2 } } } }))]).await;
+    let stored: Value = serde_json::from_str(&history(&audit).await[0].json).unwrap();
+    assert_eq!(stored["data"][&key][&key], json!({ "a": 2 }));
+}
