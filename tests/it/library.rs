@@ -1,4 +1,4 @@
-//! The example's own sink, under the contract and in the worker.
+//! Sinks of a user's own, under the contract and in the worker.
 
 #[path = "../../examples/file_sink.rs"]
 #[expect(dead_code, reason = "the example has a `main` of its own")]
@@ -8,7 +8,7 @@ use std::fs;
 use std::sync::Arc;
 
 use eventfan::testkit::contract;
-use eventfan::{App, Delivery, Kinds, RunOptions};
+use eventfan::{App, ConfigError, Delivery, Done, Kinds, RunOptions, Setup, Sink, Verdict};
 use serde_json::json;
 
 use self::file_sink::Files;
@@ -47,4 +47,50 @@ async fn the_example_gets_routing_receipts_and_dead_letters() {
     assert_eq!(files.collect::<Vec<_>>(), ["Order 7"]);
     assert_eq!(site.activity("eventfan.delivery.done").len(), 1);
     assert_eq!(site.cluster.read(&format!("{}.dead", site.name)).len(), 1);
+}
+
+/// Fails each event in the way that its id says.
+struct Unruly;
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Nothing {}
+
+impl Sink for Unruly {
+    type Config = Nothing;
+    type With = Nothing;
+
+    fn build(_: Nothing, _: &Setup) -> Result<Self, ConfigError> {
+        Ok(Self)
+    }
+
+    async fn deliver(&self, _: &Nothing, _: &Delivery) -> Verdict {
+        Ok(Done::default())
+    }
+
+    async fn deliver_batch(&self, batch: &[(&Nothing, &Delivery)]) -> Vec<Verdict> {
+        let (with, delivery) = batch[0];
+        match delivery.event().id() {
+            "panic" => panic!("on purpose"),
+            "hang" => std::future::pending().await,
+            "silence" => Vec::new(),
+            _ => vec![self.deliver(with, delivery).await],
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sink_that_panics_hangs_or_gives_no_verdict_has_not_delivered() {
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(
+        "[sinks.odd]\nkind = 'unruly'\ntimeout = '200ms'\nretry_for = '1ms'\n[[routes]]\ntype = '#'\nto = 'odd'",
+    );
+    site.produce(["panic", "1", "hang", "2", "silence", "3"].map(|id| ("key", event(id, "order", json!({}))))).await;
+    let app = App::load(&site.dir.path().join("eventfan.toml"), &Kinds::default().with::<Unruly>("unruly")).unwrap();
+    let drain = eventfan::run(app, RunOptions { drain: true, ..RunOptions::default() });
+    tokio::time::timeout(PATIENCE, drain).await.unwrap().unwrap();
+
+    let causes: Vec<_> =
+        site.activity("eventfan.delivery.dead").iter().map(|receipt| receipt["data"]["cause"].clone()).collect();
+    assert_eq!(causes, ["the sink panicked", "timed out after 200ms", "the sink gave no verdict"]);
+    assert_eq!(site.activity("eventfan.delivery.done").len(), 3);
 }
