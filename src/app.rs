@@ -249,7 +249,7 @@ impl Worker for App {
         verdict
     }
 
-    async fn emit(&self, event: Event) -> Result<(), Failure> {
-        self.kafka.emit(&event, 0).await.map_err(Failure::unavailable)
+    async fn emit(&self, event: Event, hops: u32) -> Result<(), Failure> {
+        self.kafka.emit(&event, hops).await.map_err(Failure::unavailable)
     }
 }

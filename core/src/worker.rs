@@ -29,5 +29,7 @@ pub trait Worker: Send + Sync {
     async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict;
 
     /// Adds an [activity](crate::activity) event to the stream, and returns when Kafka has it.
-    async fn emit(&self, event: Event) -> Result<(), Failure>;
+    ///
+    /// `hops` are those of the delivery that caused it.
+    async fn emit(&self, event: Event, hops: u32) -> Result<(), Failure>;
 }

@@ -76,7 +76,7 @@ impl Worker for TestWorker {
         sink.attempt(&[(&with, delivery)]).await.pop().expect("the sink gave a verdict")
     }
 
-    async fn emit(&self, event: Event) -> Result<(), Failure> {
+    async fn emit(&self, event: Event, _hops: u32) -> Result<(), Failure> {
         self.emitted.lock().push(event);
         Ok(())
     }

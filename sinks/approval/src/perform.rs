@@ -92,6 +92,10 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    fn hops(&self) -> u32 {
+        self.record.request.as_ref().map_or(0, |request| request.hops)
+    }
+
     async fn announce(&self) -> Result<Progress, Failure> {
         let (record, worker) = (self.record, &self.driver.worker);
         let request = view::request_of(record);
@@ -109,7 +113,7 @@ impl<'a> Attempt<'a> {
             let kind = format!("approval.{}", change.kind);
             let id = format!("{}-{}", record.id, change.time.timestamp_millis());
             let activity = Activity { kind: &kind, id, time: change.time, case: record.case.as_deref(), data };
-            worker.emit(activity.into_event(worker.name())).await?;
+            worker.emit(activity.into_event(worker.name()), self.hops()).await?;
         }
         Ok(Progress::Announced(record.history.len()))
     }
@@ -239,8 +243,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn delivery(&self, id: DeliveryId, scope: Scope, wants_reply: bool) -> Delivery {
-        let hops = self.record.request.as_ref().map_or(0, |request| request.hops);
-        Delivery { wants_reply, hops, withdrawn: Some(self.withdrawn.clone()), ..Delivery::new(id, scope) }
+        Delivery { wants_reply, hops: self.hops(), withdrawn: Some(self.withdrawn.clone()), ..Delivery::new(id, scope) }
     }
 }
 
