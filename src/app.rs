@@ -1,6 +1,6 @@
 //! A loaded config: its sinks, routes, store and Kafka clients.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -39,6 +39,8 @@ pub struct App {
     pub(crate) requests: Requests,
     /// Under `dev`.
     pub(crate) mailbox: OnceLock<Arc<crate::dev::Mailbox>>,
+    /// The file at start-up, to tell what a reload leaves out. It holds secrets.
+    written: Value,
     activity_decoder: Decoder,
     public_url: OnceLock<String>,
     /// Set right after the sinks are built, since those need the app.
@@ -47,6 +49,11 @@ pub struct App {
     /// The `with` tables of calls between sinks, by sink and table.
     prepared: Mutex<HashMap<(String, String), AnyWith>>,
 }
+
+/// A command named a sink that the config does not have.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct UnknownSink(String);
 
 pub(crate) struct Sinks(BTreeMap<String, Arc<SinkHandle>>);
 
@@ -89,6 +96,7 @@ impl App {
         source.load(|config| {
             let app = Arc::new(Self {
                 source: source.clone(),
+                written: source.as_written(),
                 store: eventfan_store::open(&config.store, &config.name, source.dir())
                     .map_err(|error| error.at("store"))?,
                 kafka: Kafka::new(&config).map_err(|error| error.at("kafka"))?,
@@ -119,8 +127,11 @@ impl App {
     }
 
     /// Reads routes, cases, lookups, templates and `paused` again. After a fault, the old ones stay.
-    pub fn reload(&self) -> Result<(), LoadError> {
-        let routing = Source::read(&self.source.path)?.load(|config| {
+    ///
+    /// Gives the other keys that have changed since start-up. Those take a restart.
+    pub fn reload(&self) -> Result<Vec<String>, LoadError> {
+        let source = Source::read(&self.source.path)?;
+        let routing = source.load(|config| {
             if let Some(name) = config.sinks.keys().find(|name| self.sinks().named(name).is_err()) {
                 return Err(ConfigError::new("a new sink takes a restart").at(name).at("sinks"));
             }
@@ -129,7 +140,7 @@ impl App {
         })?;
         self.prepared.lock().clear();
         self.routing_changes().send_replace(Arc::new(routing));
-        Ok(())
+        Ok(restart_keys(&[], &self.written, &source.as_written()))
     }
 
     /// Makes links lead to the port that the server really got.
@@ -143,7 +154,7 @@ impl App {
 
     /// The sink that a command names.
     pub(crate) fn sink(&self, name: &str) -> anyhow::Result<&Arc<SinkHandle>> {
-        self.sinks().named(name).map_err(|error| anyhow::anyhow!(error.message))
+        self.sinks().named(name).map_err(|error| UnknownSink(error.message).into())
     }
 
     pub(crate) fn desk(self: &Arc<Self>) -> Desk {
@@ -196,6 +207,28 @@ impl App {
     }
 }
 
+/// The keys under `path` that differ and that no reload reads, down to a sink's own.
+fn restart_keys(path: &[&str], old: &Value, new: &Value) -> Vec<String> {
+    match (path, old.as_object().zip(new.as_object())) {
+        _ if old == new => Vec::new(),
+        (["routes" | "cases" | "lookups"] | ["sinks", _, "paused"], _) => Vec::new(),
+        ([] | [_] | ["sinks", _], Some((before, after))) => {
+            let keys: BTreeSet<_> = before.keys().chain(after.keys()).map(String::as_str).collect();
+            keys.into_iter().flat_map(|key| restart_keys(&[path, &[key]].concat(), &old[key], &new[key])).collect()
+        }
+        _ => vec![path.join(".")],
+    }
+}
+
+/// A call for each of its recipients.
+async fn parts_of(sink: &SinkHandle, with: &AnyWith, delivery: &Delivery) -> Result<Vec<Delivery>, Failure> {
+    let recipients = match delivery.recipient {
+        None => sink.guard(sink.sink.split(with, delivery)).await?,
+        Some(_) => None,
+    };
+    Ok(recipients.map_or_else(|| vec![delivery.clone()], |all| all.into_iter().map(|one| delivery.to(one)).collect()))
+}
+
 #[async_trait]
 impl Worker for App {
     fn name(&self) -> &str {
@@ -221,12 +254,7 @@ impl Worker for App {
         if self.routing().is_paused(&sink.name) {
             return Err(Failure::unavailable(format_args!("the sink `{}` is paused", sink.name)));
         }
-        let recipients = match delivery.recipient {
-            None => sink.guard(sink.sink.split(&with, delivery)).await?,
-            Some(_) => None,
-        };
-        let parts = recipients
-            .map_or_else(|| vec![delivery.clone()], |all| all.into_iter().map(|one| delivery.to(one)).collect());
+        let parts = parts_of(sink, &with, delivery).await?;
         let mut verdict = Ok(Default::default());
         for part in &parts {
             let turn = async {
@@ -247,6 +275,15 @@ impl Worker for App {
             verdict = verdict.and(outcome);
         }
         verdict
+    }
+
+    async fn preview(&self, sink: &str, with: &Value, delivery: &Delivery) -> Result<Value, Failure> {
+        let sink = self.sinks().named(sink).map_err(|error| Failure::reject(error.message))?;
+        let (with, mut first) = (self.prepared(sink, with).map_err(Failure::reject)?, None);
+        for part in parts_of(sink, &with, delivery).await? {
+            first.get_or_insert(sink.guard(sink.sink.show(&with, &part)).await?);
+        }
+        Ok(first.unwrap_or_default())
     }
 
     async fn emit(&self, event: Event, hops: u32) -> Result<(), Failure> {

@@ -28,6 +28,9 @@ pub trait Worker: Send + Sync {
     /// `with` is a table as the config has it: its `${...}` references are resolved here, so it is safe to store.
     async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict;
 
+    /// The other sink's [preview](crate::Sink::preview) of a [`call`](Self::call); of several recipients, the first's.
+    async fn preview(&self, sink: &str, with: &Value, delivery: &Delivery) -> Result<Value, Failure>;
+
     /// Adds an [activity](crate::activity) event to the stream, and returns when Kafka has it.
     ///
     /// `hops` are those of the delivery that caused it.

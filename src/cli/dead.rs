@@ -56,13 +56,13 @@ impl Dead {
         | Self::Drop { selection, .. }) = &self;
         let letters = dead::find(&app, selection).await?;
         if let Some(id) = selection.ids.iter().find(|id| !letters.iter().any(|letter| letter.id.starts_with(*id))) {
-            bail!("no such dead letter has an id that starts with `{id}`");
+            bail!("found no dead letter whose id starts with `{id}`; see `eventfan dead list`");
         }
         let (actor, bar) = (invocation.actor(), || output::progress_bar(letters.len() as u64));
         match self {
-            Self::List(_) | Self::Replay { dry_run: true, .. } | Self::Drop { dry_run: true, .. } => {
-                list(&letters, invocation.json)
-            }
+            Self::List(_) => list(&letters, invocation.json),
+            Self::Replay { dry_run: true, .. } => rehearse("replay", &letters, invocation.json),
+            Self::Drop { dry_run: true, .. } => rehearse("drop", &letters, invocation.json),
             Self::Show(_) if invocation.json => Ok(output::json_lines(&letters)?),
             Self::Show(_) => letters.iter().try_for_each(show),
             Self::Replay { rate, .. } => {
@@ -102,6 +102,14 @@ fn list(letters: &[DeadLetter], json: bool) -> Result<()> {
         [] => say!("No dead letters."),
         _ => output::table(["ID", "REFUSED", "SINK", "EVENT", "CAUSE"], letters.iter().map(cells)),
     }?)
+}
+
+fn rehearse(verb: &str, letters: &[DeadLetter], json: bool) -> Result<()> {
+    list(letters, json)?;
+    if !json {
+        say!("Would {verb} {}.", letters.len())?;
+    }
+    Ok(())
 }
 
 fn show(letter: &DeadLetter) -> Result<()> {

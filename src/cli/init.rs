@@ -45,7 +45,11 @@ impl Init {
              eventfan test                   run the cases\n  \
              eventfan explain events.jsonl   see what each event would send\n  \
              eventfan check --live           try your servers\n  \
-             eventfan run",
+             eventfan run\n\n\
+             To make it yours, edit:\n  \
+             kafka.topics                    the topics that hold your events\n  \
+             [[routes]]                      which types of event go to which sinks\n  \
+             templates/partials/brand.hbs    your name in every mail",
             path.display()
         )?)
     }

@@ -24,6 +24,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use eventfan_core::redact;
 
+use crate::app::UnknownSink;
 use crate::config::LoadError;
 use crate::{App, Kinds};
 
@@ -95,7 +96,12 @@ impl Invocation {
 
     /// Who is at the terminal, for receipts.
     pub fn actor(&self) -> String {
-        ["SUDO_USER", "USER", "USERNAME"].iter().find_map(|name| std::env::var(name).ok()).unwrap_or("cli".into())
+        let of_process = || {
+            let output = std::process::Command::new("id").arg("-un").output().ok()?;
+            output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        };
+        let variable = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
+        ["SUDO_USER", "USER", "USERNAME"].into_iter().find_map(variable).or_else(of_process).unwrap_or("cli".into())
     }
 }
 
@@ -120,7 +126,7 @@ pub fn main(kinds: Kinds) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let _ = writeln!(std::io::stderr(), "error: {}", redact(&format!("{error:#}")));
-    ExitCode::from(if error.is::<LoadError>() { 2 } else { 1 })
+    ExitCode::from(if error.is::<LoadError>() || error.is::<UnknownSink>() { 2 } else { 1 })
 }
 
 async fn execute(command: Command, invocation: &Invocation) -> Result<()> {

@@ -42,7 +42,12 @@ pub fn obey_signals(app: &Arc<App>) -> Result<CancellationToken> {
         loop {
             tokio::select! {
                 _ = hangups.recv() => match app.reload() {
-                    Ok(()) => tracing::info!("reloaded routes, cases, lookups, templates and `paused`"),
+                    Ok(left) => {
+                        tracing::info!("reloaded routes, cases, lookups, templates and `paused`");
+                        if !left.is_empty() {
+                            tracing::warn!("these changes are not in effect until a restart: {}", left.join(", "));
+                        }
+                    }
                     Err(error) => tracing::error!("the reload failed, so the old config stays: {error}"),
                 },
                 _ = terminations.recv() => stop.cancel(),

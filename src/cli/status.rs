@@ -1,6 +1,9 @@
 //! `eventfan status`.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use eventfan_approval::{Approval, State};
 use serde::Serialize;
 
 use super::{Invocation, output};
@@ -9,6 +12,9 @@ use crate::dead;
 use crate::engine::{GroupProgress, ends_of, unasked_history};
 use crate::kafka::Offsets;
 use crate::sink_handle::SinkHandle;
+
+/// A store that is down must not hide what Kafka knows.
+const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Show each sink's lag, health and dead letters, over all workers
 #[derive(clap::Args)]
@@ -20,10 +26,20 @@ struct Row<'a> {
     sink: &'a str,
     kind: &'a str,
     state: &'a str,
-    workers: usize,
+    /// Unknown if the broker does not list groups.
+    workers: Option<usize>,
     lag: u64,
     dead: usize,
     cause: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approvals: Option<Approvals>,
+}
+
+/// A count is unknown if the store does not answer.
+#[derive(Serialize)]
+struct Approvals {
+    pending: Option<u64>,
+    failed: Option<u64>,
 }
 
 impl Status {
@@ -39,19 +55,28 @@ impl Status {
         if invocation.json {
             return Ok(output::json_lines(rows)?);
         }
-        let cells = |row: Row| {
-            let [workers, dead] = [row.workers, row.dead].map(|count| count.to_string());
+        let cells = |row: &Row| {
             [
                 row.sink.into(),
                 row.kind.into(),
                 row.state.into(),
-                workers,
+                or_unknown(row.workers),
                 row.lag.to_string(),
-                dead,
-                row.cause.unwrap_or_default(),
+                row.dead.to_string(),
+                row.cause.clone().unwrap_or_default(),
             ]
         };
-        output::table(["SINK", "KIND", "STATE", "WORKERS", "LAG", "DEAD", "CAUSE"], rows.into_iter().map(cells))?;
+        output::table(["SINK", "KIND", "STATE", "WORKERS", "LAG", "DEAD", "CAUSE"], rows.iter().map(cells))?;
+        for row in &rows {
+            if let Some(Approvals { pending, failed }) = row.approvals {
+                output::say!(
+                    "\nApprovals of {}: {} pending, {} failed.",
+                    row.sink,
+                    or_unknown(pending),
+                    or_unknown(failed)
+                )?;
+            }
+        }
         if let Some(count) = dead.get(&None) {
             output::say!("\nUnreadable records: {count}. See `eventfan dead list`.")?;
         }
@@ -61,16 +86,38 @@ impl Status {
 
 async fn row<'a>(app: &'a App, sink: &'a SinkHandle, ends: &Offsets) -> Result<Row<'a>> {
     let (group, topics) = (app.config.group(&sink.name), app.topics_of(&sink.name));
-    let workers = app.kafka.inspector()?.members(group).await?;
+    let workers = app.kafka.inspector()?.members(group).await.ok();
     let progress = GroupProgress::of(app, sink)?.read(ends).await?;
     let state = match workers {
-        _ if topics.is_empty() => "no routes",
+        _ if topics.is_empty() && !is_called(app, &sink.name) => "no routes",
         _ if app.routing().is_paused(&sink.name) => "paused",
+        _ if topics.is_empty() => "called",
         _ if !unasked_history(app, sink, &topics).await?.is_empty() => "needs start",
-        0 => "stopped",
+        Some(0) => "stopped",
         _ if progress.failure.is_some() => "failing",
-        _ => "running",
+        Some(_) => "running",
+        None => "unknown",
     };
     let (lag, cause) = (progress.lag, progress.failure);
-    Ok(Row { sink: &sink.name, kind: &sink.settings.kind, state, workers, lag, dead: 0, cause })
+    let approvals = match sink.downcast::<Approval>() {
+        Some(sink) => Some(approvals_of(&sink).await),
+        None => None,
+    };
+    Ok(Row { sink: &sink.name, kind: &sink.settings.kind, state, workers, lag, dead: 0, cause, approvals })
+}
+
+/// Whether a lookup or another sink calls it.
+fn is_called(app: &App, name: &str) -> bool {
+    app.config.lookups.values().any(|lookup| lookup.call == name)
+        || app.sinks().iter().flat_map(|caller| caller.sink.call_sites()).any(|site| site.sink == name)
+}
+
+async fn approvals_of(sink: &Approval) -> Approvals {
+    let count = async |state| tokio::time::timeout(STORE_PATIENCE, sink.count(state)).await.ok()?.ok();
+    let (pending, failed) = tokio::join!(count(State::Pending), count(State::Failed));
+    Approvals { pending, failed }
+}
+
+fn or_unknown(count: Option<impl ToString>) -> String {
+    count.map_or("?".into(), |count| count.to_string())
 }

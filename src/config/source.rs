@@ -51,6 +51,13 @@ impl Source {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
+    /// What the text says now, whatever was done to `tree`. References are resolved as far as they can be.
+    pub(crate) fn as_written(&self) -> Value {
+        let mut tree = Self::parse(&self.path, self.text.clone()).map(|source| source.tree).unwrap_or_default();
+        references::resolve_config(&mut tree, self.dir()).ok();
+        tree
+    }
+
     /// Gives a fault its file and line.
     pub fn locate(&self, error: ConfigError) -> LoadError {
         let offset = DeTable::parse(&self.text).map_or(0, |root| {

@@ -197,7 +197,9 @@ impl Show<'_> {
             _ => format!("\n  {sink}: {done} delivered, {dead} dead"),
         };
         let outcomes: String = self.narrator.outcomes.iter().map(outcome).collect();
-        self.say(&format!("\nEvents played: {}{outcomes}", self.narrator.events))?;
+        let troubled = self.narrator.troubled.iter();
+        let troubles: String = troubled.map(|(how, ids)| format!("\n  approvals {how}: {}", ids.len())).collect();
+        self.say(&format!("\nEvents played: {}{outcomes}{troubles}", self.narrator.events))?;
         self.say(&format!(
             "\nOther commands work too: eventfan audit search --config {}",
             self.stage.config_path.display()

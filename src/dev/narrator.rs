@@ -1,6 +1,6 @@
 //! Reads the input and activity topics, and prints what each event caused.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -40,6 +40,8 @@ pub struct Narrator<'a> {
     pub events: usize,
     /// Deliveries and dead letters, by sink.
     pub outcomes: BTreeMap<String, [usize; 2]>,
+    /// The ids of approvals, under `failed` and `stalled`.
+    pub troubled: BTreeMap<String, HashSet<String>>,
 }
 
 impl<'a> Narrator<'a> {
@@ -49,7 +51,7 @@ impl<'a> Narrator<'a> {
         let read_to = ends_of(app, &topics).await?;
         let consumer = app.kafka.consumer(Some("narrator"))?;
         consumer.assign(&Partition::list(read_to.keys().map(|partition| (partition, Offset::Beginning))))?;
-        let (untold, outcomes) = Default::default();
+        let (untold, outcomes, troubled) = Default::default();
         Ok(Self {
             stage,
             json,
@@ -61,6 +63,7 @@ impl<'a> Narrator<'a> {
             room: MAX_CASES,
             events: 0,
             outcomes,
+            troubled,
         })
     }
 
@@ -142,7 +145,14 @@ impl<'a> Narrator<'a> {
                 format!("{sink}: DEAD LETTER{to}: {}", field("/cause"))
             }
             kind => {
-                let rest = [after(" ", sink), after(" by ", field("/actor")), after(": ", field("/note"))];
+                if let Some(trouble @ ("failed" | "stalled")) = kind.strip_prefix("approval.") {
+                    self.troubled.entry(trouble.into()).or_default().insert(field("/approval/id").into());
+                }
+                let actors = match value["data"]["approval"]["deciders"].as_array() {
+                    Some(all) if kind == "approval.approved" => all.iter().filter_map(|name| name.as_str()).collect(),
+                    _ => vec![field("/actor")],
+                };
+                let rest = [after(" ", sink), after(" by ", &actors.join(", ")), after(": ", field("/note"))];
                 kind.replace('.', " ") + &rest.concat() + &after(": ", field("/cause"))
             }
         };

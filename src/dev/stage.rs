@@ -1,7 +1,7 @@
 //! A config with its servers swapped for local ones.
 
 use std::fs::{self, File};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -99,9 +99,12 @@ fn swap_servers(tree: &mut Value, broker: &Broker, store: &Path) {
     // Under the classic protocol this broker takes seconds to form a group, and it sleeps through each empty fetch.
     let properties = json!({ "group.protocol": "consumer", "fetch.wait.max.ms": "20" });
     let wanted = tree.pointer("/server/listen").and_then(|listen| listen.as_str()?.parse::<SocketAddr>().ok());
+    // A worker may be running on the same config.
+    let port =
+        wanted.map(|address| TcpListener::bind((Ipv4Addr::LOCALHOST, address.port())).map_or(0, |_| address.port()));
     tree["kafka"] = json!({ "brokers": broker.address, "topics": topics, "properties": properties });
     tree["store"] = json!({ "path": store });
-    tree["server"] = wanted.map_or(json!({}), |address| json!({ "listen": format!("127.0.0.1:{}", address.port()) }));
+    tree["server"] = port.map_or(json!({}), |port| json!({ "listen": format!("127.0.0.1:{port}") }));
     // What an input took from a real queue would be lost with this process.
     tree.as_object_mut().and_then(|tree| tree.remove("inputs"));
 }

@@ -36,7 +36,7 @@ async fn tells_the_sample_story_from_an_empty_folder_every_time() {
             "In memory only",
             "mail to juergen.mueller@example.com: \"Welcome, Jürgen\"",
             "approval voted by rules: approved",
-            "approval approved by priya.nair@example.com",
+            "approval approved by rules, priya.nair@example.com",
             "\"contractId\":\"1041\",\"status\":\"Created\"}: 204",
             "approval rejected by rules",
             "\"status\":\"Rejected\"}: 204",
@@ -75,4 +75,21 @@ async fn neither_the_sample_story_nor_a_broken_file_reaches_a_real_webhook() {
     let refused = run(&dir, &["dev", "bad.jsonl", "--drain"]).await;
     assert!(refused.code == Some(1) && refused.stderr.contains("bad.jsonl, line 2"), "{refused:?}");
     assert!(endpoint.answered().is_empty());
+}
+
+#[tokio::test]
+async fn takes_a_free_port_and_sums_up_approvals_in_trouble() {
+    let (dir, taken) = (TempDir::new().unwrap(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let config = format!(
+        "server.listen = '{}'\n\
+         sinks.mail = {{ kind = 'email', from = 'a@example.com' }}\n\
+         sinks.review.kind = 'approval'\n\
+         sinks.review.steps = [{{ ask = 'mail', people = 'data.nobody', with = {{ subject = 's', text = 't' }} }}]\n\
+         routes = [{{ type = 'asked', to = 'review' }}]",
+        taken.local_addr().unwrap()
+    );
+    std::fs::write(dir.path().join("eventfan.toml"), config).unwrap();
+    std::fs::write(dir.path().join("one.json"), event(1, "asked", json!({})).to_string()).unwrap();
+    let told = run(&dir, &["dev", "one.json", "--drain"]).await.succeeded().stdout;
+    assert!(told.contains("approvals stalled: 1"), "{told}");
 }

@@ -14,7 +14,7 @@ async fn run(dir: &TempDir, arguments: &[&str]) -> Finished {
 
 pub async fn initialised() -> TempDir {
     let dir = TempDir::new().unwrap();
-    run(&dir, &["init"]).await.succeeded();
+    assert!(run(&dir, &["init"]).await.succeeded().stdout.contains("templates/partials/brand.hbs"));
     dir
 }
 
@@ -140,4 +140,69 @@ async fn the_schema_gives_each_kind_its_own_keys() {
     assert_eq!(["from", "timeout", "secret"].map(|key| email["properties"].get(key).is_some()), [true, true, false]);
     assert_eq!(email["additionalProperties"], false);
     assert_eq!(schema.to_string().matches("$ref").count(), schema.to_string().matches("#/definitions/with").count());
+}
+
+const REFUNDS: &str = r#"
+[sinks.mail]
+kind = "email"
+url = "smtp://127.0.0.1:1"
+from = "shop@example.com"
+[sinks.shop]
+kind = "webhook"
+url = "http://127.0.0.1:1"
+[sinks.refunds]
+kind = "approval"
+steps = [{ ask = "mail", people = "data.team", need = 2, with = { subject = "Pay {{data.id}}?", text = "{{approval.link}}" } }]
+on_approved = { call = "shop", with = { path = "/pay/{{data.id}}", json.by = "{{approval.deciders}}" } }
+[[routes]]
+type = "refund"
+to = "refunds"
+"#;
+
+#[tokio::test]
+async fn explain_renders_an_approvals_calls_and_finds_their_typos() {
+    let site = Site::new(Cluster::mock(), 1).await;
+    let data =
+        json!({ "id": 7, "requester": "a@example.com", "team": ["a@example.com", "b@example.com", "c@example.com"] });
+    site.write("event.json", &event(1, "refund", data).to_string());
+    site.configure(REFUNDS);
+    let shown = site.json(&["explain", "event.json"]).await[0]["deliveries"][0].take();
+    let (step, others) = (&shown["steps"][0], json!(["b@example.com", "c@example.com"]));
+    assert_eq!((&step["people"], &step["need"], &step["call"]["subject"]), (&others, &json!(2), &json!("Pay 7?")));
+    assert_eq!((&shown["on_approved"]["path"], &shown["on_approved"]["body"]["by"]), (&json!("/pay/7"), &others));
+
+    for (right, place) in [("Pay {{data.id}}", "step 1"), ("/pay/{{data.id}}", "on_approved")] {
+        site.configure(&REFUNDS.replace(right, &right.replace("id", "ID")));
+        let Finished { code, stdout, .. } = site.run(&["explain", "event.json"]).await;
+        assert!(code == Some(1) && stdout.contains(place) && stdout.contains("`data.ID` is missing"), "{stdout}");
+    }
+}
+
+#[tokio::test]
+async fn status_and_dead_say_what_they_know_on_a_broker_that_lists_no_groups() {
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(REFUNDS);
+    let rows = site.json(&["status"]).await;
+    assert_eq!(rows.iter().map(|row| &row["state"]).collect::<Vec<_>>(), ["called", "unknown", "called"]);
+    assert_eq!((&rows[1]["workers"], &rows[1]["approvals"]), (&Value::Null, &json!({ "pending": 0, "failed": 0 })));
+
+    assert!(site.run(&["dead", "replay", "--dry-run"]).await.stdout.ends_with("Would replay 0.\n"));
+    assert!(site.json(&["dead", "drop", "--dry-run"]).await.is_empty());
+    assert!(
+        site.run(&["dead", "show", "abc"]).await.stderr.contains("found no dead letter whose id starts with `abc`")
+    );
+    assert_eq!(site.run(&["dead", "list", "--sink", "shpo"]).await.code, Some(2));
+}
+
+#[tokio::test]
+async fn a_reload_names_the_keys_that_take_a_restart() {
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(REFUNDS);
+    let worker = site.worker();
+    worker.logs("listening on").await;
+    let changed = REFUNDS.replace("need = 2", "need = 3").replace("http://127.0.0.1:1", "http://127.0.0.1:1/hidden");
+    site.configure(&changed.replace("kind = \"email\"", "kind = 'email'\npaused = true"));
+    worker.signal("HUP");
+    worker.logs("until a restart: sinks.refunds.steps, sinks.shop.url").await;
+    assert!(!worker.log().contains("hidden"));
 }

@@ -13,7 +13,8 @@ use serde_json::Value;
 
 use crate::store::Store;
 use crate::{
-    AnySink, ConfigError, Delivery, DeliveryId, Event, Failure, Lookups, Scope, Setup, Sink, Verdict, Worker, settings,
+    AnySink, AnyWith, ConfigError, Delivery, DeliveryId, Event, Failure, Lookups, Scope, Setup, Sink, Verdict, Worker,
+    settings,
 };
 
 /// A [`Worker`] that calls the sinks built on it and keeps what they emit.
@@ -44,6 +45,12 @@ impl TestWorker {
         self.sinks.lock().insert(name.into(), sink.clone());
         Ok(sink)
     }
+
+    fn callee(&self, sink: &str, with: &Value) -> Result<(Arc<dyn AnySink>, AnyWith), Failure> {
+        let sink = self.sinks.lock().get(sink).cloned().expect("the test added this sink");
+        let with = sink.prepare_with(with).map_err(Failure::reject)?;
+        Ok((sink, with))
+    }
 }
 
 /// A delivery of an event that is given as structured JSON.
@@ -71,9 +78,13 @@ impl Worker for TestWorker {
     }
 
     async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict {
-        let sink = self.sinks.lock().get(sink).cloned().expect("the test added this sink");
-        let with = sink.prepare_with(with).map_err(Failure::reject)?;
+        let (sink, with) = self.callee(sink, with)?;
         sink.attempt(&[(&with, delivery)]).await.pop().expect("the sink gave a verdict")
+    }
+
+    async fn preview(&self, sink: &str, with: &Value, delivery: &Delivery) -> Result<Value, Failure> {
+        let (sink, with) = self.callee(sink, with)?;
+        sink.show(&with, delivery).await
     }
 
     async fn emit(&self, event: Event, _hops: u32) -> Result<(), Failure> {

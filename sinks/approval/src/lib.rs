@@ -11,6 +11,7 @@ mod expressions;
 mod ledger;
 mod links;
 mod perform;
+mod preview;
 mod view;
 mod workflow;
 
@@ -25,6 +26,7 @@ pub use self::config::{Call, Config, Escalation, OnDeadline, ReadBack, Step, Tel
 pub use self::desk::{Desk, DeskError, Filter, Page, Ticket};
 use self::driver::Driver;
 use self::expressions::Expressions;
+use self::preview::Preview;
 pub use self::view::{Details, Summary};
 pub use self::workflow::{Answer, Change, Decision, MAX_REASON, Refusal, Standing, State, Vote};
 use self::workflow::{Record, Request};
@@ -96,24 +98,14 @@ impl Sink for Approval {
         if let Some((by, answer)) = settlement(with, scope).await? {
             return Ok(json!({ "settle": answer.decision, "by": by, "reason": answer.reason }));
         }
-        let mut steps = Vec::new();
-        for (index, step) in self.config.steps.iter().enumerate() {
-            let when = step.when.as_deref().map(|when| self.driver.expressions.condition(when)).transpose()?;
-            // What takes a lookup is known only when the step's turn comes.
-            let holds = when.map_or(Some(Ok(true)), |when| when.test_at_hand(scope)).transpose()?;
-            let mut shown = json!({ "step": index + 1, "ask": step.ask, "decide": step.decide, "people": step.people });
-            shown["when"] = json!(step.when.as_ref().filter(|_| holds.is_none()));
-            shown.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
-            steps.extend((holds != Some(false)).then_some(shown));
-            if holds == Some(true) && step.decide.is_some() {
-                break;
-            }
-        }
-        Ok(json!({ "requester": self.requesters(scope).await?, "steps": steps, "deadline": self.config.deadline }))
+        let requesters = self.requesters(scope).await?;
+        let mut shown = Preview::new(self, scope, requesters.clone()).show().await?;
+        (shown["requester"], shown["deadline"]) = (json!(requesters), json!(self.config.deadline));
+        Ok(shown)
     }
 
     async fn check(&self) -> Result<String, Failure> {
-        Ok(format!("{} pending", self.driver.ledger.count(Some(&self.driver.sink), State::Pending).await?))
+        Ok(format!("{} pending", self.count(State::Pending).await?))
     }
 
     async fn run(&self, stop: CancellationToken) {
@@ -126,6 +118,11 @@ impl Sink for Approval {
 }
 
 impl Approval {
+    /// How many of this sink's approvals are in a state. The count may be a few seconds old.
+    pub async fn count(&self, state: State) -> Result<u64, Failure> {
+        self.driver.ledger.count(Some(&self.driver.sink), state).await
+    }
+
     /// Every name that the requester goes by.
     async fn requesters(&self, scope: &Scope) -> Result<Vec<String>, Failure> {
         let named = match &self.config.requester {

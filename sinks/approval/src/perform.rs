@@ -33,18 +33,18 @@ impl Driver {
     }
 }
 
-struct Attempt<'a> {
+pub struct Attempt<'a> {
     driver: &'a Driver,
     record: &'a Record,
     /// The same on every attempt at the task.
     id: DeliveryId,
     /// The request, and `approval`.
-    scope: Scope,
+    pub scope: Scope,
     withdrawn: &'a CancellationToken,
 }
 
 impl<'a> Attempt<'a> {
-    fn new(
+    pub fn new(
         driver: &'a Driver,
         record: &'a Record,
         task: u64,
@@ -119,7 +119,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// `None` if the step is skipped.
-    async fn begin(&self, index: usize) -> Result<Option<Progress>, Failure> {
+    pub async fn begin(&self, index: usize) -> Result<Option<Progress>, Failure> {
         let (step, expressions) = (&self.record.plan.steps[index], &self.driver.expressions);
         if let Some(when) = &step.when
             && !expressions.condition(when)?.test(&self.scope).await?
@@ -172,7 +172,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// A scope whose event is `eventfan.approval.ask`, and whose templates still see the request.
-    fn question(&self, approval: Value) -> Scope {
+    pub fn question(&self, approval: Value) -> Scope {
         let (record, request) = (self.record, view::request_of(self.record));
         let data = json!({
             "approval": Summary::of(record),

@@ -77,15 +77,35 @@ fn parse_reply(argument: &str) -> Result<(String, Value)> {
 }
 
 fn save_html(folder: &Path, event: usize, deliveries: &mut [Value]) -> Result<()> {
-    for (number, delivery) in (1..).zip(deliveries) {
-        let Some(html) = delivery["html"].as_str() else { continue };
-        let file = folder.join(format!("{event}-{number}.html"));
+    let numbered = (1..).zip(deliveries).flat_map(|(number, delivery)| {
+        htmls_in(delivery).into_iter().enumerate().map(move |(place, html)| (number, place, html))
+    });
+    for (number, place, slot) in numbered {
+        let html = slot.as_str().unwrap_or_default();
+        let suffix = if place == 0 { String::new() } else { format!("-{}", place + 1) };
+        let file = folder.join(format!("{event}-{number}{suffix}.html"));
         // A mail names its encoding in a header. In a file, the byte order mark does.
         let saved = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, format!("\u{feff}{html}")));
         saved.with_context(|| format!("cannot write {}", file.display()))?;
-        delivery["html"] = file.display().to_string().into();
+        *slot = file.display().to_string().into();
     }
     Ok(())
+}
+
+/// The HTML of a delivery's mail, or of those that an approval would send.
+fn htmls_in(shown: &mut Value) -> Vec<&mut Value> {
+    match shown {
+        Value::Array(steps) => steps.iter_mut().flat_map(htmls_in).collect(),
+        Value::Object(fields) => fields
+            .iter_mut()
+            .flat_map(|(name, value)| match name.as_str() {
+                "html" if value.is_string() => vec![value],
+                "steps" | "call" | "on_approved" | "on_rejected" => htmls_in(value),
+                _ => Vec::new(),
+            })
+            .collect(),
+        _ => Vec::new(),
+    }
 }
 
 fn for_people(Scope { event, case, .. }: &Scope, routes: &[Value], deliveries: Vec<Value>) -> String {
@@ -116,12 +136,13 @@ fn for_people(Scope { event, case, .. }: &Scope, routes: &[Value], deliveries: V
                 || name == "route"
                 || (name == "recipient" && repeats_to))
         });
-        let has_text = fields.contains_key("text");
-        for (name, value) in fields {
-            if *value == whole_event {
-                *value = "(the event, as it is)".into();
-            } else if name == "html" && has_text && value.as_str().is_some_and(|html| html.lines().count() > 20) {
-                *value = "(see it with --html DIR or --json)".into();
+        let is_only_html = fields.contains_key("html") && !fields.contains_key("text");
+        for value in fields.values_mut().filter(|value| **value == whole_event) {
+            *value = "(the event, as it is)".into();
+        }
+        for html in htmls_in(&mut delivery) {
+            if !is_only_html && html.as_str().is_some_and(|html| html.lines().count() > 20) {
+                *html = "(see it with --html DIR or --json)".into();
             }
         }
         lines.push(outline(&delivery, 4));

@@ -1,0 +1,148 @@
+//! Walks a sample approval through the steps and outcomes, and renders each call without making it.
+
+use eventfan_core::{Delivery, DeliveryId, Failure, FailureKind, Scope};
+use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::perform::Attempt;
+use crate::workflow::{Job, Outcome, Progress, Record, Request};
+use crate::{Answer, Approval, Decision, Summary, Tell, links};
+
+const SAMPLE: &str = "sample";
+const SAMPLE_DECIDER: &str = "approver@example.com";
+const SAMPLE_REASON: &str = "A sample reason.";
+
+pub struct Preview<'a> {
+    sink: &'a Approval,
+    scope: &'a Scope,
+    /// Just opened, and never stored.
+    opened: Record,
+    never_withdrawn: CancellationToken,
+}
+
+impl<'a> Preview<'a> {
+    pub fn new(sink: &'a Approval, scope: &'a Scope, requesters: Vec<String>) -> Self {
+        let (event, driver) = (&scope.event, &sink.driver);
+        let status_url = format!("{}/approvals/{SAMPLE}/status/{SAMPLE}", driver.worker.public_url());
+        let time = event.time().unwrap_or_default();
+        let mut opened = Record::new(SAMPLE, &driver.sink, scope.case.as_deref(), &sink.config, status_url, time);
+        opened.open(&Request { id: event.id().into(), event: event.json().into(), requesters, hops: 0 }, time);
+        Self { sink, scope, opened, never_withdrawn: CancellationToken::new() }
+    }
+
+    /// The `steps` that apply, `on_approved` and `on_rejected`.
+    pub async fn show(&self) -> Result<Value, Failure> {
+        let (mut steps, mut last) = (Vec::new(), self.opened.clone());
+        for (index, step) in self.opened.plan.steps.iter().enumerate() {
+            let place = |failure: Failure| failure.context(format_args!("step {}", index + 1));
+            let mut shown = json!({ "step": index + 1, "ask": step.ask, "decide": step.decide });
+            shown["need"] = json!(step.people.as_ref().map(|_| step.quorum()));
+            match self.attempt(&self.opened)?.begin(index).await {
+                Ok(None) => continue,
+                Ok(Some(progress)) => {
+                    last = self.after(progress);
+                    shown["people"] = json!(step.people.as_ref().map(|_| last.waiting_for()));
+                    shown["problem"] = json!(last.shortage());
+                    shown["call"] = self.ask(&last).await.map_err(place)?;
+                }
+                Err(failure) => shown["unknown"] = unknown(failure).map_err(place)?,
+            }
+            steps.push(without_nulls(shown));
+            if last.outcome.is_some() {
+                break;
+            }
+        }
+        // A rule that comes before any question leaves one outcome.
+        let certain = last.outcome.as_ref().filter(|_| steps.len() == 1).map(|answer| answer.decision);
+        let mut shown = json!({ "steps": steps });
+        for (key, decision) in [("on_approved", Decision::Approve), ("on_rejected", Decision::Reject)] {
+            if let Some(tell) = last.plan.tell(decision).filter(|_| certain.is_none_or(|only| only == decision)) {
+                shown[key] =
+                    self.tell(tell, &decided(&last, decision)).await.map_err(|failure| failure.context(key))?;
+            }
+        }
+        Ok(shown)
+    }
+
+    fn attempt<'r>(&'r self, record: &'r Record) -> Result<Attempt<'r>, Failure> {
+        let mut attempt = Attempt::new(&self.sink.driver, record, 0, &self.never_withdrawn)?;
+        attempt.scope.lookups = self.scope.lookups.clone();
+        Ok(attempt)
+    }
+
+    /// The approval once a step has begun.
+    fn after(&self, progress: Progress) -> Record {
+        let mut record = self.opened.clone();
+        let task = record.tasks.iter().find(|task| matches!(task.job, Job::Begin { .. })).cloned();
+        let outcome = Outcome { task: task.expect("a new approval has its steps to begin"), result: Ok(progress) };
+        record.finish(&outcome, record.opened);
+        record
+    }
+
+    /// Renders everybody's question, since languages differ, and gives the first.
+    async fn ask(&self, record: &Record) -> Result<Value, Failure> {
+        let Some((round, step)) = record.current() else { return Ok(Value::Null) };
+        let (attempt, sink) = (self.attempt(record)?, step.ask.as_ref().expect("only such a step has a round"));
+        let mut approval = json!(Summary::of(record));
+        approval["link"] = links::decision_url(self.sink.driver.worker.public_url(), SAMPLE, SAMPLE).into();
+        (approval["reminder"], approval["escalated"]) = (json!(false), json!(false));
+        if step.people.is_none() {
+            return self.call(sink, &step.with, attempt.question(approval), None).await;
+        }
+        let (scope, mut first) = (attempt.scope.with("approval", approval), None);
+        for person in &round.people {
+            first.get_or_insert(self.call(sink, &step.with, scope.clone(), Some(person.clone())).await?);
+        }
+        Ok(first.unwrap_or_default())
+    }
+
+    async fn tell(&self, tell: &Tell, record: &Record) -> Result<Value, Failure> {
+        let scope = self.attempt(record)?.scope;
+        let mut shown = self.call(&tell.call, &tell.with, scope.clone(), None).await?;
+        let before = tell.before.as_ref().map(|before| ("before", &before.call, &before.with));
+        let read_back = tell.read_back.as_ref().map(|read| ("read_back", &read.call, &read.with));
+        for (key, sink, with) in [before, read_back].into_iter().flatten() {
+            shown[key] = self.call(sink, with, scope.clone(), None).await.map_err(|failure| failure.context(key))?;
+        }
+        Ok(shown)
+    }
+
+    async fn call(
+        &self,
+        sink: &str,
+        with: &Map<String, Value>,
+        scope: Scope,
+        recipient: Option<String>,
+    ) -> Result<Value, Failure> {
+        let delivery = Delivery { recipient, ..Delivery::new(DeliveryId(0), scope) };
+        let mut shown = match self.sink.driver.worker.preview(sink, &with.clone().into(), &delivery).await {
+            Ok(fields @ Value::Object(_)) => fields,
+            Ok(other) => json!({ "preview": other }),
+            Err(failure) => json!({ "unknown": unknown(failure)? }),
+        };
+        shown["sink"] = sink.into();
+        Ok(without_nulls(shown))
+    }
+}
+
+/// The approval as it would stand if its last step ended in `decision`.
+fn decided(last: &Record, decision: Decision) -> Record {
+    let mut record = last.clone();
+    if last.outcome.as_ref().is_none_or(|ruled| ruled.decision != decision) {
+        let need = last.current().filter(|_| decision == Decision::Approve).map_or(1, |(_, step)| step.quorum());
+        record.deciders = last.waiting_for().into_iter().chain([SAMPLE_DECIDER.into()]).take(need).collect();
+        record.outcome = Some(Answer { decision, reason: SAMPLE_REASON.into() });
+    }
+    (record.state, record.round) = (decision.state(), None);
+    record
+}
+
+/// A lookup that has no reply now may have one when its turn comes, so that is no fault.
+fn unknown(failure: Failure) -> Result<Value, Failure> {
+    if failure.kind == FailureKind::Unavailable { Ok(failure.cause.into()) } else { Err(failure) }
+}
+
+fn without_nulls(mut fields: Value) -> Value {
+    fields.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+    fields
+}
