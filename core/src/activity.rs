@@ -2,6 +2,7 @@
 
 use chrono::{DateTime, Utc};
 use cloudevents::{EventBuilder, EventBuilderV10};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::Event;
@@ -11,7 +12,7 @@ pub const PREFIX: &str = "eventfan.";
 
 /// An event to emit. Emitting the same one again adds nothing to the history.
 #[derive(Debug, Clone)]
-pub struct Activity<'a> {
+pub struct Activity<'a, D = Value> {
     /// The type after [`PREFIX`], such as `approval.opened`.
     pub kind: &'a str,
     /// Unique to this occurrence.
@@ -21,22 +22,36 @@ pub struct Activity<'a> {
     /// The case that it belongs to. It becomes the attribute `case`.
     pub case: Option<&'a str>,
     /// Where this is about a producer's event, `event` holds it, or at least its `source`, `id` and `type`.
-    pub data: Value,
+    pub data: D,
 }
 
-impl Activity<'_> {
+/// The SDK holds data only as a tree, which would cost more than all the rest of a receipt.
+#[derive(Serialize)]
+struct WithData<D> {
+    #[serde(flatten)]
+    attributes: cloudevents::Event,
+    datacontenttype: &'static str,
+    data: D,
+}
+
+impl<D: Serialize> Activity<'_, D> {
     /// The CloudEvent, from the deployment called `name`.
     pub fn into_event(self, name: &str) -> Event {
         let mut builder = EventBuilderV10::new()
             .id(self.id)
-            .source(format!("/eventfan/{name}"))
-            .ty(format!("{PREFIX}{}", self.kind))
-            .time(self.time)
-            .data("application/json", self.data);
+            .source(["/eventfan/", name].concat())
+            .ty([PREFIX, self.kind].concat())
+            .time(self.time);
         if let Some(case) = self.case {
             builder = builder.extension("case", case);
         }
-        Event::try_from(&builder.build().expect("all required attributes are set"))
-            .expect("the SDK writes valid events")
+        let attributes = builder.build().expect("all required attributes are set");
+        let mut text = Vec::with_capacity(1024);
+        serde_json::to_writer(
+            &mut text,
+            &WithData { attributes, datacontenttype: "application/json", data: self.data },
+        )
+        .expect("the data is JSON");
+        Event::parse(simdutf8::basic::from_utf8(&text).expect("JSON is UTF-8")).expect("the SDK writes valid events")
     }
 }

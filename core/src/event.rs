@@ -67,23 +67,6 @@ impl Event {
         Self::from_members(json, &json::members(json)?)
     }
 
-    /// Checks that `members` make an event, and gives its type.
-    pub fn type_in<'a>(members: &[Member<'a>]) -> Result<Cow<'a, str>, EventError> {
-        let version = required(members, "specversion")?;
-        if !matches!(&*version, "1.0" | "0.3") {
-            return Err(EventError(format!("specversion is `{version:.20}`; 1.0 and 0.3 are supported")));
-        }
-        required(members, "id")?;
-        required(members, "source")?;
-        if let Some(encoded) = present(members, "data_base64") {
-            if present(members, "data").is_some() {
-                return Err(EventError("the event has both `data` and `data_base64`".into()));
-            }
-            decode_base64(encoded).ok_or_else(|| EventError("`data_base64` is not base64".into()))?;
-        }
-        required(members, "type")
-    }
-
     /// Like [`parse`](Self::parse), given what [`json::members`] found in this very `json`.
     pub fn from_members(json: &str, members: &[Member<'_>]) -> Result<Self, EventError> {
         let span = |part: &str| {
@@ -94,10 +77,22 @@ impl Event {
             Cow::Borrowed(part) => Text::Span(span(part)),
             Cow::Owned(part) => Text::Unescaped(part.clone()),
         };
+        let given = Given::in_members(members);
+        let version = given.version.required("specversion")?;
+        if !matches!(&*version, "1.0" | "0.3") {
+            return Err(EventError(format!("specversion is `{version:.20}`; 1.0 and 0.3 are supported")));
+        }
+        let (id, source) = (given.id.required("id")?, given.source.required("source")?);
+        if let Some(encoded) = given.data_base64.present() {
+            if given.data.present().is_some() {
+                return Err(EventError("the event has both `data` and `data_base64`".into()));
+            }
+            decode_base64(encoded).ok_or_else(|| EventError("`data_base64` is not base64".into()))?;
+        }
         Ok(Self(Arc::new(Parsed {
-            ty: text(&Self::type_in(members)?),
-            id: text(&required(members, "id")?),
-            source: text(&required(members, "source")?),
+            ty: text(&given.ty.required("type")?),
+            id: text(&id),
+            source: text(&source),
             members: members.iter().map(|(name, value)| (text(name), span(value))).collect(),
             json: json.into(),
         })))
@@ -147,7 +142,11 @@ impl Event {
 
     /// One member's value as JSON text.
     pub fn member(&self, name: &str) -> Option<&str> {
-        self.members().rev().find(|(key, _)| *key == name).map(|(_, value)| value)
+        let is_named = |key: &Text| match key {
+            Text::Span(span) => span.len() == name.len() && self.text(key) == name,
+            Text::Unescaped(key) => key == name,
+        };
+        self.0.members.iter().rfind(|(key, _)| is_named(key)).map(|(_, value)| &self.0.json[value.clone()])
     }
 
     /// The payload.
@@ -174,6 +173,7 @@ impl Event {
         json::to_value(self.json())
     }
 
+    #[inline]
     fn text<'a>(&'a self, text: &'a Text) -> &'a str {
         match text {
             Text::Span(span) => &self.0.json[span.clone()],
@@ -188,24 +188,69 @@ pub fn is_json_type(media_type: &str) -> bool {
     essence.rsplit(['/', '+']).next().is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"))
 }
 
-fn present<'a>(members: &[Member<'a>], name: &str) -> Option<&'a str> {
-    json::member(members, name).filter(|value| *value != "null")
+/// The members that make an object an event.
+#[derive(Default)]
+struct Given<'a> {
+    version: Values<'a>,
+    id: Values<'a>,
+    source: Values<'a>,
+    ty: Values<'a>,
+    data: Values<'a>,
+    data_base64: Values<'a>,
 }
 
-fn required<'a>(members: &[Member<'a>], name: &str) -> Result<Cow<'a, str>, EventError> {
-    let mut values = members.iter().filter(|(key, _)| key == name).map(|(_, value)| *value);
-    let problem = match values.next() {
-        None | Some("null") => "is missing",
-        Some("\"\"") => "is empty",
-        Some(value) if !value.starts_with('"') => "is not a string",
-        Some(value) if values.any(|other| other != value) => "is given twice",
-        Some(value) => return Ok(json::text_of(value)),
-    };
-    Err(EventError(format!("the attribute `{name}` {problem}")))
+/// What is given under one name.
+#[derive(Default)]
+struct Values<'a> {
+    last: Option<&'a str>,
+    differ: bool,
+}
+
+impl<'a> Given<'a> {
+    fn in_members(members: &[Member<'a>]) -> Self {
+        let mut given = Self::default();
+        for (name, value) in members {
+            let values = match &**name {
+                "specversion" => &mut given.version,
+                "id" => &mut given.id,
+                "source" => &mut given.source,
+                "type" => &mut given.ty,
+                "data" => &mut given.data,
+                "data_base64" => &mut given.data_base64,
+                _ => continue,
+            };
+            values.differ |= values.last.replace(value).is_some_and(|earlier| earlier != *value);
+        }
+        given
+    }
+}
+
+impl<'a> Values<'a> {
+    fn present(&self) -> Option<&'a str> {
+        self.last.filter(|value| *value != "null")
+    }
+
+    fn required(&self, name: &str) -> Result<Cow<'a, str>, EventError> {
+        let problem = match self.present() {
+            _ if self.differ => "is given twice",
+            None => "is missing",
+            Some("\"\"") => "is empty",
+            Some(value) if !value.starts_with('"') => "is not a string",
+            Some(value) => return Ok(json::text_of(value)),
+        };
+        Err(EventError(format!("the attribute `{name}` {problem}")))
+    }
 }
 
 fn decode_base64(value: &str) -> Option<Vec<u8>> {
     value.starts_with('"').then(|| BASE64.decode(json::text_of(value).as_bytes()).ok())?
+}
+
+/// The bytes of [`Event::json`].
+impl AsRef<[u8]> for Event {
+    fn as_ref(&self) -> &[u8] {
+        self.json().as_bytes()
+    }
 }
 
 impl fmt::Debug for Event {

@@ -31,5 +31,5 @@ pub use secret::{LINK_TOKEN_PREFIX, Secret, redact};
 pub use settings::{ConfigError, List, Period, Tls};
 pub use sink::{CallSite, Setup, Sink, Traits};
 pub use template::{Escape, JsonTemplate, Template, escape};
-pub use verdict::{Done, Failure, FailureKind, Reply, Verdict};
+pub use verdict::{Done, Failure, FailureKind, Reply, Verdict, root_cause};
 pub use worker::Worker;

@@ -19,18 +19,21 @@ impl Pattern {
 
     /// Whether an event type fits.
     pub fn matches(&self, ty: &str) -> bool {
-        let (mut pattern, mut words) = (&self.0[..], ty.split('.'));
+        let (mut pattern, mut words) = (&self.0[..], ty.as_bytes().split(|byte| *byte == b'.'));
         // Only the latest `#` ever needs to take another word, which keeps this free of blow-up.
         let mut latest_hash = None;
         loop {
             if pattern.first().is_some_and(|word| word == "#") {
                 pattern = &pattern[1..];
+                if pattern.is_empty() {
+                    return true;
+                }
                 latest_hash = Some((pattern, words.clone()));
                 continue;
             }
             match (pattern.first(), words.next(), &mut latest_hash) {
                 (wanted, None, _) => return wanted.is_none(),
-                (Some(wanted), Some(word), _) if wanted == "*" || wanted == word => pattern = &pattern[1..],
+                (Some(wanted), Some(word), _) if wanted == "*" || wanted.as_bytes() == word => pattern = &pattern[1..],
                 (_, _, Some((after_hash, untaken))) => {
                     untaken.next();
                     (pattern, words) = (after_hash, untaken.clone());

@@ -84,3 +84,8 @@ impl Failure {
         Self { cause: format!("{place}: {}", self.cause), ..self }
     }
 }
+
+/// The words of the innermost error, which says what happened. Those around it only say in which layer.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}

@@ -5,7 +5,6 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use eventfan_core::{EventError, is_json_type, json};
-use serde_json::value::RawValue;
 
 use super::{Outcome, Reading, Record, is_json, json_text, outbox, unwrap_connect};
 
@@ -54,8 +53,7 @@ impl Reading<'_> {
         let media_type = find("datacontenttype");
         let data = match json_text(bytes) {
             Ok(text) if media_type.map_or_else(|| is_json(text), is_json_type) && !text.is_empty() => {
-                serde_json::from_str::<&RawValue>(text)
-                    .map_err(|error| EventError(format!("the data is invalid json: {error}")))?;
+                json::validate(text).map_err(|error| EventError(format!("the data is invalid json: {error}")))?;
                 // Debezium's outbox router marks its records with the row's id.
                 let is_routed = record.header("id").is_some();
                 Some(if is_routed { outbox::payload_json(unwrap_connect(text)) } else { text.into() })

@@ -5,7 +5,8 @@ mod outbox;
 
 use std::borrow::Cow;
 
-use eventfan_core::json::{self, Member};
+use eventfan_core::json::ScalarKind::{EscapedString, PlainString};
+use eventfan_core::json::{self, Member, Scalar};
 use eventfan_core::{Event, EventError, MAX_DEPTH, MAX_SIZE, activity};
 use serde_json::value::RawValue;
 
@@ -149,8 +150,9 @@ impl Reading<'_> {
             return self.event(text, members);
         }
         self.found.verbatim = false;
-        match unwrap_connect(text) {
+        match unwrap_members(text, members.as_deref().unwrap_or_default()) {
             unwrapped if unwrapped.trim() == "null" => self.skip(Skip::Delete),
+            Cow::Borrowed(unwrapped) if unwrapped.len() == text.len() => self.object(text, &members?),
             unwrapped => self.object(&unwrapped, &json::members(&unwrapped)?),
         }
     }
@@ -192,8 +194,8 @@ impl Reading<'_> {
     }
 
     fn event(&mut self, text: &str, members: &[Member]) -> Outcome {
-        let ty = Event::type_in(members)?;
-        if self.decoder.refuses_activity && ty.starts_with(activity::PREFIX) {
+        let event = Event::from_members(text, members)?;
+        if self.decoder.refuses_activity && event.ty().starts_with(activity::PREFIX) {
             return Err(EventError("types that start with `eventfan.` are eventfan's own".into()));
         }
         // Checked whether wanted or not, since all sinks must agree on what a batch's dead letter holds.
@@ -203,8 +205,8 @@ impl Reading<'_> {
                 self.decoder.max_depth
             )));
         }
-        if (self.wanted)(&ty) {
-            self.found.events.push(Event::from_members(text, members)?);
+        if (self.wanted)(event.ty()) {
+            self.found.events.push(event);
         }
         Ok(())
     }
@@ -219,7 +221,7 @@ impl Reading<'_> {
             serde_json::to_writer(&mut text, value)?;
         }
         if let Some((name, data)) = data {
-            text.extend([",\"", name, "\":", data].iter().flat_map(|part| part.as_bytes()));
+            [",\"", name, "\":", data].iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
         }
         text.push(b'}');
         self.structured(json_text(&text)?)
@@ -235,11 +237,16 @@ impl Reading<'_> {
 /// so one that it does not want must cost next to nothing.
 fn leading_type(text: &str) -> Option<Cow<'_, str>> {
     let (mut is_event, mut ty) = (false, None);
-    json::leading_members(text).find_map(|(name, value)| {
-        is_event |= name == "specversion";
-        ty = ty.or((name == "type" && value.starts_with('"') && value.len() > 2).then_some(value));
-        ty.filter(|_| is_event).map(json::text_of)
-    })
+    json::leading_members(text)
+        .find_map(|(name, value)| {
+            match &*name.text() {
+                "specversion" => is_event = true,
+                "type" if matches!(value.kind, PlainString | EscapedString) => ty = ty.or(Some(value)),
+                _ => {}
+            }
+            ty.filter(|_| is_event).map(Scalar::text)
+        })
+        .filter(|ty| !ty.is_empty())
 }
 
 pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, EventError> {
@@ -249,14 +256,17 @@ pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, EventError> {
 }
 
 fn is_json(text: &str) -> bool {
-    serde_json::from_str::<&RawValue>(text).is_ok()
+    json::walk(text, &mut ()).is_some()
 }
 
 /// What JsonConverter was given: without its schema wrapper, and without the quotes that it puts around text.
 fn unwrap_connect(text: &str) -> Cow<'_, str> {
-    let members = json::members(text).unwrap_or_default();
+    unwrap_members(text, &json::members(text).unwrap_or_default())
+}
+
+fn unwrap_members<'a>(text: &'a str, members: &[Member<'a>]) -> Cow<'a, str> {
     let payload =
-        json::member(&members, "payload").filter(|_| members.len() == 2 && json::member(&members, "schema").is_some());
+        json::member(members, "payload").filter(|_| members.len() == 2 && json::member(members, "schema").is_some());
     match payload.unwrap_or(text) {
         quoted if quoted.starts_with('"') && is_json(quoted) => json::text_of(quoted.trim_end()),
         plain => plain.into(),

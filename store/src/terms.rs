@@ -1,12 +1,14 @@
 //! What an entry can be found by: exact terms of the form `path=value`, and words.
 
 use std::borrow::Cow;
+use std::mem::take;
 
-use eventfan_core::json;
+use eventfan_core::json::ScalarKind::{Boolean, EscapedString, Null};
+use eventfan_core::json::{self, Scalar, Visitor};
 use eventfan_core::store::{Entry, MAX_PATH, Term};
 use sha2::{Digest, Sha256};
 
-use crate::words::{addresses, fold, is_escaped, push_words};
+use crate::words::{addresses, fold, push_words};
 
 /// A longer term is replaced by its hash.
 const MAX_TERM: usize = 256;
@@ -18,123 +20,150 @@ const CASE: &str = "#case";
 const ACTIVITY: &str = "#activity";
 const ADDRESS: &str = "#address";
 
-/// Takes what an [`Analyzer`] finds.
-pub trait Collector {
-    /// An exact term. A plain one has nothing that JSON would escape.
-    fn term(&mut self, term: &str, is_plain: bool);
-
-    /// A scalar of the event.
-    fn value(&mut self, _path: &str, _value: &str) {}
-}
+/// Is shown the path and text of each value that has a term, unless it is null.
+pub type See<'a> = &'a mut dyn FnMut(&[u8], &str);
 
 /// Reads entries in one pass each, and keeps its buffers between them.
 #[derive(Default)]
 pub struct Analyzer {
-    path: String,
+    path: Vec<u8>,
     /// The length of `path` at each open bracket.
     parents: Vec<usize>,
-    /// No key of this member has had anything that JSON escapes.
-    has_plain_keys: bool,
-    /// Nothing in the whole event is escaped.
-    is_plain: bool,
-    words: String,
-    room: usize,
+    words: Vec<u8>,
+}
+
+/// The walk through one event.
+struct Pass<'a> {
+    buffers: Analyzer,
+    /// The length of the path. What follows it in its buffer lets it be copied as a whole block.
+    length: usize,
+    terms: Vec<u8>,
+    /// Bytes left for terms. The attributes have their own, so that no amount of data crowds them out.
+    rooms: [usize; 2],
+    member: TopMember,
+    see: Option<See<'a>>,
+}
+
+/// What is known of the event's member that the walk is in.
+#[derive(Default)]
+struct TopMember {
+    is_data: bool,
+    has_words: bool,
+    has_terms: bool,
+    has_escaped_keys: bool,
 }
 
 impl Analyzer {
-    /// Hands over the entry's terms, and gives its words, in which JSON has nothing to escape.
-    pub fn analyze(&mut self, entry: &Entry, collector: &mut impl Collector) -> Cow<'_, str> {
+    /// Appends the entry's terms as a JSON array, and gives its words, in which JSON has nothing to escape.
+    pub fn analyze(&mut self, entry: &Entry, terms: &mut Vec<u8>, see: Option<See>) -> Cow<'_, str> {
         self.words.clear();
-        self.room = MAX_TERMS;
-        self.is_plain = memchr::memchr(b'\\', entry.event.json().as_bytes()).is_none();
-        // Attributes go first, so that no amount of data crowds them out.
-        let attributes = entry.event.members().filter(|(name, _)| *name != "data");
-        for (name, value) in attributes.chain(entry.event.members().filter(|(name, _)| *name == "data")) {
-            let start = self.words.len();
-            self.path.clear();
-            self.path.push_str(name);
-            self.has_plain_keys = !name.contains(is_escaped);
-            self.walk(value, collector);
-            if matches!(name, "specversion" | "time" | "datacontenttype" | "data_base64") {
-                self.words.truncate(start);
-            }
-        }
-        let mut own_term = |path: &str, value: &str, is_plain: bool| {
-            self.path.clear();
-            self.path.extend([path, "=", value]);
-            if path == ADDRESS {
-                self.path.make_ascii_lowercase();
-            }
-            collector.term(&shorten(&self.path), is_plain);
-        };
-        own_term(ACTIVITY, if entry.is_activity { "true" } else { "false" }, true);
+        terms.push(b'[');
+        let (buffers, rooms) = (take(self), [MAX_TERMS; 2]);
+        let mut pass = Pass { buffers, length: 0, terms: take(terms), rooms, member: TopMember::default(), see };
+        json::walk(entry.event.json(), &mut pass).expect("an event is JSON");
+        (*self, *terms) = (pass.buffers, pass.terms);
+
+        push_own_term(terms, ACTIVITY, if entry.is_activity { "true" } else { "false" }, true);
         if let Some(case) = &entry.case {
-            own_term(CASE, case, false);
+            push_own_term(terms, CASE, case, false);
             push_words(&mut self.words, case);
         }
-        let words = fold(&self.words);
-        addresses(&words).for_each(|address| own_term(ADDRESS, address, true));
+        let words = fold(simdutf8::basic::from_utf8(&self.words).expect("words are whole characters"));
+        for address in addresses(&words) {
+            push_own_term(terms, ADDRESS, &address.to_ascii_lowercase(), true);
+        }
+        terms.pop();
+        terms.push(b']');
         words
-    }
-
-    fn walk(&mut self, value: &str, collector: &mut impl Collector) {
-        let mut tokens = json::tokens(value);
-        // Only the token after a string tells whether it is a key or a value.
-        let mut held = None;
-        loop {
-            let token = tokens.next();
-            match token.map(|token| token.as_bytes()[0]) {
-                Some(b'{' | b'[') => self.parents.push(self.path.len()),
-                Some(b':') => {
-                    let key = self.text_of(held.take().unwrap_or_default());
-                    self.has_plain_keys &= matches!(key, Cow::Borrowed(_));
-                    self.path.push('.');
-                    self.path.push_str(&key);
-                }
-                end @ (Some(b',' | b'}' | b']') | None) => {
-                    if let Some(scalar) = held.take() {
-                        self.scalar(scalar, collector);
-                    }
-                    let parent = if end == Some(b',') { self.parents.last().copied() } else { self.parents.pop() };
-                    let Some(parent) = parent else { return };
-                    self.path.truncate(parent);
-                }
-                Some(_) => held = token,
-            }
-        }
-    }
-
-    #[inline]
-    fn text_of<'a>(&self, token: &'a str) -> Cow<'a, str> {
-        if self.is_plain { json::without_quotes(token).into() } else { json::text_of(token) }
-    }
-
-    fn scalar(&mut self, token: &str, collector: &mut impl Collector) {
-        let value = self.text_of(token);
-        if !matches!(token, "null" | "true" | "false") {
-            match value {
-                Cow::Borrowed(plain) => self.words.push_str(plain),
-                Cow::Owned(ref unescaped) => push_words(&mut self.words, unescaped),
-            }
-            self.words.push(' ');
-        }
-        let length = self.path.len();
-        if length > MAX_PATH || self.room == 0 || self.path.starts_with('#') {
-            return;
-        }
-        if token != "null" {
-            collector.value(&self.path, &value);
-        }
-        self.path.push('=');
-        self.path.push_str(&value);
-        let term = shorten(&self.path);
-        self.room = self.room.saturating_sub(term.len());
-        collector.term(&term, self.has_plain_keys && matches!(value, Cow::Borrowed(_)));
-        self.path.truncate(length);
     }
 }
 
-fn shorten(term: &str) -> Cow<'_, str> {
+impl Visitor for Pass<'_> {
+    #[inline(always)]
+    fn open(&mut self) {
+        self.buffers.parents.push(self.length);
+    }
+
+    #[inline(always)]
+    fn key(&mut self, key: Scalar) {
+        let Analyzer { path, parents, .. } = &mut self.buffers;
+        if let [_, .., parent] = parents[..] {
+            path.truncate(parent);
+            path.push(b'.');
+            key.push_to(path);
+        } else {
+            path.clear();
+            key.push_to(path);
+            self.member = TopMember {
+                is_data: path == b"data",
+                has_words: !matches!(&path[..], b"specversion" | b"time" | b"datacontenttype" | b"data_base64"),
+                has_terms: !path.starts_with(b"#"),
+                has_escaped_keys: false,
+            };
+        }
+        self.length = path.len();
+        path.extend_from_slice(&[0; 32]);
+        self.member.has_escaped_keys |= key.kind == EscapedString;
+    }
+
+    #[inline(always)]
+    fn scalar(&mut self, value: Scalar) {
+        let Analyzer { path, words, .. } = &mut self.buffers;
+        if self.member.has_words && !matches!(value.kind, Null | Boolean) {
+            match value.kind {
+                EscapedString => push_words(words, &value.text()),
+                _ => value.push_to(words),
+            }
+            words.push(b' ');
+        }
+        let room = &mut self.rooms[usize::from(self.member.is_data)];
+        if self.length > MAX_PATH || *room == 0 || !self.member.has_terms {
+            return;
+        }
+        if let Some(see) = self.see.as_mut().filter(|_| value.kind != Null) {
+            see(&path[..self.length], &value.text());
+        }
+        let is_plain = !self.member.has_escaped_keys && value.kind != EscapedString;
+        *room = room.saturating_sub(push_term(
+            &mut self.terms,
+            is_plain,
+            #[inline(always)]
+            |term| {
+                json::push_start(term, path, self.length);
+                term.push(b'=');
+                value.push_to(term);
+            },
+        ));
+    }
+
+    #[inline(always)]
+    fn close(&mut self) {
+        self.length = self.buffers.parents.pop().unwrap_or_default();
+    }
+}
+
+fn push_own_term(terms: &mut Vec<u8>, path: &str, value: &str, is_plain: bool) {
+    push_term(terms, is_plain, |term| [path, "=", value].iter().for_each(|part| term.extend(part.as_bytes())));
+}
+
+/// Adds what `write` appends as a JSON string, with a comma, and gives its length. A plain term needs no escapes.
+#[inline(always)]
+fn push_term(terms: &mut Vec<u8>, is_plain: bool, write: impl FnOnce(&mut Vec<u8>)) -> usize {
+    terms.push(b'"');
+    let start = terms.len();
+    write(terms);
+    if is_plain && terms.len() - start <= MAX_TERM {
+        terms.extend_from_slice(b"\",");
+        return terms.len() - start - 2;
+    }
+    let term = shorten(&terms[start..]);
+    terms.truncate(start - 1);
+    json::push_quoted(terms, &term);
+    terms.push(b',');
+    term.len()
+}
+
+fn shorten(term: &[u8]) -> Vec<u8> {
     if term.len() > MAX_TERM { hex::encode(Sha256::digest(term)).into() } else { term.into() }
 }
 
@@ -147,15 +176,18 @@ pub enum Needle {
 
 impl From<&Term> for Needle {
     fn from(term: &Term) -> Self {
-        let exact = |path: &str, value: &str| Self::Term(shorten(&format!("{path}={value}")).into_owned());
+        let exact = |path: &str, value: &str| {
+            Self::Term(String::from_utf8_lossy(&shorten(format!("{path}={value}").as_bytes())).into())
+        };
         match term {
             Term::Value { path, .. } if path.starts_with('#') => Self::Phrase(String::new()),
             Term::Value { path, value } => exact(path, value),
             Term::Case(case) => exact(CASE, case),
             Term::Activity(is_activity) => exact(ACTIVITY, &is_activity.to_string()),
             Term::Word(word) => {
-                let mut words = String::new();
+                let mut words = Vec::new();
                 push_words(&mut words, word);
+                let words = String::from_utf8_lossy(&words);
                 let words = fold(&words);
                 let whole = words.trim_matches(|letter: char| !letter.is_alphanumeric());
                 match addresses(whole).next() {

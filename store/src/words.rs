@@ -7,14 +7,9 @@ use icu_normalizer::DecomposingNormalizerBorrowed;
 /// The longest that an address can be.
 const MAX_ADDRESS: usize = 254;
 
-/// Whether JSON must escape the character.
-pub fn is_escaped(letter: char) -> bool {
-    matches!(letter, '"' | '\\' | ..' ')
-}
-
 /// Adds text to be split into words. What JSON would have to escape only separates words, so it becomes a space.
-pub fn push_words(words: &mut String, text: &str) {
-    words.extend(text.chars().map(|letter| if is_escaped(letter) { ' ' } else { letter }));
+pub fn push_words(words: &mut Vec<u8>, text: &str) {
+    words.extend(text.bytes().map(|byte| if matches!(byte, b'"' | b'\\' | ..b' ') { b' ' } else { byte }));
 }
 
 /// The text without accents, and with each character of a script that has no spaces as a word.
@@ -23,7 +18,7 @@ pub fn fold(mut text: &str) -> Cow<'_, str> {
         return text.into();
     }
     let mut folded = String::with_capacity(text.len());
-    while let Some(start) = text.bytes().position(|byte| !byte.is_ascii()) {
+    while let Some(start) = first_beyond_ascii(text.as_bytes()) {
         let end = text[start..].bytes().position(|byte| byte.is_ascii()).map_or(text.len(), |length| start + length);
         folded.push_str(&text[..start]);
         let letters = DecomposingNormalizerBorrowed::new_nfkd().normalize_iter(text[start..end].chars());
@@ -32,6 +27,11 @@ pub fn fold(mut text: &str) -> Cow<'_, str> {
     }
     folded.push_str(text);
     folded.into()
+}
+
+fn first_beyond_ascii(bytes: &[u8]) -> Option<usize> {
+    let passed = 16 * bytes.as_chunks::<16>().0.iter().take_while(|chunk| chunk.is_ascii()).count();
+    Some(passed + bytes[passed..].iter().position(|byte| !byte.is_ascii())?)
 }
 
 fn push_folded(folded: &mut String, letter: char) {

@@ -69,12 +69,16 @@ impl Template {
 
     /// Renders the text. A value that is missing, null, a list or an object rejects the event, by its name.
     pub async fn render(&self, scope: &Scope) -> Result<String, Failure> {
-        self.fill(scope.fetch(&self.0.needs).await?)
+        match self.uses_lookups() {
+            // Boxed, or it would enlarge the future of every delivery.
+            true => self.fill(Box::pin(scope.fetch(&self.0.needs)).await?),
+            false => self.render_at_hand(scope),
+        }
     }
 
     /// Like [`render`](Self::render), for a template that uses no lookups.
     pub fn render_at_hand(&self, scope: &Scope) -> Result<String, Failure> {
-        self.fill(scope.at_hand(&self.0.needs))
+        if self.is_fixed() { Ok(self.source().into()) } else { self.fill(scope.at_hand(&self.0.needs)) }
     }
 
     fn fill(&self, values: Map<String, Value>) -> Result<String, Failure> {

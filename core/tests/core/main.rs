@@ -1,5 +1,7 @@
 //! Patterns, conditions, templates and events, as a sink sees them.
 
+mod scanning;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 

@@ -1,18 +1,15 @@
 //! The body of a bulk request, and what its answer says about each entry.
 
-use std::io::Write;
-
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Utc};
 use eventfan_core::store::{Entry, Fields};
-use eventfan_core::{Failure, FailureKind, json};
+use eventfan_core::{Failure, FailureKind, Position, json};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::cluster::{Answer, describe};
-use super::quote::Quoter;
 use super::template::Template;
-use crate::terms::{Analyzer, Collector};
+use crate::terms::Analyzer;
 
 /// How the name of the index for a time ends. No clock can make more than 261 of them.
 pub fn period(time: DateTime<Utc>) -> Option<String> {
@@ -32,12 +29,15 @@ pub fn index(template: &Template, entry: &Entry) -> String {
 /// The body for as many of the first entries as fit in `limit` bytes, at least one, and their number.
 pub fn body(template: &Template, entries: &[Entry], fields: &Fields, limit: usize) -> (Vec<u8>, usize) {
     let expected: usize = entries.iter().map(|entry| 400 + 3 * entry.event.json().len()).sum();
-    let mut writer =
-        Writer { body: Vec::with_capacity(expected.min(limit)), quoter: Quoter::new(), fields: typed_fields(fields) };
+    let mut writer = Writer { body: Vec::with_capacity(expected.min(limit)), fields: typed_fields(fields) };
     let (mut analyzer, stored) = (Analyzer::default(), Utc::now().timestamp_millis());
+    let (mut named_for, mut name) = (None, String::new());
     for (count, entry) in entries.iter().enumerate() {
-        let start = writer.body.len();
-        writer.entry(template, entry, stored, &mut analyzer).expect("memory takes any bytes");
+        let (start, day) = (writer.body.len(), (entry.is_dated, entry.time.date_naive()));
+        if named_for.replace(day) != Some(day) {
+            name = index(template, entry);
+        }
+        writer.entry(&name, entry, stored, &mut analyzer);
         if writer.body.len() > limit && count > 0 {
             writer.body.truncate(start);
             return (writer.body, count);
@@ -48,69 +48,68 @@ pub fn body(template: &Template, entries: &[Entry], fields: &Fields, limit: usiz
 
 struct Writer<'a> {
     body: Vec<u8>,
-    quoter: Quoter,
     fields: Vec<Field<'a>>,
 }
 
 impl Writer<'_> {
-    fn entry(
-        &mut self,
-        template: &Template,
-        entry: &Entry,
-        stored: i64,
-        analyzer: &mut Analyzer,
-    ) -> std::io::Result<()> {
+    fn entry(&mut self, index: &str, entry: &Entry, stored: i64, analyzer: &mut Analyzer) {
         let (event, mut id) = (&entry.event, [0; 40]);
         hex::encode_to_slice(entry.key, &mut id).expect("two digits for each byte");
-        self.push(&[br#"{"create":{"_index":""#, index(template, entry).as_bytes(), br#"","_id":""#, &id, b"\"}}\n"]);
+        self.push([br#"{"create":{"_index":""#, index.as_bytes(), br#"","_id":""#, &id, b"\"}}\n"]);
 
-        let (time, order, activity) = (entry.time.timestamp_millis(), order(entry), entry.is_activity);
-        write!(self.body, r#"{{"time":{time},"order":{order},"stored":{stored},"activity":{activity}"#)?;
-        let (subject, position) = (event.attribute("subject"), entry.position.as_ref().map(ToString::to_string));
-        for (name, text) in [
-            ("id", Some(event.id())),
-            ("source", Some(event.source())),
-            ("type", Some(event.ty())),
-            ("subject", subject.as_deref()),
-            ("case", entry.case.as_deref()),
-            ("position", position.as_deref()),
-            ("raw", Some(event.json())),
-        ] {
-            let Some(text) = text else { continue };
-            self.push(&[b",\"", name.as_bytes(), b"\":"]);
-            self.quoter.push(&mut self.body, text);
+        self.number(r#"{"time":"#, entry.time.timestamp_millis());
+        self.number(r#","order":"#, order(entry));
+        self.number(r#","stored":"#, stored);
+        self.push([br#","activity":"#, if entry.is_activity { b"true" } else { b"false" }]);
+        self.text(r#","id":"#, event.id());
+        self.text(r#","source":"#, event.source());
+        self.text(r#","type":"#, event.ty());
+        if let Some(subject) = event.attribute("subject") {
+            self.text(r#","subject":"#, &subject);
         }
-        self.push(&[br#","kv":["#]);
-        let words = analyzer.analyze(entry, self);
-        self.body.pop();
-        self.push(&[br#"],"text":""#, words.as_bytes(), b"\""]);
-        if !self.fields.is_empty() {
-            self.push(&[br#","fields":"#]);
+        if let Some(case) = &entry.case {
+            self.text(r#","case":"#, case);
+        }
+        if let Some(Position { topic, partition, offset, .. }) = &entry.position {
+            self.text(r#","position":"#, topic);
+            self.body.pop();
+            self.number("/", (*partition).into());
+            self.number("@", *offset);
+            self.body.push(b'"');
+        }
+        self.text(r#","raw":"#, event.json());
+        self.push([br#","kv":"#]);
+        let has_fields = !self.fields.is_empty();
+        let mut see = |path: &[u8], value: &str| {
+            for field in self.fields.iter_mut().filter(|field| field.path.as_bytes() == path) {
+                field.values.extend((field.convert)(value));
+            }
+        };
+        let words = analyzer.analyze(entry, &mut self.body, has_fields.then_some(&mut see));
+        self.push([br#","text":""#, words.as_bytes(), b"\""]);
+        if has_fields {
             let found = self.fields.iter_mut().filter(|field| !field.values.is_empty());
             let found: Map<_, _> = found.map(|field| (field.name.clone(), field.values.drain(..).collect())).collect();
-            serde_json::to_writer(&mut self.body, &found)?;
+            self.push([br#","fields":"#, Value::from(found).to_string().as_bytes()]);
         }
-        self.body.write_all(b"}\n")
+        self.push([b"}\n"]);
     }
 
-    #[inline]
-    fn push(&mut self, parts: &[&[u8]]) {
-        parts.iter().for_each(|part| self.body.extend_from_slice(part));
-    }
-}
-
-impl Collector for Writer<'_> {
-    fn term(&mut self, term: &str, is_plain: bool) {
-        match is_plain {
-            true => self.push(&[b"\"", term.as_bytes(), b"\""]),
-            false => self.quoter.push(&mut self.body, term),
-        }
-        self.body.push(b',');
+    #[inline(always)]
+    fn number(&mut self, before: &str, number: i64) {
+        self.push([before.as_bytes(), itoa::Buffer::new().format(number).as_bytes()]);
     }
 
-    fn value(&mut self, path: &str, value: &str) {
-        for field in self.fields.iter_mut().filter(|field| field.path == path) {
-            field.values.extend((field.convert)(value));
+    #[inline(always)]
+    fn text(&mut self, before: &str, text: &str) {
+        self.push([before.as_bytes()]);
+        json::push_quoted(&mut self.body, text.as_bytes());
+    }
+
+    #[inline(always)]
+    fn push<const N: usize>(&mut self, parts: [&[u8]; N]) {
+        for part in parts {
+            self.body.extend_from_slice(part);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Requests to whichever node of the cluster answers.
 
-use std::error::Error;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -11,7 +10,7 @@ use elasticsearch::cert::{Certificate, CertificateValidation};
 use elasticsearch::http::Method;
 use elasticsearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderValue};
 use elasticsearch::http::transport::{SingleNodeConnectionPool, Transport, TransportBuilder};
-use eventfan_core::{ConfigError, Failure, Secret};
+use eventfan_core::{ConfigError, Failure, Secret, root_cause};
 use openssl::{base64, pkcs12::Pkcs12, pkey::PKey, stack::Stack, x509::X509};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
@@ -63,7 +62,7 @@ impl Cluster {
             let cause = match AbortOnDropHandle::new(CONNECTIONS.spawn(request)).await.map_err(Failure::unavailable)? {
                 Ok(answer) if matches!(answer.status, 502..=504) => answer.failure().cause,
                 Ok(answer) => return Ok(Answer { is_repeat: place != first, ..answer }),
-                Err(error) => root_cause(&error).to_string(),
+                Err(error) => root_cause(&error),
             };
             causes.push(format!("{url}: {cause}"));
             self.preferred.store((place + 1) % self.nodes.len(), Ordering::Relaxed);
@@ -118,10 +117,6 @@ async fn exchange(
         is_repeat: false,
         body: response.bytes().await?,
     })
-}
-
-fn root_cause(error: &dyn Error) -> &dyn Error {
-    error.source().map_or(error, |source| root_cause(source))
 }
 
 fn node(url: &str, config: &Config) -> Result<(Url, Transport), ConfigError> {

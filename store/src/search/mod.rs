@@ -4,7 +4,6 @@ mod bulk;
 mod cluster;
 mod documents;
 mod history;
-mod quote;
 mod template;
 
 use std::sync::atomic::AtomicUsize;

@@ -3,11 +3,12 @@
 use std::fmt::Write;
 
 use chrono::{DateTime, Utc};
+use eventfan_core::json::{self, Scalar, Visitor};
 use eventfan_core::store::Entry;
 use rusqlite::{Connection, OptionalExtension, Result, TransactionBehavior, params};
 use sha2::{Digest, Sha256};
 
-use crate::terms::{Analyzer, Collector};
+use crate::terms::Analyzer;
 
 /// As many as fit in 64 bits up to the year 10000. More entries at one time take the places that follow.
 const PLACES_PER_MICROSECOND: i64 = 32;
@@ -33,9 +34,9 @@ impl Tokens {
     }
 }
 
-impl Collector for Tokens {
-    fn term(&mut self, term: &str, _: bool) {
-        self.push(term);
+impl Visitor for Tokens {
+    fn scalar(&mut self, term: Scalar) {
+        self.push(&term.text());
     }
 }
 
@@ -53,14 +54,16 @@ pub fn append(db: &mut Connection, entries: &[Entry]) -> Result<()> {
     }
     // The full-text index starts a new segment whenever a place is lower than the last.
     added.sort_unstable_by_key(|(place, ..)| *place);
-    let (mut analyzer, mut tokens) = (Analyzer::default(), Tokens::default());
+    let (mut analyzer, mut terms, mut tokens) = (Analyzer::default(), Vec::new(), Tokens::default());
     for (place, ty, entry) in added {
         let position = entry.position.as_ref().map(ToString::to_string);
         let values = params![place, entry.case.as_deref(), entry.is_activity, position, entry.event.json()];
         db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?.execute(values)?;
         tokens.0.clear();
         tokens.push_type(ty);
-        let words = analyzer.analyze(entry, &mut tokens);
+        terms.clear();
+        let words = analyzer.analyze(entry, &mut terms, None);
+        json::walk(str::from_utf8(&terms)?, &mut tokens).expect("the terms are JSON");
         db.prepare_cached("INSERT INTO finder (rowid, words, terms) VALUES (?, ?, ?)")?
             .execute(params![place, &*words, tokens.0])?;
     }

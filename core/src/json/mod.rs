@@ -1,41 +1,57 @@
 //! Reads JSON in place, so that digits, key order and odd keys survive.
 //!
-//! [`members`] validates its input. Everything else gives a right answer only for text that is JSON.
+//! [`members`] and [`validate`] check their input. Everything else gives a right answer only for text that is JSON.
+
+mod scan;
+mod strings;
 
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::{Deserializer, Error, IgnoredAny};
 use serde_json::{Map, Value};
+
+use self::scan::Scanner;
+pub use self::scan::{Scalar, ScalarKind, Visitor};
+pub use self::strings::{push_quoted, push_start};
 
 /// An object's member: its name, and its value as JSON text.
 pub type Member<'a> = (Cow<'a, str>, &'a str);
 
 /// The members of a JSON object, in order.
 pub fn members(text: &str) -> serde_json::Result<Vec<Member<'_>>> {
-    struct Members;
+    read_members(text).ok_or_else(|| fault_in(text))
+}
 
-    impl<'a> Visitor<'a> for Members {
-        type Value = Vec<Member<'a>>;
-
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("a JSON object")
+fn read_members(text: &str) -> Option<Vec<Member<'_>>> {
+    let (mut scanner, mut members) = (Scanner::new(text), Vec::with_capacity(12));
+    scanner.take(b'{')?;
+    while scanner.take(b'}').is_none() {
+        if !members.is_empty() {
+            scanner.take(b',')?;
         }
-
-        fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-            let mut members = Vec::with_capacity(12);
-            while let Some((name, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-                members.push((text_of(name.get()), value.get()));
-            }
-            Ok(members)
-        }
+        let name = scanner.key()?.text();
+        members.push((name, scanner.passed(|scanner| scanner.value(&mut ()))?));
     }
+    scanner.peek().is_none().then_some(members)
+}
 
-    let mut parser = serde_json::Deserializer::from_str(text);
-    let members = parser.deserialize_map(Members)?;
-    parser.end()?;
-    Ok(members)
+/// Checks that the text is one JSON value.
+pub fn validate(text: &str) -> serde_json::Result<()> {
+    walk(text, &mut ()).ok_or_else(|| fault_in(text))
+}
+
+/// Shows all of the text to the visitor, and gives `None` as soon as it proves not to be JSON.
+#[inline]
+pub fn walk(text: &str, visitor: &mut impl Visitor) -> Option<()> {
+    let mut scanner = Scanner::new(text);
+    scanner.value(visitor)?;
+    scanner.peek().is_none().then_some(())
+}
+
+/// serde_json names the cause and the place.
+fn fault_in(text: &str) -> serde_json::Error {
+    serde_json::from_str::<IgnoredAny>(text).err().unwrap_or_else(|| Error::custom("expected a JSON object"))
 }
 
 /// The value of the member called `name`; the last one, if there are several.
@@ -47,21 +63,22 @@ pub fn member<'a>(members: &[Member<'a>], name: &str) -> Option<&'a str> {
 #[inline]
 pub fn text_of(value: &str) -> Cow<'_, str> {
     match without_quotes(value) {
-        plain if plain.len() == value.len() || !plain.as_bytes().contains(&b'\\') => plain.into(),
+        plain if plain.len() == value.len() || !plain.bytes().fold(false, |found, byte| found | (byte == b'\\')) => {
+            plain.into()
+        }
         _ => unescape(value).into(),
     }
 }
 
-/// [`text_of`] a value that is known to have no backslash.
 #[inline]
-pub fn without_quotes(value: &str) -> &str {
+fn without_quotes(value: &str) -> &str {
     value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value)
 }
 
 fn unescape(string: &str) -> String {
     struct Lossy;
 
-    impl Visitor<'_> for Lossy {
+    impl serde::de::Visitor<'_> for Lossy {
         type Value = String;
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -69,7 +86,7 @@ fn unescape(string: &str) -> String {
         }
 
         fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-            Ok(String::from_utf8_lossy(bytes).into_owned())
+            Ok(simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into(), Into::into))
         }
     }
 
@@ -86,53 +103,22 @@ pub fn quote(text: &str) -> String {
 /// Splits JSON into brackets, commas, colons and scalars, each as it is written. Strings keep their quotes.
 #[inline]
 pub fn tokens(json: &str) -> impl Iterator<Item = &str> {
-    let (bytes, mut at) = (json.as_bytes(), 0);
+    let mut scanner = Scanner::new(json);
     std::iter::from_fn(move || {
-        while *bytes.get(at)? <= b' ' {
-            at += 1;
-        }
-        let start = at;
-        at = match bytes[at] {
-            b'"' => end_of_string(bytes, at + 1),
-            b'{' | b'}' | b'[' | b']' | b',' | b':' => at + 1,
-            _ => (at..bytes.len()).find(|at| matches!(bytes[*at], b',' | b'}' | b']' | ..=b' ')).unwrap_or(bytes.len()),
-        };
-        json.get(start..at)
+        scanner.passed(|scanner| match scanner.peek()? {
+            mark @ (b'{' | b'}' | b'[' | b']' | b',' | b':') => scanner.take(mark),
+            first => scanner.scalar(first).map(drop),
+        })
     })
 }
 
-/// Looks at eight bytes at a time. Most strings are so short that calling `memchr` would cost more than the search.
-#[inline]
-fn end_of_string(bytes: &[u8], mut at: usize) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    let marks = |word: u64, byte: u8| {
-        let zeroed = word ^ (ONES * u64::from(byte));
-        zeroed.wrapping_sub(ONES) & !zeroed & (ONES << 7)
-    };
-    while at < bytes.len() {
-        if let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) {
-            let found = marks(word, b'"') | marks(word, b'\\');
-            at += found.trailing_zeros() as usize / 8;
-            if found == 0 {
-                continue;
-            }
-        }
-        match bytes[at] {
-            b'"' => return at + 1,
-            byte => at += 1 + usize::from(byte == b'\\'),
-        }
-    }
-    bytes.len()
-}
-
-/// The members that an object begins with, up to the first that is an object or array. Nothing is validated.
-pub fn leading_members(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    let mut tokens = tokens(text);
-    let mut expected = "{";
+/// The members that an object begins with, up to the first that is an object or array. The rest is not checked.
+pub fn leading_members(text: &str) -> impl Iterator<Item = (Scalar<'_>, Scalar<'_>)> {
+    let (mut scanner, mut before) = (Scanner::new(text), b'{');
     std::iter::from_fn(move || {
-        let (before, name, colon, value) = (tokens.next()?, tokens.next()?, tokens.next()?, tokens.next()?);
-        let is_member = before == std::mem::replace(&mut expected, ",") && colon == ":" && !matches!(value, "{" | "[");
-        is_member.then(|| (without_quotes(name), value))
+        scanner.take(std::mem::replace(&mut before, b','))?;
+        let (name, first) = (scanner.key()?, scanner.peek()?);
+        Some((name, scanner.scalar(first)?))
     })
 }
 
@@ -147,7 +133,8 @@ pub fn one_line(json: &str) -> Cow<'_, str> {
 /// Whether objects and arrays nest more than `limit` deep.
 pub fn is_deeper_than(json: &str, limit: usize) -> bool {
     let mut depth = 0;
-    memchr::memchr2_iter(b'{', b'[', json.as_bytes()).nth(limit).is_some()
+    let count = |bracket| memchr::memchr_iter(bracket, json.as_bytes()).count();
+    count(b'{') + count(b'[') > limit
         && tokens(json).any(|token| {
             match token {
                 "{" | "[" => depth += 1,
