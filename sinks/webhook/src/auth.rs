@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use eventfan_core::{ConfigError, Failure, Secret, escape};
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use reqwest::{Method, Request};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper::{Method, Uri};
 use serde_json::Value;
 use tokio::sync::Mutex;
-use url::{Url, form_urlencoded};
+use url::form_urlencoded;
 
 use crate::body::FORM;
 use crate::config::Auth;
-use crate::http::{Http, parse_url};
+use crate::connection::Outgoing;
+use crate::http::{Http, parse_url, target_of};
 use crate::plan::at;
+use crate::pool::Pool;
 
 /// A token is renewed this long before it ends, or after three quarters of its life if that is later.
 const MARGIN: Duration = Duration::from_secs(60);
@@ -35,7 +37,8 @@ pub struct Token {
 }
 
 pub struct OAuth {
-    url: Url,
+    pool: Pool,
+    target: Uri,
     client: Option<Token>,
     form: String,
     timeout: Duration,
@@ -68,7 +71,9 @@ impl Credentials {
                 let given = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
                 let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
                 let url = parse_url(url).map_err(at("token_url"))?;
-                Ok(Self::OAuth(Box::new(OAuth { url, client, form, timeout, last: Mutex::default() })))
+                let (pool, target) =
+                    (Pool::new(&url, "token_url", &http.network)?, target_of(&url).map_err(at("token_url"))?);
+                Ok(Self::OAuth(Box::new(OAuth { pool, target, client, form, timeout, last: Mutex::default() })))
             }
             _ => Err(ConfigError::new(
                 "give `username` and `password`, or `token`, or `token_url` and `client_id` \
@@ -120,14 +125,16 @@ impl Token {
 
 impl OAuth {
     async fn fetch(&self, http: &Http) -> Result<Token, String> {
-        let mut request = Request::new(Method::POST, self.url.clone());
-        *request.body_mut() = Some(self.form.clone().into());
+        let mut request = Outgoing::new(self.form.clone().into());
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.target.clone());
         let headers = request.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(FORM));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         headers.extend(self.client.iter().map(|client| (AUTHORIZATION, client.header.clone())));
         let sent = Instant::now();
-        let response = http.exchange(request, true).await.map_err(|failure| failure.cause)?;
+        let response = http.exchange(&self.pool, request, true).await.map_err(|failure| failure.cause)?;
+        // Tokens are asked for too rarely to keep a connection for it.
+        self.pool.close_idle(Duration::ZERO);
         if !response.status.is_success() {
             return Err(http.describe(&response, None));
         }

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use eventfan_core::{ConfigError, Data, Escape, Event, Failure, JsonTemplate, Scope, Template, escape, is_json_type};
+use hyper::Method;
+use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use reqwest::Method;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
 use crate::config::Format;
 use crate::plan::{Fields, Request, at, header_value, render};
@@ -63,7 +63,7 @@ impl Body {
     pub async fn write(&self, request: &mut Request, scope: &Scope) -> Result<(), Failure> {
         request.body = match &self.content {
             Content::Event(_) if matches!(request.method, Method::GET | Method::HEAD | Method::DELETE) => return Ok(()),
-            Content::Event(Format::Structured) => Bytes::copy_from_slice(scope.event.json().as_bytes()),
+            Content::Event(Format::Structured) => Bytes::from_owner(scope.event.clone()),
             Content::Event(Format::Batch) => format!("[{}]", scope.event.json()).into(),
             Content::Event(Format::Binary) => {
                 request.body = scope.event.body().into_owned().into();

@@ -1,25 +1,27 @@
-//! The HTTP client: what it trusts, how much it reads, and what its errors may show.
+//! An exchange over HTTP: how much of the answer is read, and what its errors may show.
 
-use std::error::Error;
 use std::time::Duration;
 
 use bytes::Bytes;
 use eventfan_core::{ConfigError, Failure, Setup, escape};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::{HeaderMap, StatusCode, Uri};
+use hyper_util::client::proxy::matcher::Matcher;
 use percent_encoding::percent_decode_str;
-use reqwest::header::HeaderMap;
-use reqwest::{Certificate, Client, Identity, Proxy, StatusCode, redirect};
-use url::Url;
+use url::{Position, Url};
 
 use crate::Config;
+use crate::connection::Outgoing;
+use crate::dial::Network;
 use crate::plan::at;
+use crate::pool::Pool;
 
 /// How long a body that nobody wants may take. It is read so that its connection can be used again.
 const DRAIN: Duration = Duration::from_secs(1);
-/// Less than common servers keep an idle connection for.
-const IDLE: Duration = Duration::from_secs(50);
 
 pub struct Http {
-    client: Client,
+    pub network: Network,
     max_reply: usize,
     /// Text that a receiver may echo, and that no cause may show.
     hidden: Vec<String>,
@@ -35,34 +37,21 @@ pub struct Response {
 
 impl Http {
     pub fn new(config: &Config, url: &Url, setup: &Setup) -> Result<Self, ConfigError> {
-        let mut builder = Client::builder()
-            .user_agent(concat!("eventfan/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            // Ends before the engine's time-out does, so that a silent host counts as an outage.
-            .connect_timeout(setup.timeout / 2)
-            .pool_idle_timeout(IDLE);
-        if let Some(pem) = &config.tls.ca {
-            let authorities = Certificate::from_pem_bundle(pem.as_bytes()).ok().filter(|found| !found.is_empty());
-            let hint = "expected PEM text; to read a file, write \"${file:ca.pem}\"";
-            builder = builder.tls_certs_merge(authorities.ok_or_else(|| ConfigError::new(hint).at("ca").at("tls"))?);
-        }
-        if let Some((cert, key)) = config.tls.identity()? {
-            let identity = Identity::from_pkcs8_pem(cert.as_bytes(), key.as_bytes());
-            builder = builder.identity(identity.map_err(|error| at("tls")(root_cause(&error)))?);
-        }
-        let mut proxy_password = String::new();
-        if let Some(proxy) = &config.proxy {
-            let proxy = parse_url(proxy).map_err(at("proxy"))?;
-            proxy_password = decode(proxy.password().unwrap_or_default());
-            builder = builder.proxy(Proxy::all(proxy).map_err(|error| at("proxy")(error.without_url()))?);
-        }
-        let client = builder.build().map_err(|error| ConfigError::new(root_cause(&error)))?;
-        let mut http = Self { client, max_reply: config.max_reply.unwrap_or(1 << 20), hidden: Vec::new() };
+        let proxy = config.proxy.as_deref().map(parse_url).transpose().map_err(at("proxy"))?;
+        let proxies = match &proxy {
+            Some(proxy) => {
+                Matcher::builder().all(proxy.as_str()).build_strict().map_err(|_| at("proxy")("not a URL"))?
+            }
+            None => Matcher::from_env(),
+        };
+        // Ends before the engine's time-out does, so that a silent host counts as an outage.
+        let network = Network { tls: config.tls.clone(), proxies, connect_timeout: setup.timeout / 2 };
+        let mut http = Self { network, max_reply: config.max_reply.unwrap_or(1 << 20), hidden: Vec::new() };
         let (path, query) = (url.path(), url.query().unwrap_or_default());
         let long_words = path.split('/').chain(query.split(['&', '='])).filter(|word| word.len() >= 12);
         [path, query].into_iter().chain(long_words).for_each(|part| http.hide(&decode(part)));
         config.headers.values().flat_map(|value| value.split(' ')).for_each(|word| http.hide(word));
-        http.hide(&proxy_password);
+        http.hide(&decode(proxy.as_ref().and_then(Url::password).unwrap_or_default()));
         Ok(http)
     }
 
@@ -89,20 +78,25 @@ impl Http {
         }
     }
 
-    pub async fn exchange(&self, request: reqwest::Request, wants_body: bool) -> Result<Response, Failure> {
-        let mut response = self.client.execute(request).await.map_err(failure)?;
-        let mut body = Vec::new();
-        let read = match response.content_length() {
-            Some(0) => Ok(()),
-            _ if wants_body => self.read(&mut response, &mut body).await,
-            _ => tokio::time::timeout(DRAIN, self.read(&mut response, &mut body)).await.unwrap_or(Ok(())),
+    pub async fn exchange(&self, pool: &Pool, request: Outgoing, wants_body: bool) -> Result<Response, Failure> {
+        let (mut connection, response) = pool.send(request).await?;
+        let ((head, incoming), mut body) = (response.into_parts(), Vec::new());
+        let read = if incoming.is_end_stream() {
+            Some(Ok(()))
+        } else {
+            let reading = Box::pin(connection.drive(self.read(pool, incoming, &mut body)));
+            if wants_body { Some(reading.await) } else { Box::pin(tokio::time::timeout(DRAIN, reading)).await.ok() }
         };
-        let headers = std::mem::take(response.headers_mut());
-        Ok(Response { status: response.status(), headers, body: body.into(), cut_short: read.err() })
+        if let Some(Ok(())) = read {
+            pool.keep(connection);
+        }
+        let cut_short = read.and_then(Result::err);
+        Ok(Response { status: head.status, headers: head.headers, body: body.into(), cut_short })
     }
 
-    async fn read(&self, response: &mut reqwest::Response, body: &mut Vec<u8>) -> Result<(), Failure> {
-        while let Some(chunk) = response.chunk().await.map_err(failure)? {
+    async fn read(&self, pool: &Pool, mut incoming: Incoming, body: &mut Vec<u8>) -> Result<(), Failure> {
+        while let Some(frame) = incoming.frame().await {
+            let chunk = frame.map_err(|error| pool.failure(&error))?.into_data().unwrap_or_default();
             let room = self.max_reply - body.len();
             body.extend_from_slice(&chunk[..chunk.len().min(room)]);
             if chunk.len() > room {
@@ -127,18 +121,7 @@ pub fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-fn failure(error: reqwest::Error) -> Failure {
-    let origin = error.url().map_or("the reply".into(), |url| url.origin().ascii_serialization());
-    let never_connected = error.is_connect();
-    let cause = root_cause(&error.without_url());
-    // In TLS 1.3, the alert that refuses our certificate comes after the handshake.
-    match never_connected || cause.contains(" alert ") {
-        true => Failure::unavailable(format_args!("cannot connect to {origin}: {cause}")),
-        false => Failure::retry(format_args!("{origin}: {cause}")),
-    }
-}
-
-/// The innermost error says what happened; those around it only say in which layer.
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+/// The path and query.
+pub fn target_of(url: &Url) -> Result<Uri, &'static str> {
+    url[Position::BeforePath..Position::AfterQuery].parse().map_err(|_| "the path and query are too long for HTTP")
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use eventfan_core::FailureKind::{self, Reject, Retry, Unavailable};
 use eventfan_core::{Condition, Scope};
-use reqwest::StatusCode;
-use reqwest::header::RETRY_AFTER;
+use hyper::StatusCode;
+use hyper::header::RETRY_AFTER;
 use serde_json::{Map, Value, json};
 
 use crate::config::{Format, Overrides};

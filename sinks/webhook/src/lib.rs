@@ -4,9 +4,12 @@ mod auth;
 mod batch;
 mod body;
 mod config;
+mod connection;
+mod dial;
 mod http;
 mod judge;
 mod plan;
+mod pool;
 mod sign;
 
 use std::sync::Arc;
@@ -16,20 +19,26 @@ use eventfan_core::{
     ConfigError, Delivery, DeliveryId, Done, Escape, Failure, HOPS_HEADER, Reply, Setup, Sink, Traits, Verdict, escape,
     is_json_type,
 };
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Method, StatusCode};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, StatusCode, Uri};
 use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use self::auth::{Credentials, Token};
 pub use self::config::{Auth, Config, Format, Markup, Overrides, With};
+use self::connection::Outgoing;
 use self::http::{Http, Response};
 use self::plan::{Plan, Request, at};
+use self::pool::{IDLE, Pool};
 use self::sign::Signer;
 
 /// Sends each delivery as an HTTP request to one host.
 pub struct Webhook {
     url: Url,
+    /// The path and query of `url`.
+    target: Uri,
+    pool: Pool,
     http: Http,
     headers: HeaderMap,
     credentials: Option<Credentials>,
@@ -52,6 +61,7 @@ impl Sink for Webhook {
         let (user, password) = (http::decode(url.username()), http::decode(url.password().unwrap_or_default()));
         url.set_username("").and(url.set_password(None)).expect("an HTTP URL has a host");
         http.hide(&password);
+        let (pool, target) = (Pool::new(&url, "url", &http.network)?, http::target_of(&url).map_err(at("url"))?);
         let credentials = match &config.auth {
             Some(auth) => Some(Credentials::new(auth, &mut http, setup.timeout / 2).map_err(|error| error.at("auth"))?),
             None => (!user.is_empty() || !password.is_empty()).then(|| Credentials::basic(&user, &password)),
@@ -63,7 +73,7 @@ impl Sink for Webhook {
         });
         let (headers, signer, traits) = (fixed_headers(&config)?, Signer::new(&config.secret)?, traits(&config)?);
         let Config { format, verdict: overrides, .. } = config;
-        Ok(Self { url, http, headers, credentials, signer, format, escape, overrides, traits })
+        Ok(Self { url, target, pool, http, headers, credentials, signer, format, escape, overrides, traits })
     }
 
     fn prepare(&self, with: &mut With) -> Result<(), ConfigError> {
@@ -110,10 +120,16 @@ impl Sink for Webhook {
             body: Default::default(),
         };
         let (response, _) = self.exchange(request, false).await?;
-        let answer = format!("{} answers HEAD with {}", self.url.origin().ascii_serialization(), response.status);
+        let answer = format!("{} answers HEAD with {}", self.pool.name, response.status);
         match response.status.as_u16() {
             401 | 407 | 502..=504 => Err(Failure::unavailable(answer)),
             _ => Ok(answer),
+        }
+    }
+
+    async fn run(&self, stop: CancellationToken) {
+        while stop.run_until_cancelled(tokio::time::sleep(IDLE / 10)).await.is_some() {
+            self.pool.close_idle(IDLE);
         }
     }
 }
@@ -165,7 +181,7 @@ impl Webhook {
         let mut spare = matches!(self.credentials, Some(Credentials::OAuth(_))).then(|| request.clone());
         let mut next = request;
         loop {
-            let response = self.http.exchange(self.finish(next, token.as_deref()), wants_body).await?;
+            let response = self.http.exchange(&self.pool, self.finish(next, token.as_deref())?, wants_body).await?;
             match (spare.take(), &self.credentials) {
                 (Some(again), Some(credentials)) if response.status == StatusCode::UNAUTHORIZED => {
                     token = Some(credentials.token(&self.http, token.as_ref()).await?);
@@ -176,16 +192,18 @@ impl Webhook {
         }
     }
 
-    fn finish(&self, request: Request, token: Option<&Token>) -> reqwest::Request {
-        let url = request.url(&self.url);
+    fn finish(&self, request: Request, token: Option<&Token>) -> Result<Outgoing, Failure> {
+        let target = match request.target.is_empty() {
+            true => self.target.clone(),
+            false => http::target_of(&request.url(&self.url)).map_err(Failure::reject)?,
+        };
         let Request { method, mut headers, body, .. } = request;
         for (name, value) in self.headers.iter().chain(token.map(|token| (&AUTHORIZATION, &token.header))) {
             headers.entry(name).or_insert_with(|| value.clone());
         }
-        let mut finished = reqwest::Request::new(method, url);
-        *finished.headers_mut() = headers;
-        *finished.body_mut() = Some(body.into());
-        finished
+        let mut finished = Outgoing::new(body.into());
+        (*finished.method_mut(), *finished.uri_mut(), *finished.headers_mut()) = (method, target, headers);
+        Ok(finished)
     }
 }
 

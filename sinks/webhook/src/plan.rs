@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use eventfan_core::{ConfigError, Failure, Scope, Template, escape};
+use hyper::Method;
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use percent_encoding::percent_decode_str;
-use reqwest::Method;
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
@@ -138,10 +138,7 @@ pub fn header_value(name: &HeaderName, value: &str) -> Result<HeaderValue, Failu
 }
 
 pub async fn render(place: &str, template: &Template, scope: &Scope) -> Result<String, Failure> {
-    match template.is_fixed() {
-        true => Ok(template.source().to_owned()),
-        false => template.render(scope).await.map_err(|failure| failure.context(place)),
-    }
+    template.render(scope).await.map_err(|failure| failure.context(place))
 }
 
 fn parse_method(name: &str) -> Result<Method, String> {

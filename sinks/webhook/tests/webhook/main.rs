@@ -3,6 +3,7 @@
 mod auth;
 mod receiver;
 mod requests;
+mod tls;
 mod transport;
 mod verdicts;
 

@@ -1,18 +1,15 @@
-//! Connections: kept alive, proxied, and under mutual TLS.
+//! Connections: kept alive, closed by either side, and proxied.
 
 use std::collections::HashSet;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
-use std::path::Path;
-use std::process::Command;
+use std::time::Duration;
 
-use eventfan_core::FailureKind;
 use futures::future::join_all;
-use openssl::ssl::{SslAcceptor, SslFiletype, SslMethod, SslVerifyMode};
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
 
-use crate::Route;
 use crate::receiver::{Receiver, refusing};
+use crate::{Route, event};
 
 #[tokio::test]
 async fn connections_are_kept_alive() {
@@ -25,8 +22,7 @@ async fn connections_are_kept_alive() {
     }))
     .await;
     let peers: HashSet<_> = receiver.seen().iter().map(|seen| seen.peer).collect();
-    // A request may start to connect just before another connection comes free.
-    assert!(peers.len() <= 64, "640 requests took {} connections", peers.len());
+    assert!(peers.len() <= 16, "640 requests, 16 at a time, took {} connections", peers.len());
 }
 
 #[tokio::test]
@@ -39,42 +35,54 @@ async fn requests_go_through_the_proxy() {
 }
 
 #[tokio::test]
-#[ignore = "needs scripts/services"]
-async fn mutual_tls_needs_the_authority_and_our_certificate() {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/services");
-    let certs = String::from_utf8(Command::new(script).arg("certs").output().unwrap().stdout).unwrap();
-    let certs = Path::new(certs.trim());
-    let url = serve_mutual_tls(certs);
-    let [ca, cert, key] =
-        ["ca.pem", "client.pem", "client.key"].map(|file| std::fs::read_to_string(certs.join(file)).unwrap());
-    for (tls, expected) in [
-        (json!({ "ca": ca, "cert": cert, "key": key }), None),
-        (json!({ "cert": cert, "key": key }), Some(FailureKind::Unavailable)),
-        (json!({ "ca": ca }), Some(FailureKind::Unavailable)),
-    ] {
-        let verdict = Route::new(json!({ "url": url, "tls": tls }), json!({ "method": "GET" })).send(json!({})).await;
-        assert_eq!(verdict.as_ref().err().map(|failure| failure.kind), expected, "{verdict:?}");
+async fn a_connection_that_the_server_has_closed_is_not_used() {
+    let (listener, route) = listening().await;
+    for answer in ["204 No Content", "200 OK\r\nconnection: close\r\ncontent-length: 0", "204 No Content"] {
+        let serve = async { answer_with(&mut next_request(&listener).await, answer, "").await };
+        tokio::join!(route.send(json!({})), serve).0.unwrap();
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
 
-fn serve_mutual_tls(certs: &Path) -> String {
-    let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
-    acceptor.set_certificate_chain_file(certs.join("server.pem")).unwrap();
-    acceptor.set_private_key_file(certs.join("server.key"), SslFiletype::PEM).unwrap();
-    acceptor.set_ca_file(certs.join("ca.pem")).unwrap();
-    acceptor.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
-    let (acceptor, listener) = (acceptor.build(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let url = format!("https://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        // Closing a socket with unread data would reset it, and the client might not see the alert.
-        let mut open = Vec::new();
-        for socket in listener.incoming().flatten() {
-            open.push(socket.try_clone().unwrap());
-            if let Ok(mut stream) = acceptor.accept(socket) {
-                BufReader::new(&mut stream).lines().map_while(Result::ok).find(String::is_empty);
-                stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").unwrap();
-            }
-        }
-    });
-    url
+#[tokio::test]
+async fn the_answer_to_a_cancelled_request_is_nobody_elses() {
+    let (listener, route) = listening().await;
+    let mut first = tokio::select! {
+        verdict = route.send(json!({})) => panic!("{verdict:?}"),
+        connection = next_request(&listener) => connection,
+    };
+    assert_eq!(first.read_line(&mut String::new()).await.unwrap(), 0, "the connection is closed");
+    let serve = async { answer_with(&mut next_request(&listener).await, "400 Bad\r\ncontent-length: 3", "bad").await };
+    assert_eq!(tokio::join!(route.send(json!({})), serve).0.unwrap_err().cause, "HTTP 400 Bad Request: bad");
+}
+
+#[tokio::test]
+async fn a_reply_may_come_in_any_framing() {
+    let (listener, route) = listening().await;
+    let delivery = eventfan_core::Delivery { wants_reply: true, ..event(json!({})) };
+    for (head, body) in [
+        ("200 OK\r\ntransfer-encoding: chunked\r\nconnection: close", "2\r\nye\r\n1\r\ns\r\n0\r\nx-sum: 1\r\n\r\n"),
+        ("103 Early Hints\r\n\r\nHTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 3", "yes"),
+        ("200 OK", "yes"),
+    ] {
+        let serve = async { answer_with(&mut next_request(&listener).await, head, body).await };
+        assert_eq!(tokio::join!(route.deliver(&delivery), serve).0.unwrap().reply.unwrap().body, "yes", "{head}");
+    }
+}
+
+async fn listening() -> (TcpListener, Route) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    (listener, Route::new(json!({ "url": url }), json!({ "method": "GET" })))
+}
+
+/// A new connection, whose request has been read.
+async fn next_request(listener: &TcpListener) -> BufReader<TcpStream> {
+    let (mut connection, mut head) = (BufReader::new(listener.accept().await.unwrap().0), String::new());
+    while connection.read_line(&mut head).await.unwrap() > 2 {}
+    connection
+}
+
+async fn answer_with(connection: &mut BufReader<TcpStream>, head: &str, body: &str) {
+    connection.write_all(format!("HTTP/1.1 {head}\r\n\r\n{body}").as_bytes()).await.unwrap();
 }

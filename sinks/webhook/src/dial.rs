@@ -1,0 +1,122 @@
+//! Opens connections to one origin: directly or through a proxy, with TLS where the URL asks for it.
+
+use std::error::Error;
+use std::time::Duration;
+
+use eventfan_core::{ConfigError, Tls, root_cause};
+use hyper::Uri;
+use hyper::header::{HeaderMap, HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
+use hyper::http::uri::Scheme;
+use hyper::rt::{Read, Write};
+use hyper_tls::HttpsConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::legacy::connect::{Connection, HttpConnector};
+use hyper_util::client::proxy::matcher::Matcher;
+use native_tls::{Certificate, Identity, TlsConnector};
+use tower_service::Service;
+
+use crate::plan::at;
+
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("eventfan/", env!("CARGO_PKG_VERSION")));
+/// Probes keep an idle connection alive in firewalls, and show when its other end has vanished.
+const PROBE_EVERY: Duration = Duration::from_secs(15);
+
+pub type Fault = Box<dyn Error + Send + Sync>;
+
+pub trait Stream: Read + Write + Connection + Unpin + Send {}
+
+impl<T: Read + Write + Connection + Unpin + Send> Stream for T {}
+
+/// What all of a sink's connections share.
+pub struct Network {
+    pub tls: Tls,
+    pub proxies: Matcher,
+    pub connect_timeout: Duration,
+}
+
+pub struct Dialer {
+    pub origin: Uri,
+    /// What every request on these connections carries, unless it has its own.
+    pub headers: HeaderMap,
+    way: Way,
+    timeout: Duration,
+}
+
+enum Way {
+    Direct(HttpsConnector<HttpConnector>),
+    /// To a proxy, which reads plain requests and passes them on.
+    Forwarded(Uri, HttpsConnector<HttpConnector>),
+    Tunnelled(HttpsConnector<Tunnel<HttpsConnector<HttpConnector>>>),
+}
+
+impl Dialer {
+    pub fn new(origin: Uri, network: &Network) -> Result<Self, ConfigError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(PROBE_EVERY));
+        tcp.set_keepalive_interval(Some(PROBE_EVERY));
+        tcp.set_keepalive_retries(Some(3));
+        // The time is shared out among a host's addresses.
+        tcp.set_connect_timeout(Some(network.connect_timeout));
+        let to_origin = || tls_connector(&network.tls, &["h2", "http/1.1"]);
+        let mut headers = HeaderMap::from_iter([(USER_AGENT, AGENT)]);
+        let way = match network.proxies.intercept(&origin) {
+            None => Way::Direct((tcp, to_origin()?).into()),
+            Some(proxy) if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) => {
+                return Err(at("proxy")("the environment names a SOCKS proxy; give an HTTP proxy, or set NO_PROXY"));
+            }
+            Some(proxy) => {
+                let (to_proxy, address) = ((tcp, tls_connector(&network.tls, &[])?).into(), proxy.uri().clone());
+                let login = proxy.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone()));
+                if origin.scheme() == Some(&Scheme::HTTPS) {
+                    let mut greeting = headers.clone();
+                    greeting.extend(login);
+                    Way::Tunnelled((Tunnel::new(address, to_proxy).with_headers(greeting), to_origin()?).into())
+                } else {
+                    headers.extend(login);
+                    Way::Forwarded(address, to_proxy)
+                }
+            }
+        };
+        Ok(Self { origin, headers, way, timeout: network.connect_timeout })
+    }
+
+    /// Whether requests must name their host in their target.
+    pub fn is_forwarded(&self) -> bool {
+        matches!(self.way, Way::Forwarded(..))
+    }
+
+    pub async fn dial(&self) -> Result<Box<dyn Stream>, Fault> {
+        let connect = async {
+            Ok::<Box<dyn Stream>, Fault>(match &self.way {
+                Way::Direct(connector) => Box::new(call(connector, &self.origin).await?),
+                Way::Forwarded(proxy, connector) => Box::new(call(connector, proxy).await?),
+                Way::Tunnelled(connector) => Box::new(call(connector, &self.origin).await?),
+            })
+        };
+        tokio::time::timeout(self.timeout, connect).await.map_err(|_| "it did not answer in time")?
+    }
+}
+
+async fn call<C: Service<Uri> + Clone>(connector: &C, address: &Uri) -> Result<C::Response, C::Error> {
+    let mut connector = connector.clone();
+    std::future::poll_fn(|context| connector.poll_ready(context)).await?;
+    connector.call(address.clone()).await
+}
+
+fn tls_connector(tls: &Tls, protocols: &[&str]) -> Result<tokio_native_tls::TlsConnector, ConfigError> {
+    let refusal = |error: native_tls::Error| at("tls")(root_cause(&error));
+    let mut builder = TlsConnector::builder();
+    if let Some(pem) = &tls.ca {
+        let authorities = Certificate::stack_from_pem(pem.as_bytes()).ok().filter(|found| !found.is_empty());
+        let hint = "expected PEM text; to read a file, write \"${file:ca.pem}\"";
+        for authority in authorities.ok_or_else(|| ConfigError::new(hint).at("ca").at("tls"))? {
+            builder.add_root_certificate(authority);
+        }
+    }
+    if let Some((cert, key)) = tls.identity()? {
+        builder.identity(Identity::from_pkcs8(cert.as_bytes(), key.as_bytes()).map_err(refusal)?);
+    }
+    Ok(builder.request_alpns(protocols).build().map_err(refusal)?.into())
+}

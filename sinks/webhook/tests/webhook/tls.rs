@@ -1,0 +1,125 @@
+//! TLS: with our certificate, over HTTP/2, and through a proxy's tunnel.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::process::Command;
+use std::sync::Arc;
+
+use eventfan_core::FailureKind;
+use futures::future::join_all;
+use http_body_util::Full;
+use hyper::service::service_fn;
+use hyper::{Response, Version};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use openssl::ssl::{self, AlpnError, Ssl, SslAcceptor, SslFiletype, SslMethod, SslVerifyMode};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_openssl::SslStream;
+
+use crate::Route;
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn mutual_tls_needs_the_authority_and_our_certificate() {
+    let server = Server::speaking(b"\x08http/1.1").await;
+    for (lacking, expected) in
+        [(&[][..], None), (&["ca"], Some(FailureKind::Unavailable)), (&["cert", "key"], Some(FailureKind::Unavailable))]
+    {
+        let mut tls = credentials();
+        tls.as_object_mut().unwrap().retain(|key, _| !lacking.contains(&key.as_str()));
+        let route = Route::new(json!({ "url": server.url, "tls": tls }), json!({ "method": "GET" }));
+        let verdict = route.send(json!({})).await;
+        assert_eq!(verdict.as_ref().err().map(|failure| failure.kind), expected, "{verdict:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn requests_share_one_http2_connection() {
+    let server = Server::speaking(b"\x02h2").await;
+    let route = Route::new(json!({ "url": format!("{}/hook?a=1", server.url), "tls": credentials() }), json!({}));
+    route.send(json!({})).await.unwrap();
+    assert!(join_all((0..50).map(|n| route.send(json!(n)))).await.iter().all(Result::is_ok));
+    let seen = server.seen.lock();
+    assert_eq!(seen.len(), 51);
+    assert_eq!(seen.iter().collect::<HashSet<_>>().len(), 1, "{seen:?}");
+    assert_eq!((seen[0].1, &seen[0].2), (Version::HTTP_2, &format!("{}/hook?a=1", server.url)));
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_proxy_gets_its_login_and_sees_nothing_of_the_request() {
+    let (server, proxy) = (Server::speaking(b"\x08http/1.1").await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let (address, host) = (proxy.local_addr().unwrap(), server.url.trim_start_matches("https://"));
+    let config = json!({ "url": format!("{}/hook", server.url), "tls": credentials(), "proxy": format!("http://a:b@{address}") });
+    let route = Route::new(config, json!({}));
+    let tunnel = async {
+        let (mut client, mut head) = (BufReader::new(proxy.accept().await.unwrap().0), String::new());
+        while client.read_line(&mut head).await.unwrap() > 2 {}
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        let mut target = TcpStream::connect(host).await.unwrap();
+        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut target).await });
+        head
+    };
+    let (verdict, head) = tokio::join!(route.send(json!({})), tunnel);
+    verdict.unwrap();
+    assert!(head.starts_with(&format!("CONNECT {host} ")) && head.contains("Basic YTpi"), "{head}");
+    assert_eq!(server.seen.lock()[0].2, "/hook");
+}
+
+/// It demands a client's certificate, and refuses a request that carries the proxy's login.
+struct Server {
+    url: String,
+    seen: Arc<Mutex<Vec<(SocketAddr, Version, String)>>>,
+}
+
+impl Server {
+    /// `protocol` is in the form of ALPN.
+    async fn speaking(protocol: &'static [u8]) -> Self {
+        let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+        acceptor.set_certificate_chain_file(certificate("server.pem")).unwrap();
+        acceptor.set_private_key_file(certificate("server.key"), SslFiletype::PEM).unwrap();
+        acceptor.set_ca_file(certificate("ca.pem")).unwrap();
+        acceptor.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+        acceptor.set_alpn_select_callback(|_, offer| ssl::select_next_proto(protocol, offer).ok_or(AlpnError::NOACK));
+        let (acceptor, listener) = (acceptor.build(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let server = Self { url: format!("https://{}", listener.local_addr().unwrap()), seen: Arc::default() };
+        let seen = server.seen.clone();
+        tokio::spawn(async move {
+            // Closing a socket with unread data would reset it, and the client might not see the alert.
+            let mut refused = Vec::new();
+            while let Ok((socket, peer)) = listener.accept().await {
+                let mut stream = SslStream::new(Ssl::new(acceptor.context()).unwrap(), socket).unwrap();
+                if Pin::new(&mut stream).accept().await.is_err() {
+                    refused.push(stream);
+                    continue;
+                }
+                let seen = seen.clone();
+                let answer = service_fn(move |request| {
+                    seen.lock().push((peer, request.version(), request.uri().to_string()));
+                    let status = if request.headers().contains_key("proxy-authorization") { 400 } else { 200 };
+                    std::future::ready(Response::builder().status(status).body(Full::new(&b"thanks"[..])))
+                });
+                let http = auto::Builder::new(TokioExecutor::new());
+                tokio::spawn(http.serve_connection(TokioIo::new(stream), answer).into_owned());
+            }
+        });
+        server
+    }
+}
+
+fn credentials() -> Value {
+    let read = |file| std::fs::read_to_string(certificate(file)).unwrap();
+    json!({ "ca": read("ca.pem"), "cert": read("client.pem"), "key": read("client.key") })
+}
+
+fn certificate(file: &str) -> PathBuf {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/services");
+    let folder = String::from_utf8(Command::new(script).arg("certs").output().unwrap().stdout).unwrap();
+    PathBuf::from(folder.trim()).join(file)
+}
