@@ -16,9 +16,9 @@ pub const VERSION: u32 = 1;
 /// With anything longer, the letter might never fit into Kafka.
 const MAX_VALUE: usize = 32 << 20;
 
-/// A delivery that was refused, or a record that could not be read.
+/// A delivery that was refused, or a record that could not be read. `R` is what is kept of the record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct DeadLetter {
+pub struct DeadLetter<R = Original> {
     pub version: u32,
     /// The delivery's id. For an unreadable record, a hash of its position.
     pub id: String,
@@ -30,7 +30,7 @@ pub struct DeadLetter {
     #[serde(flatten)]
     pub delivery: Option<Refused>,
     pub position: Position,
-    pub record: Original,
+    pub record: R,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,10 +57,11 @@ pub struct Original {
     pub key: Option<Blob>,
     pub headers: Vec<(String, Option<Blob>)>,
     pub value: Option<Blob>,
-    /// The value is left out until a dead letter needs it, since the event holds the same bytes.
-    #[serde(skip)]
-    value_is_event: bool,
 }
+
+/// Stands for a record that was passed over, which saves most of a letter's memory and time.
+#[derive(Serialize, Deserialize)]
+pub struct Omitted {}
 
 /// Bytes, written as a string if they are plain text, and otherwise as `{"base64": "..."}`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -99,13 +100,12 @@ impl TryFrom<WrittenBlob> for Blob {
 }
 
 impl Original {
-    pub fn of(record: &Record, value_is_event: bool) -> Self {
+    fn of(record: &Record) -> Self {
         let blob = |bytes: Option<&[u8]>| bytes.map(|bytes| Blob(bytes.into()));
         Self {
             key: blob(record.key),
             headers: record.headers.iter().map(|(name, value)| ((*name).into(), blob(*value))).collect(),
-            value: blob(record.value.filter(|_| !value_is_event)),
-            value_is_event,
+            value: blob(record.value),
         }
     }
 }
@@ -113,10 +113,6 @@ impl Original {
 impl DeadLetter {
     pub fn refused(sink: &str, task: &Task, cause: &str, attempts: u32) -> Self {
         let (delivery, event) = (task.delivery(), task.delivery().event());
-        let mut record = Original::clone(&task.original);
-        if record.value_is_event {
-            record.value = Some(Blob(event.json().into()));
-        }
         Self {
             version: VERSION,
             id: delivery.id.to_string(),
@@ -131,7 +127,7 @@ impl DeadLetter {
                 event: EventName { source: event.source().into(), id: event.id().into(), ty: event.ty().into() },
             }),
             position: delivery.position.clone().expect("a task comes from a record"),
-            record,
+            record: Original::of(&task.original.unpack(event)),
         }
     }
 
@@ -150,7 +146,7 @@ impl DeadLetter {
             cause,
             delivery: None,
             position,
-            record: Original::of(&record, false),
+            record: Original::of(&record),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Dead letters: finding them, sending them again, and dropping them.
 
 mod letter;
+mod packed;
 mod recover;
 
 use std::collections::HashMap;
@@ -8,9 +9,11 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail};
 use chrono::{DateTime, Utc};
 use eventfan_core::Position;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
-pub use self::letter::{Blob, DeadLetter, Original};
+pub use self::letter::{Blob, DeadLetter, Omitted};
+pub use self::packed::Packed;
 pub use self::recover::{Recovered, drop_letters, replay_letters};
 use crate::App;
 use crate::decode::Record;
@@ -55,10 +58,13 @@ impl Selection {
             && self.since.or(self.until).is_none()
     }
 
-    fn matches(&self, letter: &DeadLetter) -> bool {
+    fn matches_id(&self, id: &[u8]) -> bool {
+        self.ids.is_empty() || self.ids.iter().any(|start| !start.is_empty() && id.starts_with(start.as_bytes()))
+    }
+
+    fn matches_content<R>(&self, letter: &DeadLetter<R>) -> bool {
         let delivery = letter.delivery.as_ref();
-        (self.ids.is_empty() || self.ids.iter().any(|id| !id.is_empty() && letter.id.starts_with(id)))
-            && self.sink.as_ref().is_none_or(|sink| delivery.is_some_and(|delivery| delivery.sink == *sink))
+        self.sink.as_ref().is_none_or(|sink| delivery.is_some_and(|delivery| delivery.sink == *sink))
             && self.route.as_ref().is_none_or(|route| delivery.is_some_and(|delivery| delivery.route == *route))
             && self.since.is_none_or(|since| letter.time >= since)
             && self.until.is_none_or(|until| letter.time < until)
@@ -67,8 +73,8 @@ impl Selection {
 }
 
 /// The selected letters that still stand, in their records' order.
-pub async fn find(app: &App, selection: &Selection) -> Result<Vec<DeadLetter>> {
-    let mut letters = standing(app, |letter| selection.matches(&letter).then_some(letter)).await?;
+pub async fn find<R: DeserializeOwned>(app: &App, selection: &Selection) -> Result<Vec<DeadLetter<R>>> {
+    let mut letters = standing(app, selection, |letter| letter).await?;
     letters.sort_by_cached_key(|DeadLetter { position, time, .. }| {
         (position.topic.clone(), position.partition, position.offset, *time)
     });
@@ -81,21 +87,26 @@ pub async fn find(app: &App, selection: &Selection) -> Result<Vec<DeadLetter>> {
 /// How many letters stand for each sink. Unreadable records count under `None`.
 pub async fn count_by_sink(app: &App) -> Result<HashMap<Option<String>, usize>> {
     let mut counts = HashMap::new();
-    for sink in standing(app, |letter| Some(letter.delivery.map(|refused| refused.sink))).await? {
+    let sink_of = |letter: DeadLetter<Omitted>| letter.delivery.map(|refused| refused.sink);
+    for sink in standing(app, &Selection::default(), sink_of).await? {
         *counts.entry(sink).or_default() += 1;
     }
     Ok(counts)
 }
 
-/// What `keep` makes of each letter that has not been cleared or replaced.
-async fn standing<T>(app: &App, keep: impl Fn(DeadLetter) -> Option<T>) -> Result<Vec<T>> {
+/// What `keep` makes of each selected letter that has not been cleared or replaced.
+async fn standing<R: DeserializeOwned, T>(
+    app: &App,
+    selection: &Selection,
+    keep: impl Fn(DeadLetter<R>) -> T,
+) -> Result<Vec<T>> {
     let mut reader = app.kafka.reader(std::slice::from_ref(&app.kafka.dead_topic), None).await?;
     let mut kept: HashMap<Vec<u8>, T> = HashMap::new();
     let mut take = |record: &Record, position: Position| {
         let key = record.key.unwrap_or_default();
-        match record.value.map(parse).transpose().map(|letter| letter.and_then(&keep)) {
-            Ok(Some(letter)) => drop(kept.insert(key.into(), letter)),
-            Ok(None) => drop(kept.remove(key)),
+        match record.value.filter(|_| selection.matches_id(key)).map(parse).transpose() {
+            Ok(Some(letter)) if selection.matches_content(&letter) => drop(kept.insert(key.into(), keep(letter))),
+            Ok(_) => drop(kept.remove(key)),
             Err(error) => tracing::warn!("passing over {position}: {error:#}"),
         }
     };
@@ -103,8 +114,8 @@ async fn standing<T>(app: &App, keep: impl Fn(DeadLetter) -> Option<T>) -> Resul
     Ok(kept.into_values().collect())
 }
 
-fn parse(value: &[u8]) -> Result<DeadLetter> {
-    let letter: DeadLetter = serde_json::from_slice(value).context("it is not a dead letter")?;
+fn parse<R: DeserializeOwned>(value: &[u8]) -> Result<DeadLetter<R>> {
+    let letter: DeadLetter<R> = serde_json::from_slice(value).context("it is not a dead letter")?;
     if letter.version > letter::VERSION {
         bail!("it has format {}, which needs a later eventfan", letter.version);
     }

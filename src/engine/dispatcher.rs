@@ -153,7 +153,7 @@ impl Dispatcher {
             }
             let (app, sink) = (self.app.clone(), self.sink.clone());
             self.release_after(hold, async move {
-                report::report(&app, &sink, &task, &verdict, attempts, actor.as_deref()).await
+                report::report(&app, &sink, task, &verdict, attempts, actor.as_deref()).await
             });
         }
     }

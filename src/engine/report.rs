@@ -7,7 +7,6 @@ use chrono::Utc;
 use eventfan_core::activity::Activity;
 use eventfan_core::{Delivery, Event, Verdict};
 use serde::Serialize;
-use serde_json::json;
 
 use super::scheduler::Job;
 use super::task::Task;
@@ -68,9 +67,8 @@ impl<'a> Receipt<'a> {
     /// A delivery that is repeated gets a second receipt, with an id of its own.
     pub fn into_event(self, name: &str) -> Event {
         let time = Utc::now();
-        let id = format!("{}-{}", self.delivery, time.timestamp_micros());
-        Activity { kind: &format!("delivery.{}", self.outcome), id, time, case: self.case, data: json!(self) }
-            .into_event(name)
+        let id = [&self.delivery, "-", itoa::Buffer::new().format(time.timestamp_micros())].concat();
+        Activity { kind: &["delivery.", self.outcome].concat(), id, time, case: self.case, data: self }.into_event(name)
     }
 }
 
@@ -83,7 +81,7 @@ pub fn is_needed(sink: &SinkHandle, task: &Task, verdict: &Verdict) -> bool {
 pub async fn report(
     app: &App,
     sink: &SinkHandle,
-    task: &Task,
+    task: Task,
     verdict: &Verdict,
     attempts: u32,
     replayed_by: Option<&str>,
@@ -91,7 +89,7 @@ pub async fn report(
     let (delivery, route) = (task.delivery(), &task.planned.route);
     let cause = verdict.as_ref().err().map(|failure| failure.cause.as_str());
     if let Some(cause) = cause {
-        Box::pin(DeadLetter::refused(&sink.name, task, cause, attempts).write(&app.kafka)).await;
+        Box::pin(DeadLetter::refused(&sink.name, &task, cause, attempts).write(&app.kafka)).await;
         route.counts.dead.fetch_add(1, Relaxed);
     }
     if let Some(request) = task.request {
@@ -108,7 +106,14 @@ pub async fn report(
             actor: replayed_by,
             ..receipt
         };
-        app.kafka.emit_surely(&app.concealed(receipt, delivery.event()), delivery.hops).await;
+        let (receipt, hops) = (app.concealed(receipt, delivery.event()), delivery.hops);
+        // The event's memory serves the next one while the receipt waits.
+        drop(task);
+        match cause {
+            // A refusal holds up its key until this is safe.
+            Some(_) => Box::pin(app.kafka.emit_surely(&receipt, hops)).await,
+            None => app.kafka.emit_receipt(&receipt, hops).await,
+        }
     }
 }
 

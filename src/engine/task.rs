@@ -1,14 +1,15 @@
 //! A delivery as the engine carries it, and one attempt at it.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::task::Poll;
 
 use eventfan_core::{Delivery, Failure, HOPS_HEADER, Position};
+use futures::FutureExt;
 use futures::future::join_all;
 use rustc_hash::FxBuildHasher;
 
 use super::scheduler::{Job, Outcome};
-use crate::dead::Original;
+use crate::dead::Packed;
 use crate::decode::{Decoded, Record};
 use crate::inputs::{RequestTag, hops_in};
 use crate::routes::{Planned, Router};
@@ -18,7 +19,7 @@ use crate::sink_handle::SinkHandle;
 pub struct Task {
     pub planned: Planned,
     /// What a dead letter would need.
-    pub original: Arc<Original>,
+    pub original: Packed,
     /// The HTTP request that wants to know the outcome.
     pub request: Option<RequestTag>,
     key: Option<u64>,
@@ -36,15 +37,15 @@ impl Task {
         router: &mut Router,
         sink: &SinkHandle,
     ) -> Vec<Self> {
-        let mut tasks = Vec::new();
-        let mut original = None;
+        let mut tasks: Vec<Self> = Vec::with_capacity(decoded.events.len());
         for (place, event) in decoded.events.into_iter().enumerate() {
             for mut planned in router.plan(event, is_activity) {
                 let request = RequestTag::of(record);
                 planned.delivery.hops = hops_in(record.header(HOPS_HEADER));
                 let key = planned.delivery.scope.case.as_deref().map(str::as_bytes).or(record.key);
                 let key = key.filter(|_| sink.traits.ordered).map(|key| FxBuildHasher.hash_one(key));
-                let original = original.get_or_insert_with(|| Arc::new(Original::of(record, decoded.verbatim))).clone();
+                let original =
+                    tasks.first().map_or_else(|| Packed::of(record, decoded.verbatim), |first| first.original.clone());
                 planned.delivery.position = Some(position.clone());
                 planned.delivery.wants_reply = request.is_some_and(|request| request.waits);
                 tasks.push(Self { planned, original, request, key, place });
@@ -89,7 +90,21 @@ impl Task {
 pub async fn attempt(sink: &SinkHandle, tasks: Vec<&Task>) -> Vec<Outcome<Task>> {
     let mut decided = Vec::with_capacity(tasks.len());
     let mut batch = Vec::with_capacity(tasks.len());
-    let replacements = join_all(tasks.iter().map(|task| sink.guard(task.replacement(sink)))).await;
+    // Nearly all know at once. Only those that wait for a lookup are worth running side by side.
+    let (mut replacements, mut waiting) = (Vec::with_capacity(tasks.len()), Vec::new());
+    for (place, task) in tasks.iter().enumerate() {
+        let mut replacement = Box::pin(sink.guard(task.replacement(sink)));
+        replacements.push(match futures::poll!(&mut replacement) {
+            Poll::Ready(known) => known,
+            Poll::Pending => {
+                waiting.push(replacement.map(move |known| (place, known)));
+                Ok(None)
+            }
+        });
+    }
+    for (place, known) in join_all(waiting).await {
+        replacements[place] = known;
+    }
     for (task, replacement) in tasks.into_iter().zip(replacements) {
         decided.push(match replacement {
             Ok(Some(jobs)) => Some(Outcome::Replaced(jobs)),

@@ -1,5 +1,6 @@
 //! Kafka clients, set up once from the config.
 
+mod closer;
 mod context;
 mod oauth;
 mod offsets;
@@ -12,16 +13,15 @@ use std::time::Duration;
 
 use anyhow::Result;
 use eventfan_core::{ConfigError, Secret, redact};
-use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
-use rdkafka::producer::FutureProducer;
 use serde_json::{Map, Value};
 
 pub use self::context::{Context, Rebalance};
 pub use self::offsets::{Edge, Inspector, Offsets, Partition};
 pub use self::producer::Outgoing;
+use self::producer::Producer;
 pub use self::reader::{Reader, position_of, record_of};
 use crate::config::{Config, KafkaOAuth};
 
@@ -79,7 +79,10 @@ pub struct Kafka {
     reader_group: String,
     properties: Vec<(String, String)>,
     oauth: Option<Arc<KafkaOAuth>>,
-    producer: Mutex<Option<FutureProducer<Context>>>,
+    /// For what somebody waits for.
+    prompt: Producer,
+    /// For receipts, which are many, and cost the broker and us far less in large batches.
+    patient: Producer,
     inspector: OnceLock<Inspector>,
 }
 
@@ -98,7 +101,8 @@ impl Kafka {
             reader_group: config.group("_reader"),
             properties,
             oauth: config.kafka.oauth.clone().map(Arc::new),
-            producer: Mutex::default(),
+            prompt: Producer::with(&[("linger.ms", "1")]),
+            patient: Producer::with(&[("linger.ms", "50"), ("batch.size", "262144")]),
             inspector: OnceLock::new(),
         })
     }

@@ -12,6 +12,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::closer::Closer;
 use super::{Context, Kafka, TIMEOUT};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -65,27 +66,29 @@ pub struct Inspector {
     pub consumer: Arc<BaseConsumer<Context>>,
     /// Nobody else polls the consumer, so each question must serve its errors and its requests for a token.
     idle: bool,
+    _closer: Option<Arc<Closer>>,
 }
 
 impl Kafka {
     /// For questions that concern no group.
     pub fn inspector(&self) -> Result<&Inspector> {
         if self.inspector.get().is_none() {
-            let _ = self.inspector.set(Inspector { consumer: Arc::new(self.consumer(None)?), idle: true });
+            let _ = self.inspector.set(Inspector { idle: true, ..Inspector::through(Arc::new(self.consumer(None)?)) });
         }
         Ok(self.inspector.get().expect("it was just set"))
     }
 
     /// For questions about a group, which it does not join.
     pub fn group_inspector(&self, group: &str) -> Result<Inspector> {
-        Ok(Inspector { consumer: Arc::new(self.consumer(Some(group))?), idle: true })
+        let consumer = Arc::new(self.consumer(Some(group))?);
+        Ok(Inspector { _closer: Some(Closer::of(&consumer).into()), consumer, idle: true })
     }
 }
 
 impl Inspector {
     /// Asks through a consumer that its owner polls.
     pub fn through(consumer: Arc<BaseConsumer<Context>>) -> Self {
-        Self { consumer, idle: false }
+        Self { consumer, idle: false, _closer: None }
     }
 
     /// A topic's partitions, or `None` if there is no such topic.
@@ -167,7 +170,7 @@ impl Inspector {
         &self,
         ask: impl FnOnce(&BaseConsumer<Context>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let Self { consumer, idle } = self.clone();
+        let Self { consumer, idle, .. } = self.clone();
         let work = move || {
             let serve = || while idle && consumer.poll(Duration::from_millis(1)).is_some() {};
             serve();

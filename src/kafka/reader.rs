@@ -14,6 +14,7 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
 use tokio::sync::Notify;
 
+use super::closer::Closer;
 use super::{Context, Edge, Kafka, Partition};
 use crate::decode::Record;
 
@@ -25,8 +26,9 @@ pub struct Reader {
     /// The offsets that are read, by partition.
     pub ranges: Vec<(Partition, Range<i64>)>,
     unread: Vec<(Partition, Range<i64>)>,
-    consumer: BaseConsumer<Context>,
+    consumer: Arc<BaseConsumer<Context>>,
     has_more: Arc<Notify>,
+    _closer: Closer,
 }
 
 impl Kafka {
@@ -48,15 +50,15 @@ impl Kafka {
         consumer.assign(&Partition::list(
             unread.iter().map(|(partition, range)| (partition, Offset::Offset(range.start))),
         ))?;
-        Ok(Reader { ranges, unread, consumer, has_more })
+        Ok(Reader { ranges, unread, _closer: Closer::of(&consumer), consumer, has_more })
     }
 
     /// A consumer that can be polled without blocking: the `Notify` tells when its queue is no longer empty.
-    pub fn waking_consumer(&self, group: &str) -> Result<(BaseConsumer<Context>, Arc<Notify>)> {
+    pub fn waking_consumer(&self, group: &str) -> Result<(Arc<BaseConsumer<Context>>, Arc<Notify>)> {
         let (mut consumer, has_more) = (self.consumer(Some(group))?, Arc::new(Notify::new()));
         let notify = has_more.clone();
         consumer.set_nonempty_callback(move || notify.notify_one());
-        Ok((consumer, has_more))
+        Ok((Arc::new(consumer), has_more))
     }
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ApiError, Caller, Right, Shared};
-use crate::dead::{self, DeadLetter, Recovered, Selection};
+use crate::dead::{self, DeadLetter, Omitted, Recovered, Selection};
 
 pub fn routes() -> Router<Shared> {
     Router::new()
@@ -44,9 +44,9 @@ async fn list(
     if let Some(sink) = &selection.sink {
         server.app.sink(sink).map_err(|error| bad(error.to_string()))?;
     }
-    let mut letters = dead::find(&server.app, &selection).await?;
+    let mut letters = dead::find::<Omitted>(&server.app, &selection).await?;
     letters.sort_by_key(|letter| std::cmp::Reverse(letter.time));
-    let summary = |letter: &DeadLetter| {
+    let summary = |letter: &DeadLetter<Omitted>| {
         let mut fields = json!(letter);
         fields.as_object_mut().map(|fields| fields.remove("record"));
         fields

@@ -83,7 +83,8 @@ impl Sink for Amqp {
         let message = Arc::new(Message::render(with, self.format, delivery).await?);
         match deadline {
             Some(deadline) => Box::pin(self.request(&message, with.own_reply_queue, deadline)).await,
-            None => self.publish(&message, None).await.map(|()| Done::default()),
+            // All calls share one task's budget. Once that is spent, each further call would be polled in vain.
+            None => tokio::task::unconstrained(self.publish(&message, None)).await.map(|()| Done::default()),
         }
     }
 

@@ -16,7 +16,7 @@ use crate::engine::task::Task;
 use crate::kafka::{Partition, position_of, record_of};
 use crate::throttle::Throttle;
 
-/// Records read before deliveries get their turn.
+/// The most records that are read before deliveries get their turn.
 const BURST: usize = 256;
 /// How long the consumer goes unpolled before its partitions are paused instead.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -27,7 +27,11 @@ impl Pump {
     /// Says whether more records may be waiting.
     pub(super) fn read_records(&mut self) -> Result<bool> {
         let (consumer, now) = (self.consumer.clone(), Instant::now());
+        let turn_ends = self.dispatcher.scheduler.jobs() + self.dispatcher.scheduler.stride();
         for _ in 0..BURST {
+            if self.dispatcher.scheduler.jobs() >= turn_ends {
+                break;
+            }
             self.blocked = self.blocked.filter(|(claim, _)| self.dispatcher.scheduler.fill(*claim) >= 1.0);
             let must_poll = std::mem::take(&mut self.must_poll);
             if self.blocked.is_some() || self.is_lost || (self.dispatcher.scheduler.is_stocked(now) && !must_poll) {

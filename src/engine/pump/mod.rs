@@ -103,7 +103,7 @@ impl Pump {
         Ok(Self {
             app: app.clone(),
             sink: sink.clone(),
-            consumer: Arc::new(consumer),
+            consumer,
             has_more,
             lacks_start: topics.len() < app.topics_of(&sink.name).len(),
             router,

@@ -26,6 +26,9 @@ pub use self::ledger::{Ledger, RecordInfo};
 pub use self::pace::Pace;
 pub use self::settle::{Concluded, Hold, Outcome};
 
+/// Calls start this many at a time. A quick receiver answers in between, so it gets no more connections than it needs.
+const STRIDE: usize = 32;
+
 #[derive(Debug, Clone)]
 pub struct Limits {
     /// Calls at once.
@@ -164,10 +167,15 @@ impl<T> Scheduler<T> {
         of_memory.max(self.ledger(claim).fill())
     }
 
+    /// How many jobs to admit before seeing to the calls.
+    pub fn stride(&self) -> usize {
+        self.limits.batch.min(self.limits.jobs) * STRIDE
+    }
+
     /// Whether enough is ready to keep a working sink busy. Reading further ahead would only take memory and cache.
     pub fn is_stocked(&self, now: Instant) -> bool {
         let Limits { batch, concurrency, .. } = self.limits;
-        let enough = batch.saturating_mul(concurrency - self.calls).saturating_add(concurrency);
+        let enough = batch.saturating_mul(concurrency - self.calls).saturating_add(concurrency.min(STRIDE));
         self.ready.len() >= enough && matches!(self.health.gate(now), Gate::Open)
     }
 
