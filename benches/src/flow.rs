@@ -117,8 +117,11 @@ impl Flow {
             run.warm_up(options.warm_up, options.round).await?;
         }
         run.rig.receivers.set_delay(self.delay);
-        let events = run.warm_up(0.0, options.round).await?;
-        let paced = (1000.0 * options.round).ceil() as u64;
+        // The server refreshes and merges every few seconds, and a round must take in several of those.
+        let round = options.round * if self.store == Store::OpenSearch { 3.0 } else { 1.0 };
+        let events = run.warm_up(0.0, round).await?;
+        // One pause of the machine must not decide a percentile.
+        let paced = (3000.0 * options.round).ceil() as u64;
         if self.focus == Focus::Latency {
             run.paced_round(paced).await?;
         }
@@ -215,10 +218,7 @@ impl Run<'_> {
     async fn deliveries(&mut self, goals: &[(Sink, u64)]) -> Result<()> {
         for &(sink, goal) in goals {
             let arrived = async || match (sink, self.flow.store) {
-                (Sink::Audit, Store::OpenSearch) => {
-                    tokio::time::sleep(Duration::from_millis(30)).await;
-                    opensearch::written(&self.rig.variables["NAME"]).await
-                }
+                (Sink::Audit, Store::OpenSearch) => opensearch::written(&self.rig.variables["NAME"]).await,
                 _ => Ok(self.rig.tally(sink).distinct()),
             };
             self.process.reach(goal, arrived).await?;

@@ -36,11 +36,15 @@ impl Process {
 
     /// Waits until `count` gives at least `goal`.
     pub async fn reach(&mut self, goal: u64, mut count: impl AsyncFnMut() -> Result<u64>) -> Result<()> {
-        let (mut reached, mut since) = (0, Instant::now());
+        let (mut reached, mut since, mut pause) = (0, Instant::now(), Duration::ZERO);
         loop {
             match count().await? {
                 now if now >= goal => return Ok(()),
-                now if now > reached => (reached, since) = (now, Instant::now()),
+                now if now > reached => {
+                    // Asking takes the cores from the contender, so it is rare until the end is near.
+                    pause = since.elapsed().mul_f64((goal - now) as f64 / (now - reached) as f64 / 4.0);
+                    (reached, since) = (now, Instant::now());
+                }
                 _ => {}
             }
             if self.child.try_wait()?.is_some() || since.elapsed() > PATIENCE {
@@ -49,7 +53,7 @@ impl Process {
                 let tail = lines[lines.len().saturating_sub(10)..].join("\n");
                 bail!("stopped at {reached} of {goal}; the log ends:\n{tail}");
             }
-            tokio::time::sleep(Duration::from_millis(5)).await;
+            tokio::time::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(250))).await;
         }
     }
 

@@ -141,6 +141,12 @@ impl Workload {
 
 async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Report) -> Result<()> {
     let name = unique_name();
+    if flow.store == Store::OpenSearch {
+        // Or the first contender would meet a server whose code is not yet compiled.
+        flow.measure(Eventfan, &name, options).await.context("warming up OpenSearch")?;
+        kafka::delete_topics(&prefix()).await?;
+        opensearch::delete_indices(&name).await?;
+    }
     let ours = flow.measure(Eventfan, &name, options).await.context("eventfan")?;
     if options.only_ours {
         report.alone(&ours);
