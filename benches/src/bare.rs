@@ -5,6 +5,7 @@ use std::env::var;
 use anyhow::{Error, Result, ensure};
 use futures::{StreamExt, TryStreamExt, future};
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Connection, ConnectionProperties};
 use lettre::address::Envelope;
 use lettre::transport::smtp::client::AsyncSmtpConnection;
@@ -82,8 +83,7 @@ pub async fn run(job: Job) -> Result<()> {
             channel.confirm_select(ConfirmSelectOptions::default()).await?;
             let publish = |event: Vec<u8>| async move {
                 let options = BasicPublishOptions { mandatory: true, ..Default::default() };
-                let persistent = BasicProperties::default().with_delivery_mode(2);
-                let confirm = channel.basic_publish("".into(), queue.into(), options, &event, persistent).await?;
+                let confirm = channel.basic_publish("".into(), queue.into(), options, &event, properties()).await?;
                 ensure!(confirm.await?.is_ack(), "the broker refused a message");
                 Ok(())
             };
@@ -91,4 +91,15 @@ pub async fn run(job: Job) -> Result<()> {
         }
         Job::FanOut => Err(Error::msg("fan-out has no bare loop")),
     }
+}
+
+/// Those that eventfan sends, so that the broker has the same work.
+fn properties() -> BasicProperties {
+    let mut headers = FieldTable::default();
+    headers.insert("eventfan-hops".into(), AMQPValue::LongLongInt(1));
+    BasicProperties::default()
+        .with_delivery_mode(2)
+        .with_message_id(format!("{:032x}", fastrand::u128(..)).into())
+        .with_content_type("application/cloudevents+json".into())
+        .with_headers(headers)
 }

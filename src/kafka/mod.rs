@@ -40,7 +40,7 @@ const COMMON: Settings = &[
 ];
 const CONSUMER: Settings = &[
     // A backlog waits in Kafka, not here.
-    ("queued.max.messages.kbytes", "2048"),
+    ("queued.max.messages.kbytes", "1024"),
     ("fetch.max.bytes", "1048576"),
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "250"),

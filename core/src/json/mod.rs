@@ -6,13 +6,13 @@ mod scan;
 mod strings;
 
 use std::borrow::Cow;
-use std::fmt;
 
-use serde::de::{Deserializer, Error, IgnoredAny};
+use serde::de::{Error, IgnoredAny};
 use serde_json::{Map, Value};
 
 use self::scan::Scanner;
 pub use self::scan::{Scalar, ScalarKind, Visitor};
+use self::strings::unescape;
 pub use self::strings::{push_quoted, push_start};
 
 /// An object's member: its name, and its value as JSON text.
@@ -66,33 +66,13 @@ pub fn text_of(value: &str) -> Cow<'_, str> {
         plain if plain.len() == value.len() || !plain.bytes().fold(false, |found, byte| found | (byte == b'\\')) => {
             plain.into()
         }
-        _ => unescape(value).into(),
+        escaped => unescape(escaped).into(),
     }
 }
 
 #[inline]
 fn without_quotes(value: &str) -> &str {
     value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value)
-}
-
-fn unescape(string: &str) -> String {
-    struct Lossy;
-
-    impl serde::de::Visitor<'_> for Lossy {
-        type Value = String;
-
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("a JSON string")
-        }
-
-        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-            Ok(simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into(), Into::into))
-        }
-    }
-
-    serde_json::Deserializer::from_str(string)
-        .deserialize_bytes(Lossy)
-        .unwrap_or_else(|_| without_quotes(string).into())
 }
 
 /// `text` as a JSON string.

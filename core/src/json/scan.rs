@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use super::strings::{Specials, push_start};
+use super::strings::{Specials, push_start, unescape};
 
 /// A string, number, `true`, `false` or `null`.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ impl<'a> Scalar<'a> {
     #[inline(always)]
     pub fn text(self) -> Cow<'a, str> {
         match self.kind {
-            ScalarKind::EscapedString => super::unescape(&self.json[self.start - 1..=self.end]).into(),
+            ScalarKind::EscapedString => unescape(&self.json[self.start..self.end]).into(),
             _ => self.json[self.start..self.end].into(),
         }
     }

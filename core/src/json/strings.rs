@@ -1,4 +1,5 @@
-//! The bytes that a JSON string must escape, found 64 at a time, and strings written with their help.
+//! Escapes in JSON strings, found a block at a time. Text that is itself JSON has one every few bytes, and the
+//! libraries start a new search and a new copy at each.
 
 use wide::u8x16;
 
@@ -72,9 +73,10 @@ pub fn push_start(out: &mut Vec<u8>, bytes: &[u8], length: usize) {
     }
 }
 
-/// Appends UTF-8 text as a JSON string. Unlike the libraries' writers, it stays fast on text that is itself JSON.
+/// Appends UTF-8 text as a JSON string.
 pub fn push_quoted(out: &mut Vec<u8>, text: &[u8]) {
     const HALF: usize = BLOCK / 2;
+    // No half grows beyond this, and no `u8` points past it.
     const ROOM: usize = 256 + BLOCK;
     out.push(b'"');
     if text.len() < BLOCK && first_bits(text) == 0 {
@@ -108,4 +110,32 @@ pub fn push_quoted(out: &mut Vec<u8>, text: &[u8]) {
     }
     out.truncate(length);
     out.push(b'"');
+}
+
+/// The text that lies escaped between a string's quotes.
+pub(super) fn unescape(escaped: &str) -> String {
+    let (bytes, mut text, mut copied) = (escaped.as_bytes(), Vec::with_capacity(escaped.len()), 0);
+    let code_unit = |place: usize| u16::from_str_radix(escaped.get(place..place + 6)?.strip_prefix("\\u")?, 16).ok();
+    for place in Specials::of(bytes) {
+        let (true, [b'\\', letter, ..]) = (place >= copied, &bytes[place..]) else { continue };
+        push_start(&mut text, &bytes[copied..], place - copied);
+        copied = place + 2;
+        match letter {
+            b'b' => text.push(8),
+            b'f' => text.push(12),
+            b'n' => text.push(b'\n'),
+            b'r' => text.push(b'\r'),
+            b't' => text.push(b'\t'),
+            b'u' => {
+                let units = (place..).step_by(6).map_while(code_unit).inspect(|_| copied += 6);
+                for letter in char::decode_utf16(units) {
+                    text.extend(letter.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut [0; 4]).as_bytes());
+                }
+                copied = (copied - 2).max(place + 2);
+            }
+            itself => text.push(*itself),
+        }
+    }
+    text.extend_from_slice(&bytes[copied..]);
+    simdutf8::basic::from_utf8(&text).expect("only ASCII was taken out").into()
 }

@@ -68,6 +68,12 @@ fn damaged_json_is_refused_as_serde_refuses_it() {
 }
 
 #[test]
+fn every_escape_reads_as_its_character() {
+    assert_eq!(json::text_of(r#""\b\f\n\r\t\/\\n\"""#), "\u{8}\u{c}\n\r\t/\\n\"");
+    assert_eq!(json::text_of(r#""\ud83d\u0041\ude00\ud83d\ude00\ud83d""#), "\u{fffd}A\u{fffd}😀\u{fffd}");
+}
+
+#[test]
 fn any_depth_is_walked_without_the_stack() {
     let text = format!("{{\"a\":{}1{}}}", "[{\"b\":".repeat(100_000), "}]".repeat(100_000));
     assert_eq!(json::members(&text).unwrap().len(), 1);

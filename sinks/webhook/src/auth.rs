@@ -132,7 +132,7 @@ impl OAuth {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         headers.extend(self.client.iter().map(|client| (AUTHORIZATION, client.header.clone())));
         let sent = Instant::now();
-        let response = http.exchange(&self.pool, request, true).await.map_err(|failure| failure.cause)?;
+        let response = http.exchange(&self.pool, request.into(), true).await.map_err(|failure| failure.cause)?;
         // Tokens are asked for too rarely to keep a connection for it.
         self.pool.close_idle(Duration::ZERO);
         if !response.status.is_success() {

@@ -53,6 +53,7 @@ impl Webhook {
         request.body = format!("[{}]", events.join(",")).into();
         let id = deliveries.iter().map(|delivery| delivery.id).reduce(|id, next| id.part(&next.to_string()));
         let hops = deliveries.iter().map(|delivery| delivery.hops).max().unwrap_or(0);
-        self.send(with, request, &Delivery { id: id.expect("no part is empty"), hops, ..deliveries[0].clone() }).await
+        self.send(with, request.into(), &Delivery { id: id.expect("no part is empty"), hops, ..deliveries[0].clone() })
+            .await
     }
 }

@@ -4,10 +4,11 @@
 //! wake-ups, and closes it by being cancelled.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Waker};
 
 use bytes::Bytes;
+use futures::future::Either;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
@@ -54,25 +55,25 @@ impl Connection {
     }
 
     /// The error holds the request if none of it was sent.
-    pub async fn send(&mut self, request: Outgoing) -> Result<hyper::Response<Incoming>, TrySendError<Outgoing>> {
-        match self {
-            Self::Http1(sender, _) => {
-                let response = sender.try_send_request(request);
-                self.drive(response).await
-            }
-            Self::Http2(sender) => sender.try_send_request(request).await,
-        }
+    pub fn send(
+        &mut self,
+        request: Outgoing,
+    ) -> impl Future<Output = Result<hyper::Response<Incoming>, TrySendError<Outgoing>>> {
+        let response = match self {
+            Self::Http1(sender, _) => Either::Left(sender.try_send_request(request)),
+            Self::Http2(sender) => Either::Right(sender.try_send_request(request)),
+        };
+        self.drive(Box::pin(response))
     }
 
     /// Moves bytes until `work` is done.
-    pub async fn drive<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
-        let step = |context: &mut Context| {
+    pub fn drive<T>(&mut self, mut work: Pin<Box<impl Future<Output = T>>>) -> impl Future<Output = T> {
+        let step = move |context: &mut Context| {
             self.poll_driver(context);
             work.as_mut().poll(context)
         };
         // All calls share one task's budget. Once that is spent, each further call would be polled in vain.
-        tokio::task::unconstrained(poll_fn(step)).await
+        tokio::task::unconstrained(poll_fn(step))
     }
 
     fn poll_driver(&mut self, context: &mut Context) {

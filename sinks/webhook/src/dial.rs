@@ -12,12 +12,13 @@ use hyper_tls::HttpsConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::Matcher;
-use native_tls::{Certificate, Identity, TlsConnector};
+use native_tls::{Certificate, Identity, TlsConnector, TlsConnectorBuilder};
 use tower_service::Service;
 
 use crate::plan::at;
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("eventfan/", env!("CARGO_PKG_VERSION")));
+const PROTOCOLS: &[&str] = &["h2", "http/1.1"];
 /// Probes keep an idle connection alive in firewalls, and show when its other end has vanished.
 const PROBE_EVERY: Duration = Duration::from_secs(15);
 
@@ -43,7 +44,8 @@ pub struct Dialer {
 }
 
 enum Way {
-    Direct(HttpsConnector<HttpConnector>),
+    Plain(HttpConnector),
+    Secure(HttpsConnector<HttpConnector>),
     /// To a proxy, which reads plain requests and passes them on.
     Forwarded(Uri, HttpsConnector<HttpConnector>),
     Tunnelled(HttpsConnector<Tunnel<HttpsConnector<HttpConnector>>>),
@@ -59,20 +61,23 @@ impl Dialer {
         tcp.set_keepalive_retries(Some(3));
         // The time is shared out among a host's addresses.
         tcp.set_connect_timeout(Some(network.connect_timeout));
-        let to_origin = || tls_connector(&network.tls, &["h2", "http/1.1"]);
+        let (mut tls, is_secure) = (tls_builder(&network.tls)?, origin.scheme() == Some(&Scheme::HTTPS));
+        // Each reads all of the system's authorities.
+        let mut speaking = |protocols| tls.request_alpns(protocols).build().map(Into::into).map_err(refusal);
         let mut headers = HeaderMap::from_iter([(USER_AGENT, AGENT)]);
         let way = match network.proxies.intercept(&origin) {
-            None => Way::Direct((tcp, to_origin()?).into()),
+            None if is_secure => Way::Secure((tcp, speaking(PROTOCOLS)?).into()),
+            None => Way::Plain(tcp),
             Some(proxy) if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) => {
                 return Err(at("proxy")("the environment names a SOCKS proxy; give an HTTP proxy, or set NO_PROXY"));
             }
             Some(proxy) => {
-                let (to_proxy, address) = ((tcp, tls_connector(&network.tls, &[])?).into(), proxy.uri().clone());
+                let (to_proxy, address) = ((tcp, speaking(&[])?).into(), proxy.uri().clone());
                 let login = proxy.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone()));
-                if origin.scheme() == Some(&Scheme::HTTPS) {
+                if is_secure {
                     let mut greeting = headers.clone();
                     greeting.extend(login);
-                    Way::Tunnelled((Tunnel::new(address, to_proxy).with_headers(greeting), to_origin()?).into())
+                    Way::Tunnelled((Tunnel::new(address, to_proxy).with_headers(greeting), speaking(PROTOCOLS)?).into())
                 } else {
                     headers.extend(login);
                     Way::Forwarded(address, to_proxy)
@@ -90,7 +95,8 @@ impl Dialer {
     pub async fn dial(&self) -> Result<Box<dyn Stream>, Fault> {
         let connect = async {
             Ok::<Box<dyn Stream>, Fault>(match &self.way {
-                Way::Direct(connector) => Box::new(call(connector, &self.origin).await?),
+                Way::Plain(connector) => Box::new(call(connector, &self.origin).await?),
+                Way::Secure(connector) => Box::new(call(connector, &self.origin).await?),
                 Way::Forwarded(proxy, connector) => Box::new(call(connector, proxy).await?),
                 Way::Tunnelled(connector) => Box::new(call(connector, &self.origin).await?),
             })
@@ -105,8 +111,11 @@ async fn call<C: Service<Uri> + Clone>(connector: &C, address: &Uri) -> Result<C
     connector.call(address.clone()).await
 }
 
-fn tls_connector(tls: &Tls, protocols: &[&str]) -> Result<tokio_native_tls::TlsConnector, ConfigError> {
-    let refusal = |error: native_tls::Error| at("tls")(root_cause(&error));
+fn refusal(error: native_tls::Error) -> ConfigError {
+    at("tls")(root_cause(&error))
+}
+
+fn tls_builder(tls: &Tls) -> Result<TlsConnectorBuilder, ConfigError> {
     let mut builder = TlsConnector::builder();
     if let Some(pem) = &tls.ca {
         let authorities = Certificate::stack_from_pem(pem.as_bytes()).ok().filter(|found| !found.is_empty());
@@ -118,5 +127,5 @@ fn tls_connector(tls: &Tls, protocols: &[&str]) -> Result<tokio_native_tls::TlsC
     if let Some((cert, key)) = tls.identity()? {
         builder.identity(Identity::from_pkcs8(cert.as_bytes(), key.as_bytes()).map_err(refusal)?);
     }
-    Ok(builder.request_alpns(protocols).build().map_err(refusal)?.into())
+    Ok(builder)
 }

@@ -78,13 +78,13 @@ impl Http {
         }
     }
 
-    pub async fn exchange(&self, pool: &Pool, request: Outgoing, wants_body: bool) -> Result<Response, Failure> {
+    pub async fn exchange(&self, pool: &Pool, request: Box<Outgoing>, wants_body: bool) -> Result<Response, Failure> {
         let (mut connection, response) = pool.send(request).await?;
         let ((head, incoming), mut body) = (response.into_parts(), Vec::new());
         let read = if incoming.is_end_stream() {
             Some(Ok(()))
         } else {
-            let reading = Box::pin(connection.drive(self.read(pool, incoming, &mut body)));
+            let reading = connection.drive(Box::pin(self.read(pool, incoming, &mut body)));
             if wants_body { Some(reading.await) } else { Box::pin(tokio::time::timeout(DRAIN, reading)).await.ok() }
         };
         if let Some(Ok(())) = read {

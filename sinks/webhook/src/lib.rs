@@ -86,7 +86,8 @@ impl Sink for Webhook {
     }
 
     async fn deliver(&self, with: &With, delivery: &Delivery) -> Verdict {
-        self.send(with, with.plan().render(&delivery.scope).await?, delivery).await
+        let request = Box::new(with.plan().render(&delivery.scope).await?);
+        self.send(with, request, delivery).await
     }
 
     async fn deliver_batch(&self, batch: &[(&With, &Delivery)]) -> Vec<Verdict> {
@@ -119,7 +120,7 @@ impl Sink for Webhook {
             headers: HeaderMap::new(),
             body: Default::default(),
         };
-        let (response, _) = self.exchange(request, false).await?;
+        let (response, _) = self.exchange(request.into(), false).await?;
         let answer = format!("{} answers HEAD with {}", self.pool.name, response.status);
         match response.status.as_u16() {
             401 | 407 | 502..=504 => Err(Failure::unavailable(answer)),
@@ -135,7 +136,8 @@ impl Sink for Webhook {
 }
 
 impl Webhook {
-    async fn send(&self, with: &With, mut request: Request, delivery: &Delivery) -> Verdict {
+    /// Requests travel in boxes: each layer of a future would hold a copy of them, and the whole is moved twice.
+    async fn send(&self, with: &With, mut request: Box<Request>, delivery: &Delivery) -> Verdict {
         for name in ["traceparent", "tracestate"] {
             if let Some(value) = delivery.event().attribute(name).and_then(|value| value.parse().ok()) {
                 request.headers.entry(name).or_insert(value);
@@ -173,7 +175,11 @@ impl Webhook {
     }
 
     /// Sends the request with our credentials, and once more if a new token may mend a 401.
-    async fn exchange(&self, request: Request, wants_body: bool) -> Result<(Response, Option<Arc<Token>>), Failure> {
+    async fn exchange(
+        &self,
+        request: Box<Request>,
+        wants_body: bool,
+    ) -> Result<(Response, Option<Arc<Token>>), Failure> {
         let mut token = None;
         if let Some(credentials) = &self.credentials {
             token = Some(credentials.token(&self.http, None).await?);
@@ -181,7 +187,7 @@ impl Webhook {
         let mut spare = matches!(self.credentials, Some(Credentials::OAuth(_))).then(|| request.clone());
         let mut next = request;
         loop {
-            let response = self.http.exchange(&self.pool, self.finish(next, token.as_deref())?, wants_body).await?;
+            let response = self.http.exchange(&self.pool, self.finish(*next, token.as_deref())?, wants_body).await?;
             match (spare.take(), &self.credentials) {
                 (Some(again), Some(credentials)) if response.status == StatusCode::UNAUTHORIZED => {
                     token = Some(credentials.token(&self.http, token.as_ref()).await?);
@@ -192,7 +198,7 @@ impl Webhook {
         }
     }
 
-    fn finish(&self, request: Request, token: Option<&Token>) -> Result<Outgoing, Failure> {
+    fn finish(&self, request: Request, token: Option<&Token>) -> Result<Box<Outgoing>, Failure> {
         let target = match request.target.is_empty() {
             true => self.target.clone(),
             false => http::target_of(&request.url(&self.url)).map_err(Failure::reject)?,
@@ -203,7 +209,7 @@ impl Webhook {
         }
         let mut finished = Outgoing::new(body.into());
         (*finished.method_mut(), *finished.uri_mut(), *finished.headers_mut()) = (method, target, headers);
-        Ok(finished)
+        Ok(finished.into())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The connections to one origin. A request opens one only if none is idle, so they never outnumber the calls.
 
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use eventfan_core::{ConfigError, Failure, root_cause};
@@ -35,7 +36,7 @@ impl Pool {
     }
 
     /// Sends a request whose URI is a path and query. The body of the answer comes as the connection is driven.
-    pub async fn send(&self, mut request: Outgoing) -> Result<(Connection, hyper::Response<Incoming>), Failure> {
+    pub async fn send(&self, mut request: Box<Outgoing>) -> Result<(Connection, hyper::Response<Incoming>), Failure> {
         let headers = request.headers_mut();
         for (name, value) in &self.dialer.headers {
             headers.entry(name).or_insert_with(|| value.clone());
@@ -47,10 +48,11 @@ impl Pool {
                 None => (Box::pin(self.open()).await?, true),
             };
             self.address(&mut request, &connection);
-            match connection.send(request).await {
+            let answer = connection.send(take(&mut request)).await;
+            match answer {
                 Ok(response) => return Ok((connection, response)),
                 Err(mut error) => match error.take_message() {
-                    Some(unsent) if !is_new => request = unsent,
+                    Some(unsent) if !is_new => *request = unsent,
                     _ => return Err(self.failure(&error.into_error())),
                 },
             }

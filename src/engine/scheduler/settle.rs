@@ -40,7 +40,7 @@ impl<T> Scheduler<T> {
         self.calls -= 1;
         self.health.tick(now);
         let mut reached_sink = false;
-        let mut concluded = Vec::new();
+        let mut concluded = Vec::with_capacity(outcomes.len());
         for (ticket, outcome) in call.tickets.into_iter().zip(outcomes) {
             match outcome {
                 Outcome::Replaced(jobs) => self.replace(&ticket, jobs),
