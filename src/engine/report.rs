@@ -107,12 +107,13 @@ pub async fn report(
             ..receipt
         };
         let (receipt, hops) = (app.concealed(receipt, delivery.event()), delivery.hops);
+        // A refusal holds up its key until its receipt is safe, and a case's activity stays in order.
+        let can_wait = cause.is_none() && delivery.scope.case.is_none();
         // The event's memory serves the next one while the receipt waits.
         drop(task);
-        match cause {
-            // A refusal holds up its key until this is safe.
-            Some(_) => Box::pin(app.kafka.emit_surely(&receipt, hops)).await,
-            None => app.kafka.emit_receipt(&receipt, hops).await,
+        match can_wait {
+            true => app.kafka.emit_patiently(&receipt, hops).await,
+            false => app.kafka.emit_surely(&receipt, hops).await,
         }
     }
 }

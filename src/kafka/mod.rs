@@ -79,7 +79,7 @@ pub struct Kafka {
     reader_group: String,
     properties: Vec<(String, String)>,
     oauth: Option<Arc<KafkaOAuth>>,
-    /// For what somebody waits for.
+    /// For what somebody waits for, or what must keep its order.
     prompt: Producer,
     /// For receipts, which are many, and cost the broker and us far less in large batches.
     patient: Producer,
@@ -101,7 +101,7 @@ impl Kafka {
             reader_group: config.group("_reader"),
             properties,
             oauth: config.kafka.oauth.clone().map(Arc::new),
-            prompt: Producer::with(&[("linger.ms", "1")]),
+            prompt: Producer::with(&[]),
             patient: Producer::with(&[("linger.ms", "50"), ("batch.size", "262144")]),
             inspector: OnceLock::new(),
         })

@@ -62,8 +62,8 @@ impl Kafka {
         self.as_activity(activity, hops, async |record| self.send_surely(record).await).await;
     }
 
-    /// Like [`emit_surely`](Self::emit_surely), in a batch with others, since only a commit waits for it.
-    pub async fn emit_receipt(&self, receipt: &Event, hops: u32) {
+    /// Like [`emit_surely`](Self::emit_surely), but waits to fill a batch, so other activity may overtake it.
+    pub async fn emit_patiently(&self, receipt: &Event, hops: u32) {
         self.as_activity(receipt, hops, async |record| self.insist(&self.patient, record).await).await;
     }
 

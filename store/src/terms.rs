@@ -12,7 +12,7 @@ use crate::words::{addresses, fold, push_words};
 
 /// A longer term is replaced by its hash.
 const MAX_TERM: usize = 256;
-/// Bytes of terms for the values of one event. Values beyond are found by their words only.
+/// Bytes of terms for one event's data, and as many for its attributes. Values beyond are found by their words only.
 const MAX_TERMS: usize = 4 << 20;
 
 // No event can claim these, since a member whose name begins with `#` gives no term.

@@ -59,7 +59,7 @@ pub fn member<'a>(members: &[Member<'a>], name: &str) -> Option<&'a str> {
     members.iter().rev().find(|(key, _)| key == name).map(|(_, value)| *value)
 }
 
-/// A string's content, or any other value as it is written. Half a surrogate pair reads as U+FFFD.
+/// A string's content, or any other value as it is written. Half a surrogate pair reads as three U+FFFD.
 #[inline]
 pub fn text_of(value: &str) -> Cow<'_, str> {
     match without_quotes(value) {
@@ -102,10 +102,11 @@ pub fn leading_members(text: &str) -> impl Iterator<Item = (Scalar<'_>, Scalar<'
     })
 }
 
-/// The same JSON on one line.
+/// The same JSON on one line. Any other text gets spaces for its line breaks.
 pub fn one_line(json: &str) -> Cow<'_, str> {
     match memchr::memchr2(b'\n', b'\r', json.as_bytes()) {
-        Some(_) => Cow::Owned(tokens(json).collect()),
+        Some(_) if walk(json, &mut ()).is_some() => Cow::Owned(tokens(json).collect()),
+        Some(_) => json.replace(['\n', '\r'], " ").into(),
         None => json.into(),
     }
 }

@@ -72,7 +72,7 @@ impl Visitor for () {}
 pub struct Scanner<'a> {
     text: &'a str,
     at: usize,
-    /// It has given every place before `at` that is not white space.
+    /// Has yielded every place before `at`, except those of white space between tokens.
     specials: Specials<'a>,
 }
 

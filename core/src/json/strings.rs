@@ -4,6 +4,8 @@
 use wide::u8x16;
 
 const BLOCK: usize = 64;
+/// What half a surrogate pair reads as: a mark for each of its bytes. Ids and stored terms depend on it.
+const HALF_A_PAIR: &str = "\u{fffd}\u{fffd}\u{fffd}";
 
 /// The places of all quotes, backslashes and control characters in some text.
 pub(super) struct Specials<'a> {
@@ -129,7 +131,8 @@ pub(super) fn unescape(escaped: &str) -> String {
             b'u' => {
                 let units = (place..).step_by(6).map_while(code_unit).inspect(|_| copied += 6);
                 for letter in char::decode_utf16(units) {
-                    text.extend(letter.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut [0; 4]).as_bytes());
+                    let mut room = [0; 4];
+                    text.extend(letter.map_or(HALF_A_PAIR, |letter| letter.encode_utf8(&mut room)).as_bytes());
                 }
                 copied = (copied - 2).max(place + 2);
             }

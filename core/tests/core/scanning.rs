@@ -70,7 +70,16 @@ fn damaged_json_is_refused_as_serde_refuses_it() {
 #[test]
 fn every_escape_reads_as_its_character() {
     assert_eq!(json::text_of(r#""\b\f\n\r\t\/\\n\"""#), "\u{8}\u{c}\n\r\t/\\n\"");
-    assert_eq!(json::text_of(r#""\ud83d\u0041\ude00\ud83d\ude00\ud83d""#), "\u{fffd}A\u{fffd}😀\u{fffd}");
+    assert_eq!(
+        json::text_of(r#""\ud83d\u0041\ude00\ud83d\ude00\ud83d""#),
+        "?A?😀?".replace('?', "\u{fffd}\u{fffd}\u{fffd}")
+    );
+}
+
+#[test]
+fn one_line_hides_no_damage() {
+    assert_eq!(json::one_line("{\"a b\": [1,\r\n 2]}\n"), r#"{"a b":[1,2]}"#);
+    assert_eq!(json::one_line("{\"a\":1}\ngarbage"), r#"{"a":1} garbage"#);
 }
 
 #[test]

@@ -132,9 +132,10 @@ impl OAuth {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         headers.extend(self.client.iter().map(|client| (AUTHORIZATION, client.header.clone())));
         let sent = Instant::now();
-        let response = http.exchange(&self.pool, request.into(), true).await.map_err(|failure| failure.cause)?;
+        let response = http.exchange(&self.pool, request.into(), true).await;
         // Tokens are asked for too rarely to keep a connection for it.
         self.pool.close_idle(Duration::ZERO);
+        let response = response.map_err(|failure| failure.cause)?;
         if !response.status.is_success() {
             return Err(http.describe(&response, None));
         }

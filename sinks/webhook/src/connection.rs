@@ -5,7 +5,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use futures::future::Either;
@@ -64,6 +64,18 @@ impl Connection {
             Self::Http2(sender) => Either::Right(sender.try_send_request(request)),
         };
         self.drive(Box::pin(response))
+    }
+
+    /// Sends what is left of the request, for a server that answered before it had read all.
+    pub async fn finish_sending(&mut self) {
+        let is_done = |this: &Self| !matches!(this, Self::Http1(sender, Some(_)) if !sender.is_ready());
+        poll_fn(|context| {
+            if !is_done(self) {
+                self.poll_driver(context);
+            }
+            if is_done(self) { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
     }
 
     /// Moves bytes until `work` is done.

@@ -59,10 +59,13 @@ impl Dialer {
         tcp.set_keepalive(Some(PROBE_EVERY));
         tcp.set_keepalive_interval(Some(PROBE_EVERY));
         tcp.set_keepalive_retries(Some(3));
+        // Probes pause while data is unacknowledged.
+        #[cfg(target_os = "linux")]
+        tcp.set_tcp_user_timeout(Some(2 * PROBE_EVERY));
         // The time is shared out among a host's addresses.
         tcp.set_connect_timeout(Some(network.connect_timeout));
         let (mut tls, is_secure) = (tls_builder(&network.tls)?, origin.scheme() == Some(&Scheme::HTTPS));
-        // Each reads all of the system's authorities.
+        // Building a connector reads all of the system's authorities, so plain HTTP builds none.
         let mut speaking = |protocols| tls.request_alpns(protocols).build().map(Into::into).map_err(refusal);
         let mut headers = HeaderMap::from_iter([(USER_AGENT, AGENT)]);
         let way = match network.proxies.intercept(&origin) {

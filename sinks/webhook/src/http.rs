@@ -88,6 +88,9 @@ impl Http {
             if wants_body { Some(reading.await) } else { Box::pin(tokio::time::timeout(DRAIN, reading)).await.ok() }
         };
         if let Some(Ok(())) = read {
+            if head.status.is_success() {
+                connection.finish_sending().await;
+            }
             pool.keep(connection);
         }
         let cut_short = read.and_then(Result::err);

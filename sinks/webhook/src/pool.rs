@@ -1,5 +1,6 @@
 //! The connections to one origin. A request opens one only if none is idle, so they never outnumber the calls.
 
+use std::error::Error;
 use std::mem::take;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,9 @@ use crate::dial::{Dialer, Network};
 
 /// Less than common servers keep an idle connection for.
 pub const IDLE: Duration = Duration::from_secs(50);
+
+/// How often a request that the server never took is sent again at once.
+const RESENDS: usize = 3;
 
 pub struct Pool {
     /// The scheme, host and port, which unlike the rest of a URL are never secret.
@@ -42,20 +46,21 @@ impl Pool {
             headers.entry(name).or_insert_with(|| value.clone());
         }
         headers.entry(ACCEPT).or_insert(const { HeaderValue::from_static("*/*") });
+        let mut resends = 0..RESENDS;
         loop {
-            let (mut connection, is_new) = match self.take_idle() {
-                Some(connection) => (connection, false),
-                None => (Box::pin(self.open()).await?, true),
+            let mut connection = match self.take_idle() {
+                Some(connection) => connection,
+                None => Box::pin(self.open()).await?,
             };
             self.address(&mut request, &connection);
-            let answer = connection.send(take(&mut request)).await;
-            match answer {
+            // Only HTTP/2 can say of a request that has left that it was not taken.
+            let spare = matches!(connection, Connection::Http2(_)).then(|| request.clone());
+            let mut error = match connection.send(take(&mut request)).await {
                 Ok(response) => return Ok((connection, response)),
-                Err(mut error) => match error.take_message() {
-                    Some(unsent) if !is_new => *request = unsent,
-                    _ => return Err(self.failure(&error.into_error())),
-                },
-            }
+                Err(error) => error,
+            };
+            let untaken = error.take_message().map(Box::new).or(spare.filter(|_| is_declined(error.error())));
+            request = untaken.filter(|_| resends.next().is_some()).ok_or_else(|| self.failure(error.error()))?;
         }
     }
 
@@ -116,4 +121,13 @@ impl Pool {
             *request.uri_mut() = Uri::from_parts(parts).expect("a request has a path");
         }
     }
+}
+
+/// A server that retires a connection, or has too many streams, declines those that it has not begun.
+fn is_declined(error: &hyper::Error) -> bool {
+    let error = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|error| error.is_remote());
+    error.is_some_and(|error| match error.reason() {
+        Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
 }

@@ -26,7 +26,7 @@ pub use self::ledger::{Ledger, RecordInfo};
 pub use self::pace::Pace;
 pub use self::settle::{Concluded, Hold, Outcome};
 
-/// Calls start this many at a time. A quick receiver answers in between, so it gets no more connections than it needs.
+/// Records are read for this many calls at a time. A quick receiver answers in between, so it needs few connections.
 const STRIDE: usize = 32;
 
 #[derive(Debug, Clone)]

@@ -53,6 +53,17 @@ async fn requests_share_one_http2_connection() {
 
 #[tokio::test]
 #[ignore = "needs scripts/services"]
+async fn a_declined_http2_request_is_sent_again_a_few_times() {
+    let server = Server::speaking(b"\x02h2").await;
+    let route = Route::new(json!({ "url": server.url, "tls": credentials() }), json!({ "path": "/decline/{{data}}" }));
+    route.send(json!(2)).await.unwrap();
+    assert_eq!(server.seen.lock().len(), 3);
+    assert_eq!(route.send(json!(100)).await.unwrap_err().kind, FailureKind::Retry);
+    assert_eq!(server.seen.lock().len(), 3 + 4);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
 async fn a_proxy_gets_its_login_and_sees_nothing_of_the_request() {
     let (server, proxy) = (Server::speaking(b"\x08http/1.1").await, TcpListener::bind("127.0.0.1:0").await.unwrap());
     let (address, host) = (proxy.local_addr().unwrap(), server.url.trim_start_matches("https://"));
@@ -72,7 +83,8 @@ async fn a_proxy_gets_its_login_and_sees_nothing_of_the_request() {
     assert_eq!(server.seen.lock()[0].2, "/hook");
 }
 
-/// It demands a client's certificate, and refuses a request that carries the proxy's login.
+/// It demands a client's certificate, and refuses a request that carries the proxy's login. It declines `/decline/N`
+/// until it has seen more than N requests.
 struct Server {
     url: String,
     seen: Arc<Mutex<Vec<(SocketAddr, Version, String)>>>,
@@ -103,7 +115,11 @@ impl Server {
                 let answer = service_fn(move |request| {
                     seen.lock().push((peer, request.version(), request.uri().to_string()));
                     let status = if request.headers().contains_key("proxy-authorization") { 400 } else { 200 };
-                    std::future::ready(Response::builder().status(status).body(Full::new(&b"thanks"[..])))
+                    let declines = request.uri().path().strip_prefix("/decline/").map_or(0, |n| n.parse().unwrap());
+                    std::future::ready(match seen.lock().len() > declines {
+                        true => Ok(Response::builder().status(status).body(Full::new(&b"thanks"[..])).unwrap()),
+                        false => Err(h2::Error::from(h2::Reason::REFUSED_STREAM)),
+                    })
                 });
                 let http = auto::Builder::new(TokioExecutor::new());
                 tokio::spawn(http.serve_connection(TokioIo::new(stream), answer).into_owned());

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::receiver::{Receiver, refusing};
@@ -68,6 +68,23 @@ async fn a_reply_may_come_in_any_framing() {
         let serve = async { answer_with(&mut next_request(&listener).await, head, body).await };
         assert_eq!(tokio::join!(route.deliver(&delivery), serve).0.unwrap().reply.unwrap().body, "yes", "{head}");
     }
+}
+
+#[tokio::test]
+async fn a_server_that_answers_early_still_gets_the_whole_event() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let route = Route::new(json!({ "url": format!("http://{}", listener.local_addr().unwrap()) }), json!({}));
+    let delivery = event(json!("x".repeat(16 << 20)));
+    let serve = async {
+        let (mut connection, mut body) = (next_request(&listener).await, Vec::new());
+        answer_with(&mut connection, "202 Accepted\r\ncontent-length: 0", "").await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        connection.read_to_end(&mut body).await.unwrap();
+        body
+    };
+    let (verdict, body) = tokio::join!(async { { route }.deliver(&delivery).await }, serve);
+    verdict.unwrap();
+    assert_eq!(body.len(), delivery.event().json().len());
 }
 
 async fn listening() -> (TcpListener, Route) {
