@@ -9,6 +9,7 @@ mod process;
 mod receivers;
 mod report;
 mod rig;
+mod run;
 mod scenarios;
 mod tally;
 mod workloads;
@@ -45,7 +46,7 @@ struct Options {
     #[arg(long)]
     only_ours: bool,
     /// How many rounds a median is taken over
-    #[arg(long, default_value_t = 3, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    #[arg(long, default_value_t = 5, default_value_if("quick", "true", "3"), value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     runs: usize,
     /// How long a round should take, in seconds
     #[arg(long, default_value_t = 2.5, default_value_if("quick", "true", "1"))]

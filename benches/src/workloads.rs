@@ -8,8 +8,9 @@ use futures::future::LocalBoxFuture;
 use crate::events::{ALL, Feed, Form, TYPES};
 use crate::flow::Contender::{Bare, Camel, Eventfan, ParallelConsumer, Rsyslog};
 use crate::flow::{Contender, Flow, Focus, Job};
-use crate::report::Report;
+use crate::report::{Figures, Report};
 use crate::rig::{Sink, Store, prefix, unique_name};
+use crate::run::Run;
 use crate::scenarios::{promises, width};
 use crate::{Options, kafka, opensearch};
 
@@ -62,7 +63,7 @@ const fn scenario(group: &'static str, name: &'static str, run: Scenario) -> Wor
 #[rustfmt::skip]
 pub const WORKLOADS: &[Workload] = &[
     race("peers", "audit-stub", AUDIT, &[CAMEL, RSYSLOG, BARE]),
-    race("peers", "audit-real", Flow { store: Store::OpenSearch, ..AUDIT }, &[Peer::DirectLoad, CAMEL, RSYSLOG]),
+    race("peers", "audit-real", Flow { store: Store::OpenSearch, ..AUDIT }, &[CAMEL, RSYSLOG, Peer::DirectLoad]),
     race("peers", "webhook-fast", WEBHOOK, &[CAMEL, PARALLEL, BARE]),
     race("peers", "webhook-slow", SLOW, &[CAMEL, PARALLEL]),
     race("peers", "email", Flow { focus: Focus::Connections, concurrency: 8, ..Flow::of(Job::Email) }, &[CAMEL, BARE]),
@@ -140,30 +141,46 @@ impl Workload {
 }
 
 async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Report) -> Result<()> {
-    let name = unique_name();
-    if flow.store == Store::OpenSearch {
-        // Or the first contender would meet a server whose code is not yet compiled.
-        flow.measure(Eventfan, &name, options).await.context("warming up OpenSearch")?;
-        kafka::delete_topics(&prefix()).await?;
-        opensearch::delete_indices(&name).await?;
-    }
-    let ours = flow.measure(Eventfan, &name, options).await.context("eventfan")?;
     if options.only_ours {
-        report.alone(&ours);
+        report.alone(&take_turns([(flow, Eventfan, &unique_name())], options).await?[0]);
         return Ok(());
     }
     for peer in peers {
-        kafka::delete_topics(&prefix()).await?;
-        let (peer, theirs) = match peer {
-            Peer::Program(peer, contender) => (*peer, flow.measure(*contender, &name, options).await),
-            Peer::Baseline(peer, flow) => (*peer, flow.measure(Eventfan, &unique_name(), options).await),
-            Peer::DirectLoad => ("direct-load", opensearch::load_directly(&name, options.runs).await),
+        let name = unique_name();
+        let ours = (flow, Eventfan, &*name);
+        let (peer, [ours, theirs]) = match peer {
+            Peer::Program(peer, contender) => (*peer, take_turns([ours, (flow, *contender, &name)], options).await?),
+            Peer::Baseline(peer, flow) => (*peer, take_turns([ours, (flow, Eventfan, &unique_name())], options).await?),
+            Peer::DirectLoad => {
+                let [ours] = take_turns([ours], options).await?;
+                ("direct-load", [ours, opensearch::load_directly(&name, options.runs).await?])
+            }
             Peer::Ideal => {
-                ("ideal", Ok(vec![("events_per_second", flow.concurrency as f64 / flow.delay.as_secs_f64())]))
+                let [ours] = take_turns([ours], options).await?;
+                ("ideal", [ours, vec![("events_per_second", flow.concurrency as f64 / flow.delay.as_secs_f64())]])
             }
         };
-        report.compare(peer, &ours, &theirs.context(peer)?);
+        report.compare(peer, &ours, &theirs);
+        kafka::delete_topics(&prefix()).await?;
         opensearch::delete_indices(&name).await?;
     }
     Ok(())
+}
+
+/// The contenders' rounds alternate, since a machine's speed drifts from minute to minute.
+async fn take_turns<const N: usize>(entries: [(&Flow, Contender, &str); N], options: &Options) -> Result<[Figures; N]> {
+    let mut runs = Vec::new();
+    for (flow, contender, name) in entries {
+        runs.push(Run::start(flow, contender, name, options).await.with_context(|| format!("{contender:?}"))?);
+    }
+    for _ in 0..options.runs {
+        for run in &mut runs {
+            run.measure_round().await?;
+        }
+    }
+    let mut figures = [const { Figures::new() }; N];
+    for (place, run) in runs.into_iter().enumerate() {
+        figures[place] = run.finish(options).await?;
+    }
+    Ok(figures)
 }
