@@ -112,6 +112,8 @@ impl Kafka {
         let is_classic = !self.properties.iter().any(|(key, value)| key == "group.protocol" && value == "consumer");
         let mut config =
             self.client_config(&[CONSUMER, if is_classic { CLASSIC_GROUP } else { &[] }], FIXED_FOR_CONSUMERS);
+        // It is about writing, yet librdkafka refuses a consumer whose fetches are smaller.
+        config.remove("message.max.bytes");
         if let Some(group) = group {
             config.set("group.id", group);
         }

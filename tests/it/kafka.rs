@@ -83,6 +83,16 @@ async fn completions_beyond_a_stuck_event_survive_a_crash() {
 
 #[tokio::test]
 #[ignore = "needs scripts/services"]
+async fn a_limit_on_writing_does_not_stop_reading() {
+    let (site, endpoint) = (Site::new(Cluster::real(), 1).await, Endpoint::accepting().await);
+    site.configure(&format!("properties.message.max.bytes = 10_000_000\n{}", hook(&endpoint, "")));
+    site.produce(numbered(0..1, 1)).await;
+    site.drain().await;
+    assert_eq!(endpoint.accepted_ids(), ["0"]);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
 async fn aborted_transactions_are_never_delivered_and_leave_no_lag() {
     let (mut site, endpoint) = site_with_hook(1, "").await;
     let producer: FutureProducer = site.cluster.client().set("transactional.id", &site.name).create().unwrap();

@@ -71,9 +71,6 @@ impl Dialer {
         let way = match network.proxies.intercept(&origin) {
             None if is_secure => Way::Secure((tcp, speaking(PROTOCOLS)?).into()),
             None => Way::Plain(tcp),
-            Some(proxy) if !matches!(proxy.uri().scheme_str(), Some("http" | "https")) => {
-                return Err(at("proxy")("the environment names a SOCKS proxy; give an HTTP proxy, or set NO_PROXY"));
-            }
             Some(proxy) => {
                 let (to_proxy, address) = ((tcp, speaking(&[])?).into(), proxy.uri().clone());
                 let login = proxy.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone()));
