@@ -16,6 +16,7 @@ import org.apache.camel.Exchange;
 import org.apache.camel.Message;
 import org.apache.camel.builder.RouteBuilder;
 import org.apache.camel.component.http.HttpComponent;
+import org.apache.camel.component.kafka.KafkaConstants;
 import org.apache.camel.impl.DefaultCamelContext;
 
 /** Apache Camel. Routing and mapping are plain Java, which is faster than its expression languages. */
@@ -76,17 +77,20 @@ public final class CamelPeer extends RouteBuilder {
         from("direct:amqp").process(this::publish);
     }
 
-    private void bulk(Exchange exchange) throws IOException {
+    private void bulk(Exchange exchange) throws Exception {
         List<?> batch = exchange.getMessage().getBody(List.class);
         var body = new ByteArrayOutputStream(batch.size() * 3000);
         var others = new ArrayList<Routed>();
+        var document = new AuditDocument();
         try (var bulk = Work.JSON.createGenerator(body).setRootValueSeparator(null)) {
             for (Object item : batch) {
-                byte[] raw = ((Exchange) item).getMessage().getBody(byte[].class);
-                var event = Work.parse(raw);
-                String type = (String) event.get("type");
+                Message message = ((Exchange) item).getMessage();
+                byte[] raw = message.getBody(byte[].class);
+                String type = document.read(raw);
                 if (type.startsWith("com.example.")) {
-                    Work.index(bulk, event, raw);
+                    document.write(bulk, (String) message.getHeader(KafkaConstants.TOPIC),
+                            (Integer) message.getHeader(KafkaConstants.PARTITION),
+                            (Long) message.getHeader(KafkaConstants.OFFSET));
                 }
                 if (job.equals("fan-out") && FAN_OUT.containsKey(type)) {
                     others.add(new Routed(FAN_OUT.get(type), raw));

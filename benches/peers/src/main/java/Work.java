@@ -1,26 +1,22 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import com.fasterxml.jackson.annotation.JsonIgnoreProperties;
-import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.ObjectReader;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.security.GeneralSecurityException;
-import java.util.ArrayList;
 import java.util.Base64;
-import java.util.List;
 import java.util.Map;
 import java.util.function.BiConsumer;
 import javax.crypto.Mac;
 import javax.crypto.spec.SecretKeySpec;
 
-/** The work on an event that every Java peer shares: reading it, signing it, and making its audit document. */
+/** The work on an event that every Java peer shares: reading it and signing it. */
 final class Work {
     static final ObjectMapper JSON = new ObjectMapper();
     private static final ObjectReader ENVELOPES = JSON.readerFor(Envelope.class);
     private static final ObjectReader EVENTS = JSON.readerFor(Map.class);
-    private static final List<String> ATTRIBUTES = List.of("id", "source", "type", "subject", "time");
     private static final ThreadLocal<Mac> MAC = ThreadLocal.withInitial(Work::mac);
 
     /** The attributes that a webhook needs; the data is passed over unparsed. */
@@ -66,47 +62,6 @@ final class Work {
             return mac;
         } catch (GeneralSecurityException e) {
             throw new IllegalStateException(e);
-        }
-    }
-
-    /** Writes the two bulk lines of the document that eventfan stores: the original, its leaves, and its words. */
-    static void index(JsonGenerator bulk, Map<String, Object> event, byte[] raw) throws IOException {
-        bulk.writeStartObject();
-        bulk.writeObjectFieldStart("create");
-        bulk.writeStringField("_id", (String) event.get("id"));
-        bulk.writeEndObject();
-        bulk.writeEndObject();
-        bulk.writeRaw('\n');
-
-        bulk.writeStartObject();
-        for (String attribute : ATTRIBUTES) {
-            bulk.writeStringField(attribute, (String) event.get(attribute));
-        }
-        bulk.writeFieldName("raw");
-        bulk.writeUTF8String(raw, 0, raw.length);
-        List<String> texts = new ArrayList<>();
-        bulk.writeArrayFieldStart("kv");
-        leaves(bulk, "data", event.get("data"), texts);
-        bulk.writeEndArray();
-        bulk.writeStringField("text", String.join(" ", texts));
-        bulk.writeEndObject();
-        bulk.writeRaw('\n');
-    }
-
-    private static void leaves(JsonGenerator bulk, String path, Object value, List<String> texts) throws IOException {
-        if (value instanceof Map<?, ?> members) {
-            for (var member : members.entrySet()) {
-                leaves(bulk, path + "." + member.getKey(), member.getValue(), texts);
-            }
-        } else if (value instanceof List<?> items) {
-            for (Object item : items) {
-                leaves(bulk, path, item, texts);
-            }
-        } else {
-            bulk.writeString(path + "=" + value);
-            if (value instanceof String text) {
-                texts.add(text);
-            }
         }
     }
 }
