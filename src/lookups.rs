@@ -10,7 +10,6 @@ use eventfan_core::{
 };
 use parking_lot::Mutex;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 
 use crate::app::Sinks;
@@ -95,13 +94,13 @@ impl Lookup {
         let body = self.sink.attempt_one(&self.with, delivery).await?.reply.unwrap_or_default().body;
         self.replies.lock().bytes += body.len();
         let text = String::from_utf8_lossy(&body);
-        Ok(Arc::new(match serde_json::from_str::<&RawValue>(&text) {
-            Ok(_) if json::is_deeper_than(&text, MAX_DEPTH) => {
+        Ok(Arc::new(match json::depth(&text) {
+            Some(depth) if depth > MAX_DEPTH => {
                 return Err(Failure::reject("the reply nests too deeply"));
             }
-            Ok(_) => json::to_value(&text),
-            Err(_) if text.is_empty() => Value::Null,
-            Err(_) => text.into(),
+            Some(_) => json::to_value(&text),
+            None if text.is_empty() => Value::Null,
+            None => text.into(),
         }))
     }
 }

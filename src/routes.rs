@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use eventfan_core::json::Detail;
 use eventfan_core::{
     AnyWith, Condition, ConfigError, Delivery, DeliveryId, Event, Failure, Lookups, Pattern, Scope, activity,
 };
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
+use crate::App;
 use crate::app::Sinks;
 use crate::config::{CaseConfig, Config, SinkSettings};
+use crate::decode::{Decoded, Record};
 use crate::engine::RouteCounts;
 use crate::lookups::LookupCache;
 
@@ -166,8 +169,10 @@ impl Route {
 pub struct Router {
     pub routing: Arc<Routing>,
     sink: String,
-    /// For producers' events, then for activity.
-    known: [FxHashMap<Box<str>, Arc<TypeMatch>>; 2],
+    detail: Detail,
+    /// Places in `matches`: for producers' events, then for activity.
+    known: [FxHashMap<Box<str>, usize>; 2],
+    matches: Vec<TypeMatch>,
     known_bytes: usize,
 }
 
@@ -178,18 +183,28 @@ struct TypeMatch {
 
 impl Router {
     pub fn new(routing: Arc<Routing>, sink: &str) -> Self {
-        Self { routing, sink: sink.into(), known: Default::default(), known_bytes: 0 }
+        let keeps_records = routing.routes_to(sink).iter().any(|route| route.keeps_records);
+        let detail = if keeps_records { Detail::Outline } else { Detail::Members };
+        Self { routing, sink: sink.into(), detail, known: Default::default(), matches: Vec::new(), known_bytes: 0 }
     }
 
-    pub fn wants(&mut self, ty: &str, is_activity: bool) -> bool {
-        !self.matching(ty, is_activity).routes.is_empty()
+    /// The events of a record whose type has a route, and whether they are activity.
+    pub fn decode(&mut self, app: &App, record: &Record) -> (Decoded, bool) {
+        let (decoder, is_activity) = app.decoder_for(record.topic);
+        let detail = self.detail;
+        let mut wants = |ty: &str| {
+            let place = self.matching(ty, is_activity);
+            !self.matches[place].routes.is_empty()
+        };
+        (decoder.decode_wanted(record, detail, &mut wants), is_activity)
     }
 
     /// Routes with the same `with` give one delivery.
     pub fn plan(&mut self, event: Event, is_activity: bool) -> Vec<Planned> {
-        let matching = self.matching(event.ty(), is_activity);
+        let place = self.matching(event.ty(), is_activity);
+        let matching = &self.matches[place];
         let scope = self.routing.scope_in(matching.case, event, is_activity);
-        let mut plan: Vec<Planned> = Vec::new();
+        let mut plan: Vec<Planned> = Vec::with_capacity(1);
         for route in &matching.routes {
             let undecided = match route.when.as_ref().map(|when| (when, when.test_at_hand(&scope))) {
                 None | Some((_, Some(Ok(true)))) => None,
@@ -209,17 +224,17 @@ impl Router {
         plan
     }
 
-    fn matching(&mut self, ty: &str, is_activity: bool) -> Arc<TypeMatch> {
+    fn matching(&mut self, ty: &str, is_activity: bool) -> usize {
         if let Some(known) = self.known[usize::from(is_activity)].get(ty) {
-            return known.clone();
+            return *known;
         }
         if self.known_bytes > MAX_CACHED_TYPE_BYTES {
-            (self.known, self.known_bytes) = Default::default();
+            (self.known, self.matches, self.known_bytes) = Default::default();
         }
         let routes = self.routing.routes_to(&self.sink).iter().filter(|route| route.matches(ty, is_activity));
-        let found = Arc::new(TypeMatch { routes: routes.cloned().collect(), case: self.routing.case_of(ty) });
+        self.matches.push(TypeMatch { routes: routes.cloned().collect(), case: self.routing.case_of(ty) });
         self.known_bytes += ty.len() + size_of::<TypeMatch>();
-        self.known[usize::from(is_activity)].insert(ty.into(), found.clone());
-        found
+        self.known[usize::from(is_activity)].insert(ty.into(), self.matches.len() - 1);
+        self.matches.len() - 1
     }
 }

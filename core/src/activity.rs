@@ -1,7 +1,6 @@
 //! The events that eventfan itself emits: receipts, approval changes and sink health.
 
-use chrono::{DateTime, Utc};
-use cloudevents::{EventBuilder, EventBuilderV10};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -25,33 +24,36 @@ pub struct Activity<'a, D = Value> {
     pub data: D,
 }
 
-/// The SDK holds data only as a tree, which would cost more than all the rest of a receipt.
+/// Every delivery has a receipt, and the SDK would build a tree for each.
 #[derive(Serialize)]
-struct WithData<D> {
-    #[serde(flatten)]
-    attributes: cloudevents::Event,
-    datacontenttype: &'static str,
+struct Structured<'a, D> {
+    specversion: &'a str,
+    id: &'a str,
+    #[serde(rename = "type")]
+    ty: &'a str,
+    source: &'a str,
+    time: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    case: Option<&'a str>,
+    datacontenttype: &'a str,
     data: D,
 }
 
 impl<D: Serialize> Activity<'_, D> {
     /// The CloudEvent, from the deployment called `name`.
     pub fn into_event(self, name: &str) -> Event {
-        let mut builder = EventBuilderV10::new()
-            .id(self.id)
-            .source(["/eventfan/", name].concat())
-            .ty([PREFIX, self.kind].concat())
-            .time(self.time);
-        if let Some(case) = self.case {
-            builder = builder.extension("case", case);
-        }
-        let attributes = builder.build().expect("all required attributes are set");
+        let structured = Structured {
+            specversion: "1.0",
+            id: &self.id,
+            ty: &[PREFIX, self.kind].concat(),
+            source: &["/eventfan/", name].concat(),
+            time: &self.time.to_rfc3339_opts(SecondsFormat::AutoSi, true),
+            case: self.case,
+            datacontenttype: "application/json",
+            data: self.data,
+        };
         let mut text = Vec::with_capacity(1024);
-        serde_json::to_writer(
-            &mut text,
-            &WithData { attributes, datacontenttype: "application/json", data: self.data },
-        )
-        .expect("the data is JSON");
-        Event::parse(simdutf8::basic::from_utf8(&text).expect("JSON is UTF-8")).expect("the SDK writes valid events")
+        serde_json::to_writer(&mut text, &structured).expect("the data is JSON");
+        Event::parse(simdutf8::basic::from_utf8(&text).expect("JSON is UTF-8")).expect("the id is not empty")
     }
 }

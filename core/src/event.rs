@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 
-use crate::json::{self, Member};
+use crate::json::{self, Detail, Member, Node, Object};
 
 /// The deepest that objects and arrays may nest in a producer's event.
 pub const MAX_DEPTH: usize = 100;
@@ -39,6 +39,7 @@ pub struct Event(Arc<Parsed>);
 struct Parsed {
     json: Box<str>,
     members: Vec<(Text, Range<usize>)>,
+    outline: Option<Vec<Node>>,
     id: Text,
     source: Text,
     ty: Text,
@@ -64,11 +65,11 @@ pub enum Data<'a> {
 impl Event {
     /// Reads an event in structured form, of version 1.0 or 0.3.
     pub fn parse(json: &str) -> Result<Self, EventError> {
-        Self::from_members(json, &json::members(json)?)
+        Self::from_object(Object::read(json, Detail::Members)?)
     }
 
-    /// Like [`parse`](Self::parse), given what [`json::members`] found in this very `json`.
-    pub fn from_members(json: &str, members: &[Member<'_>]) -> Result<Self, EventError> {
+    /// Like [`parse`](Self::parse), for text that has been read.
+    pub fn from_object(Object { text: json, members, outline, .. }: Object) -> Result<Self, EventError> {
         let span = |part: &str| {
             let start = part.as_ptr() as usize - json.as_ptr() as usize;
             start..start + part.len()
@@ -77,7 +78,7 @@ impl Event {
             Cow::Borrowed(part) => Text::Span(span(part)),
             Cow::Owned(part) => Text::Unescaped(part.clone()),
         };
-        let given = Given::in_members(members);
+        let given = Given::in_members(&members);
         let version = given.version.required("specversion")?;
         if !matches!(&*version, "1.0" | "0.3") {
             return Err(EventError(format!("specversion is `{version:.20}`; 1.0 and 0.3 are supported")));
@@ -93,7 +94,8 @@ impl Event {
             ty: text(&given.ty.required("type")?),
             id: text(&id),
             source: text(&source),
-            members: members.iter().map(|(name, value)| (text(name), span(value))).collect(),
+            members: members.into_iter().map(|(name, value)| (text(&name), span(value))).collect(),
+            outline,
             json: json.into(),
         })))
     }
@@ -147,6 +149,12 @@ impl Event {
             Text::Unescaped(key) => key == name,
         };
         self.0.members.iter().rfind(|(key, _)| is_named(key)).map(|(_, value)| &self.0.json[value.clone()])
+    }
+
+    /// Every scalar and bracket inside [`json`](Self::json), in order.
+    pub fn outline(&self) -> Cow<'_, [Node]> {
+        let walk = || Object::read(self.json(), Detail::Outline).ok()?.outline;
+        self.0.outline.as_deref().map_or_else(|| walk().expect("an event is an object").into(), Cow::from)
     }
 
     /// The payload.

@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (decoder, record) = (Decoder::new(&[Outbox::default()]), Record { topic: "in", key: None, headers, value });
     let decoded = decoder.decode(&record);
     if let Some(event) = decoded.events.first() {
-        assert!(!decoder.decode_wanted(&record, &mut |ty| ty == event.ty()).events.is_empty());
+        assert!(!decoder.decode_wanted(&record, json::Detail::Outline, &mut |ty| ty == event.ty()).events.is_empty());
     }
     assert!(!decoded.events.is_empty() || decoded.skipped.is_some() || decoded.unreadable.is_some());
     for event in decoded.events {

@@ -157,7 +157,6 @@ impl Verification {
 }
 
 fn plan(app: &App, router: &mut Router, record: &Record) -> Vec<Planned> {
-    let (decoder, is_activity) = app.decoder_for(record.topic);
-    let decoded = decoder.decode_wanted(record, &mut |ty| router.wants(ty, is_activity));
+    let (decoded, is_activity) = router.decode(app, record);
     decoded.events.into_iter().flat_map(|event| router.plan(event, is_activity)).collect()
 }

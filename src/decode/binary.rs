@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use eventfan_core::{EventError, is_json_type, json};
 
-use super::{Outcome, Reading, Record, is_json, json_text, outbox, unwrap_connect};
+use super::{Outcome, Reading, Record, json_text, outbox, unwrap_connect};
 
 pub fn is_binary(record: &Record) -> bool {
     if !record.headers.iter().any(|(key, _)| attribute_name(key).is_some()) {
@@ -52,7 +52,7 @@ impl Reading<'_> {
         let Some(bytes) = record.value else { return self.assemble(&attributes, None) };
         let media_type = find("datacontenttype");
         let data = match json_text(bytes) {
-            Ok(text) if media_type.map_or_else(|| is_json(text), is_json_type) && !text.is_empty() => {
+            Ok(text) if media_type.map_or_else(|| json::is_valid(text), is_json_type) && !text.is_empty() => {
                 json::validate(text).map_err(|error| EventError(format!("the data is invalid json: {error}")))?;
                 // Debezium's outbox router marks its records with the row's id.
                 let is_routed = record.header("id").is_some();

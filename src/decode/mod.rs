@@ -5,8 +5,8 @@ mod outbox;
 
 use std::borrow::Cow;
 
-use eventfan_core::json::ScalarKind::{EscapedString, PlainString};
-use eventfan_core::json::{self, Member, Scalar};
+use eventfan_core::json::Kind::PlainString;
+use eventfan_core::json::{self, Detail, Member, Object};
 use eventfan_core::{Event, EventError, MAX_DEPTH, MAX_SIZE, activity};
 use serde_json::value::RawValue;
 
@@ -96,12 +96,12 @@ impl Decoder {
 
     /// All events of a record.
     pub fn decode(&self, record: &Record) -> Decoded {
-        self.decode_wanted(record, &mut |_| true)
+        self.decode_wanted(record, Detail::Members, &mut |_| true)
     }
 
     /// The events whose type is wanted. A record is read no further than it takes to see that it holds none.
-    pub fn decode_wanted(&self, record: &Record, wanted: &mut dyn FnMut(&str) -> bool) -> Decoded {
-        let mut reading = Reading { decoder: self, record, wanted, found: Decoded::default() };
+    pub fn decode_wanted(&self, record: &Record, detail: Detail, wanted: &mut dyn FnMut(&str) -> bool) -> Decoded {
+        let mut reading = Reading { decoder: self, record, detail, wanted, found: Decoded::default() };
         let outcome = reading.record();
         Decoded { unreadable: outcome.err(), ..reading.found }
     }
@@ -111,6 +111,7 @@ impl Decoder {
 struct Reading<'a> {
     decoder: &'a Decoder,
     record: &'a Record<'a>,
+    detail: Detail,
     wanted: &'a mut dyn FnMut(&str) -> bool,
     found: Decoded,
 }
@@ -134,33 +135,33 @@ impl Reading<'_> {
         if let Some(outbox) = self.decoder.outboxes.iter().find(|outbox| outbox.is_routed_in_headers(record)) {
             return self.routed_row(outbox, value);
         }
+        if leading_type(value).is_some_and(|ty| !(self.wanted)(ty)) {
+            return Ok(());
+        }
         let text = json_text(value)?;
         self.found.verbatim = true;
-        match text.trim_ascii_start().as_bytes().first() {
-            Some(b'[') => self.batch(text),
-            _ if leading_type(text).is_some_and(|ty| !(self.wanted)(&ty)) => Ok(()),
-            _ => self.value(text),
-        }
+        if text.trim_ascii_start().starts_with('[') { self.batch(text) } else { self.value(text) }
     }
 
     /// An event, or one of the wrappings that Kafka Connect puts around an event or outbox row.
     fn value(&mut self, text: &str) -> Outcome {
-        let members = json::members(text);
-        if let Some(members) = members.as_ref().ok().filter(|members| json::member(members, "specversion").is_some()) {
-            return self.event(text, members);
-        }
+        let object = match Object::read(text, self.detail) {
+            Ok(object) if is_event(&object) => return self.event(object),
+            other => other,
+        };
         self.found.verbatim = false;
-        match unwrap_members(text, members.as_deref().unwrap_or_default()) {
+        match unwrap_members(text, object.as_ref().map_or(&[], Object::members)) {
             unwrapped if unwrapped.trim() == "null" => self.skip(Skip::Delete),
-            Cow::Borrowed(unwrapped) if unwrapped.len() == text.len() => self.object(text, &members?),
-            unwrapped => self.object(&unwrapped, &json::members(&unwrapped)?),
+            Cow::Borrowed(unwrapped) if unwrapped.len() == text.len() => self.object(object?),
+            unwrapped => self.object(Object::read(&unwrapped, self.detail)?),
         }
     }
 
-    fn object(&mut self, text: &str, members: &[Member]) -> Outcome {
+    fn object(&mut self, object: Object) -> Outcome {
+        let members = object.members();
         let member = |name| json::member(members, name);
         match (member("op"), member("after")) {
-            _ if member("specversion").is_some() => self.event(text, members),
+            _ if is_event(&object) => self.event(object),
             (Some("\"c\"" | "\"r\""), Some(row)) => self.row(&json::members(row)?),
             (Some("\"u\"" | "\"d\"" | "\"t\""), _) if member("ts_ms").or(member("before")).is_some() => {
                 self.skip(Skip::Delete)
@@ -190,16 +191,16 @@ impl Reading<'_> {
     }
 
     fn structured(&mut self, text: &str) -> Outcome {
-        self.event(text, &json::members(text)?)
+        self.event(Object::read(text, self.detail)?)
     }
 
-    fn event(&mut self, text: &str, members: &[Member]) -> Outcome {
-        let event = Event::from_members(text, members)?;
+    fn event(&mut self, object: Object) -> Outcome {
+        let (depth, event) = (object.depth(), Event::from_object(object)?);
         if self.decoder.refuses_activity && event.ty().starts_with(activity::PREFIX) {
             return Err(EventError("types that start with `eventfan.` are eventfan's own".into()));
         }
         // Checked whether wanted or not, since all sinks must agree on what a batch's dead letter holds.
-        if json::is_deeper_than(text, self.decoder.max_depth) {
+        if depth > self.decoder.max_depth {
             return Err(EventError(format!(
                 "the event's nesting depth is over the limit of {}",
                 self.decoder.max_depth
@@ -235,18 +236,19 @@ impl Reading<'_> {
 
 /// The type of a structured event that names it before its data, as nearly all do. Every sink reads every record,
 /// so one that it does not want must cost next to nothing.
-fn leading_type(text: &str) -> Option<Cow<'_, str>> {
+fn leading_type(json: &[u8]) -> Option<&str> {
     let (mut is_event, mut ty) = (false, None);
-    json::leading_members(text)
-        .find_map(|(name, value)| {
-            match &*name.text() {
-                "specversion" => is_event = true,
-                "type" if matches!(value.kind, PlainString | EscapedString) => ty = ty.or(Some(value)),
-                _ => {}
-            }
-            ty.filter(|_| is_event).map(Scalar::text)
-        })
-        .filter(|ty| !ty.is_empty())
+    for (name, value) in json::leading_members(json) {
+        match &json[name.span()] {
+            b"specversion" => is_event = true,
+            b"type" => ty = ty.or(Some(value)),
+            _ => {}
+        }
+        if let Some(ty) = ty.filter(|_| is_event) {
+            return str::from_utf8(&json[ty.span()]).ok().filter(|text| ty.kind == PlainString && !text.is_empty());
+        }
+    }
+    None
 }
 
 pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, EventError> {
@@ -255,8 +257,8 @@ pub(crate) fn json_text(bytes: &[u8]) -> Result<&str, EventError> {
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
 }
 
-fn is_json(text: &str) -> bool {
-    json::walk(text, &mut ()).is_some()
+fn is_event(object: &Object) -> bool {
+    json::member(object.members(), "specversion").is_some()
 }
 
 /// What JsonConverter was given: without its schema wrapper, and without the quotes that it puts around text.
@@ -268,7 +270,7 @@ fn unwrap_members<'a>(text: &'a str, members: &[Member<'a>]) -> Cow<'a, str> {
     let payload =
         json::member(members, "payload").filter(|_| members.len() == 2 && json::member(members, "schema").is_some());
     match payload.unwrap_or(text) {
-        quoted if quoted.starts_with('"') && is_json(quoted) => json::text_of(quoted.trim_end()),
+        quoted if quoted.starts_with('"') && json::is_valid(quoted) => json::text_of(quoted.trim_end()),
         plain => plain.into(),
     }
 }

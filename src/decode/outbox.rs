@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use chrono::{DateTime, SecondsFormat};
 use eventfan_core::EventError;
-use eventfan_core::json::{self, Member};
+use eventfan_core::json::{self, Member, Object};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Outcome, Reading, Record, is_json, json_text, unwrap_connect};
+use super::{Outcome, Reading, Record, is_event, json_text, unwrap_connect};
 
 /// What the outbox router calls the data in its envelope, whatever the column's name.
 const ROUTED_DATA: &str = "payload";
@@ -109,12 +109,10 @@ impl Reading<'_> {
     }
 
     fn event_of_row(&mut self, outbox: &Outbox, members: &[Member], payload: Cow<str>) -> Outcome {
-        let inner = json::members(&payload).ok();
-        if let Some(inner) = inner.as_ref().filter(|inner| json::member(inner, "specversion").is_some()) {
-            return self.event(&payload, inner);
-        }
-        let is_object = inner.is_some();
-        drop(inner);
+        let is_object = match Object::read(&payload, self.detail) {
+            Ok(inner) if is_event(&inner) => return self.event(inner),
+            other => other.is_ok(),
+        };
 
         let record = self.record;
         let column = |name: &str| {
@@ -147,7 +145,7 @@ impl Reading<'_> {
 
 /// A payload column's text as JSON: itself if it is JSON, or else a string.
 pub fn payload_json(text: Cow<str>) -> Cow<str> {
-    if is_json(&text) { text } else { json::quote(&text).into() }
+    if json::is_valid(&text) { text } else { json::quote(&text).into() }
 }
 
 /// Debezium gives a time as text, or as a count since 1970 whose unit shows only in its size.

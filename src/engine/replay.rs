@@ -71,8 +71,7 @@ impl Replay {
 
     /// The tasks that today's routes make of a record.
     pub fn plan(&mut self, record: &Record, position: &Position) -> Vec<Task> {
-        let (decoder, is_activity) = self.app.decoder_for(&position.topic);
-        let decoded = decoder.decode_wanted(record, &mut |ty| self.router.wants(ty, is_activity));
+        let (decoded, is_activity) = self.router.decode(&self.app, record);
         Task::all_of(record, position, decoded, is_activity, &mut self.router, &self.sink)
     }
 

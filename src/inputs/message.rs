@@ -67,7 +67,7 @@ impl Message {
         let data: &serde_json::value::RawValue = serde_json::from_str(self.text()?)?;
         let no_type = || EventError("the message is no CloudEvent, and the input has no `type` for plain JSON".into());
         let ty = config.ty.as_ref().ok_or_else(no_type)?;
-        if json::is_deeper_than(data.get(), eventfan_core::MAX_DEPTH) {
+        if json::depth(data.get()) > Some(eventfan_core::MAX_DEPTH) {
             return Err(EventError(format!("the message nests over {} deep", eventfan_core::MAX_DEPTH)));
         }
         let bare = format!(r#"{{"specversion":"1.0","id":"-","source":"-","type":"-","data":{data}}}"#);

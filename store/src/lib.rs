@@ -1,5 +1,6 @@
 //! eventfan's stores: Elasticsearch or OpenSearch, and SQLite.
 
+mod analyzer;
 mod search;
 mod sqlite;
 mod terms;

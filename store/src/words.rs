@@ -10,6 +10,7 @@ const MAX_ADDRESS: usize = 254;
 /// Adds text to be split into words. What JSON would have to escape only separates words, so it becomes a space.
 pub fn push_words(words: &mut Vec<u8>, text: &str) {
     words.extend(text.bytes().map(|byte| if matches!(byte, b'"' | b'\\' | ..b' ') { b' ' } else { byte }));
+    words.push(b' ');
 }
 
 /// The text without accents, and with each character of a script that has no spaces as a word.

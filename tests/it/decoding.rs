@@ -178,8 +178,11 @@ fn an_empty_batch_is_counted_as_skipped() {
 #[test]
 fn only_an_events_own_type_lets_it_be_passed_over() {
     let read = |value: &str| {
-        let decoded = Decoder::new(&[])
-            .decode_wanted(&Record { value: Some(value.as_bytes()), ..Record::default() }, &mut |ty| ty == "a");
+        let decoded = Decoder::new(&[]).decode_wanted(
+            &Record { value: Some(value.as_bytes()), ..Record::default() },
+            json::Detail::Members,
+            &mut |ty| ty == "a",
+        );
         (decoded.events.len(), decoded.unreadable.is_some())
     };
     let (rest, inner) = (r#""id":"1","source":"/""#, json::quote(&event(1, "a", Value::Null).to_string()));

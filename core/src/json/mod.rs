@@ -1,7 +1,9 @@
 //! Reads JSON in place, so that digits, key order and odd keys survive.
 //!
-//! [`members`] and [`validate`] check their input. Everything else gives a right answer only for text that is JSON.
+//! [`Object`], [`members`], [`validate`], [`is_valid`] and [`depth`] check their input. Everything else gives a right
+//! answer only for text that is JSON.
 
+mod object;
 mod scan;
 mod strings;
 
@@ -10,43 +12,32 @@ use std::borrow::Cow;
 use serde::de::{Error, IgnoredAny};
 use serde_json::{Map, Value};
 
+pub use self::object::{Detail, Member, Node, Object};
 use self::scan::Scanner;
-pub use self::scan::{Scalar, ScalarKind, Visitor};
+pub use self::scan::{Kind, Token};
 use self::strings::unescape;
 pub use self::strings::{push_quoted, push_start};
 
-/// An object's member: its name, and its value as JSON text.
-pub type Member<'a> = (Cow<'a, str>, &'a str);
-
 /// The members of a JSON object, in order.
 pub fn members(text: &str) -> serde_json::Result<Vec<Member<'_>>> {
-    read_members(text).ok_or_else(|| fault_in(text))
-}
-
-fn read_members(text: &str) -> Option<Vec<Member<'_>>> {
-    let (mut scanner, mut members) = (Scanner::new(text), Vec::with_capacity(12));
-    scanner.take(b'{')?;
-    while scanner.take(b'}').is_none() {
-        if !members.is_empty() {
-            scanner.take(b',')?;
-        }
-        let name = scanner.key()?.text();
-        members.push((name, scanner.passed(|scanner| scanner.value(&mut ()))?));
-    }
-    scanner.peek().is_none().then_some(members)
+    Ok(Object::read(text, Detail::Members)?.members)
 }
 
 /// Checks that the text is one JSON value.
 pub fn validate(text: &str) -> serde_json::Result<()> {
-    walk(text, &mut ()).ok_or_else(|| fault_in(text))
+    if is_valid(text) { Ok(()) } else { Err(fault_in(text)) }
 }
 
-/// Shows all of the text to the visitor, and gives `None` as soon as it proves not to be JSON.
-#[inline]
-pub fn walk(text: &str, visitor: &mut impl Visitor) -> Option<()> {
-    let mut scanner = Scanner::new(text);
-    scanner.value(visitor)?;
-    scanner.peek().is_none().then_some(())
+/// Whether the text is one JSON value.
+pub fn is_valid(text: &str) -> bool {
+    depth(text).is_some()
+}
+
+/// How deep objects and arrays nest, if the text is one JSON value.
+pub fn depth(text: &str) -> Option<usize> {
+    let mut scanner = Scanner::new(text.as_bytes());
+    scanner.value(None, &mut ())?;
+    scanner.peek().is_none().then_some(scanner.deepest)
 }
 
 /// serde_json names the cause and the place.
@@ -83,17 +74,18 @@ pub fn quote(text: &str) -> String {
 /// Splits JSON into brackets, commas, colons and scalars, each as it is written. Strings keep their quotes.
 #[inline]
 pub fn tokens(json: &str) -> impl Iterator<Item = &str> {
-    let mut scanner = Scanner::new(json);
+    let mut scanner = Scanner::new(json.as_bytes());
     std::iter::from_fn(move || {
-        scanner.passed(|scanner| match scanner.peek()? {
+        json.get(scanner.passed(|scanner| match scanner.peek()? {
             mark @ (b'{' | b'}' | b'[' | b']' | b',' | b':') => scanner.take(mark),
             first => scanner.scalar(first).map(drop),
-        })
+        })?)
     })
 }
 
 /// The members that an object begins with, up to the first that is an object or array. The rest is not checked.
-pub fn leading_members(text: &str) -> impl Iterator<Item = (Scalar<'_>, Scalar<'_>)> {
+#[inline]
+pub fn leading_members(text: &[u8]) -> impl Iterator<Item = (Token, Token)> {
     let (mut scanner, mut before) = (Scanner::new(text), b'{');
     std::iter::from_fn(move || {
         scanner.take(std::mem::replace(&mut before, b','))?;
@@ -105,25 +97,10 @@ pub fn leading_members(text: &str) -> impl Iterator<Item = (Scalar<'_>, Scalar<'
 /// The same JSON on one line. Any other text gets spaces for its line breaks.
 pub fn one_line(json: &str) -> Cow<'_, str> {
     match memchr::memchr2(b'\n', b'\r', json.as_bytes()) {
-        Some(_) if walk(json, &mut ()).is_some() => Cow::Owned(tokens(json).collect()),
+        Some(_) if is_valid(json) => Cow::Owned(tokens(json).collect()),
         Some(_) => json.replace(['\n', '\r'], " ").into(),
         None => json.into(),
     }
-}
-
-/// Whether objects and arrays nest more than `limit` deep.
-pub fn is_deeper_than(json: &str, limit: usize) -> bool {
-    let mut depth = 0;
-    let count = |bracket| memchr::memchr_iter(bracket, json.as_bytes()).count();
-    count(b'{') + count(b'[') > limit
-        && tokens(json).any(|token| {
-            match token {
-                "{" | "[" => depth += 1,
-                "}" | "]" => depth -= 1,
-                _ => {}
-            }
-            depth > limit
-        })
 }
 
 /// The JSON as a tree. Unlike `serde_json::from_str`, this takes every text that [`members`] accepts.

@@ -1,46 +1,48 @@
 //! Walks through JSON and checks it on the way.
 //!
-//! Every sink does this for every event, and the history once more to index it. serde_json takes three times as long,
-//! and the libraries that use SIMD nearly twice.
+//! Every sink does this for every event. serde_json takes three times as long, and the libraries that use SIMD
+//! nearly twice.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::strings::{Specials, push_start, unescape};
 
-/// A string, number, `true`, `false` or `null`.
+/// Where a scalar or a bracket lies in some JSON.
 #[derive(Clone, Copy)]
-pub struct Scalar<'a> {
-    json: &'a str,
-    /// Where its text lies, which for a string is between the quotes.
-    start: usize,
-    end: usize,
+pub struct Token {
+    start: u32,
+    end: u32,
     /// What it is.
-    pub kind: ScalarKind,
+    pub kind: Kind,
 }
 
-impl<'a> Scalar<'a> {
-    /// A string's content, or any other scalar as it is written.
+impl Token {
+    /// Where its text lies, which for a string is between the quotes.
     #[inline(always)]
-    pub fn text(self) -> Cow<'a, str> {
+    pub fn span(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+
+    /// A string's content, or anything else as it is written.
+    #[inline(always)]
+    pub fn text(self, json: &str) -> Cow<'_, str> {
         match self.kind {
-            ScalarKind::EscapedString => unescape(&self.json[self.start..self.end]).into(),
-            _ => self.json[self.start..self.end].into(),
+            Kind::EscapedString => unescape(&json[self.span()]).into(),
+            _ => json[self.span()].into(),
         }
     }
 
-    /// Appends its [`text`](Self::text).
+    /// Appends its text as it is written.
     #[inline(always)]
-    pub fn push_to(self, out: &mut Vec<u8>) {
-        match self.kind {
-            ScalarKind::EscapedString => out.extend_from_slice(self.text().as_bytes()),
-            _ => push_start(out, &self.json.as_bytes()[self.start..], self.end - self.start),
-        }
+    pub fn push_written(self, json: &str, out: &mut Vec<u8>) {
+        push_start(out, &json.as_bytes()[self.start as usize..], (self.end - self.start) as usize);
     }
 }
 
-/// What a [`Scalar`] is.
+/// What a [`Token`] is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ScalarKind {
+pub enum Kind {
     /// A string with no backslash.
     PlainString,
     /// A string with a backslash.
@@ -51,65 +53,68 @@ pub enum ScalarKind {
     Boolean,
     /// `null`.
     Null,
+    /// The start of an object or array.
+    Open,
+    /// The end of one.
+    Close,
 }
 
 /// Is told what a walk passes, in order.
-#[allow(unused_variables)]
 pub trait Visitor {
-    /// An object or array begins.
-    fn open(&mut self) {}
-    /// A member of the innermost object begins.
-    fn key(&mut self, key: Scalar) {}
-    /// A value that holds no others.
-    fn scalar(&mut self, scalar: Scalar) {}
-    /// The innermost object or array ends.
-    fn close(&mut self) {}
+    fn visit(&mut self, key: Option<Token>, value: Token);
 }
 
-impl Visitor for () {}
+impl Visitor for () {
+    fn visit(&mut self, _: Option<Token>, _: Token) {}
+}
 
 /// A place in some text. Each method moves past what it names, or gives `None` if that is not there.
 pub struct Scanner<'a> {
-    text: &'a str,
+    text: &'a [u8],
     at: usize,
     /// Has yielded every place before `at`, except those of white space between tokens.
     specials: Specials<'a>,
+    /// How deep objects and arrays have nested.
+    pub deepest: usize,
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { text, at: 0, specials: Specials::of(text.as_bytes()) }
+    pub fn new(text: &'a [u8]) -> Self {
+        // Text that a token could not point into is taken for broken.
+        let text = if u32::try_from(text.len()).is_ok() { text } else { &[] };
+        Self { text, at: 0, specials: Specials::of(text), deepest: 0 }
     }
 
-    /// The text that `step` moves past.
+    /// The places that `step` moves past.
     #[inline(always)]
-    pub fn passed(&mut self, step: impl FnOnce(&mut Self) -> Option<()>) -> Option<&'a str> {
+    pub fn passed(&mut self, step: impl FnOnce(&mut Self) -> Option<()>) -> Option<Range<usize>> {
         self.peek()?;
         let start = self.at;
         step(self)?;
-        self.text.get(start..self.at)
+        Some(start..self.at)
     }
 
-    /// One whole value, however deep.
-    #[inline]
-    pub fn value(&mut self, visitor: &mut impl Visitor) -> Option<()> {
+    /// One whole value, however deep, which has this key.
+    #[inline(always)]
+    pub fn value(&mut self, mut key: Option<Token>, visitor: &mut impl Visitor) -> Option<()> {
         let (mut closing, mut outer) = (0, Vec::new());
         loop {
             if closing == b'}' {
-                visitor.key(self.key()?);
+                key = Some(self.key()?);
             }
             match self.peek()? {
                 opening @ (b'{' | b'[') => {
                     self.at += 1;
-                    visitor.open();
+                    visitor.visit(key.take(), self.token(self.at - 1, Kind::Open));
                     outer.push(closing);
+                    self.deepest = self.deepest.max(outer.len());
                     // In ASCII, each closing bracket comes two after its opening one.
                     closing = opening + 2;
                     if self.peek()? != closing {
                         continue;
                     }
                 }
-                first => visitor.scalar(self.scalar(first)?),
+                first => visitor.visit(key.take(), self.scalar(first)?),
             }
             loop {
                 if closing == 0 {
@@ -119,14 +124,14 @@ impl<'a> Scanner<'a> {
                     break;
                 }
                 self.take(closing)?;
-                visitor.close();
+                visitor.visit(None, self.token(self.at - 1, Kind::Close));
                 closing = outer.pop()?;
             }
         }
     }
 
     #[inline(always)]
-    pub fn key(&mut self) -> Option<Scalar<'a>> {
+    pub fn key(&mut self) -> Option<Token> {
         self.take(b'"')?;
         let key = self.rest_of_string()?;
         self.take(b':').map(|()| key)
@@ -134,14 +139,14 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     pub fn take(&mut self, byte: u8) -> Option<()> {
-        (self.text.as_bytes().get(self.at) == Some(&byte) || self.peek()? == byte).then(|| self.at += 1)
+        (self.text.get(self.at) == Some(&byte) || self.peek()? == byte).then(|| self.at += 1)
     }
 
     /// The next byte that is not white space.
     #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
         loop {
-            match *self.text.as_bytes().get(self.at)? {
+            match *self.text.get(self.at)? {
                 byte if byte > b' ' => return Some(byte),
                 b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
                 byte => return Some(byte),
@@ -150,39 +155,45 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    pub fn scalar(&mut self, first: u8) -> Option<Scalar<'a>> {
+    pub fn scalar(&mut self, first: u8) -> Option<Token> {
         if first == b'"' {
             self.at += 1;
             return self.rest_of_string();
         }
-        let (start, onward) = (self.at, &self.text.as_bytes()[self.at..]);
+        let (start, onward) = (self.at, &self.text[self.at..]);
         let (length, kind) = match onward {
-            [b't', b'r', b'u', b'e', ..] => (4, ScalarKind::Boolean),
-            [b'f', b'a', b'l', b's', b'e', ..] => (5, ScalarKind::Boolean),
-            [b'n', b'u', b'l', b'l', ..] => (4, ScalarKind::Null),
-            _ => (onward.len() - after_number(onward)?.len(), ScalarKind::Number),
+            [b't', b'r', b'u', b'e', ..] => (4, Kind::Boolean),
+            [b'f', b'a', b'l', b's', b'e', ..] => (5, Kind::Boolean),
+            [b'n', b'u', b'l', b'l', ..] => (4, Kind::Null),
+            _ => (onward.len() - after_number(onward)?.len(), Kind::Number),
         };
         self.at += length;
-        Some(Scalar { json: self.text, start, end: self.at, kind })
+        Some(self.token(start, kind))
+    }
+
+    /// The token from `start` to here.
+    #[inline(always)]
+    fn token(&self, start: usize, kind: Kind) -> Token {
+        Token { start: start as u32, end: self.at as u32, kind }
     }
 
     #[inline(always)]
-    fn rest_of_string(&mut self) -> Option<Scalar<'a>> {
-        let (start, mut kind) = (self.at, ScalarKind::PlainString);
+    fn rest_of_string(&mut self) -> Option<Token> {
+        let (start, mut kind) = (self.at, Kind::PlainString);
         while self.specials.next()? + 1 < start {}
         loop {
             let place = self.specials.next()?;
-            match self.text.as_bytes().get(place..)? {
+            match self.text.get(place..)? {
                 [b'"', ..] => {
                     self.at = place + 1;
-                    return Some(Scalar { json: self.text, start, end: place, kind });
+                    return Some(Token { end: place as u32, ..self.token(start, kind) });
                 }
                 [b'\\', b'"' | b'\\', ..] => drop(self.specials.next()),
                 [b'\\', b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => {}
                 [b'\\', b'u', code @ ..] if code.get(..4)?.iter().all(u8::is_ascii_hexdigit) => {}
                 _ => return None,
             }
-            kind = ScalarKind::EscapedString;
+            kind = Kind::EscapedString;
         }
     }
 }

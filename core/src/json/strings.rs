@@ -1,7 +1,8 @@
 //! Escapes in JSON strings, found a block at a time. Text that is itself JSON has one every few bytes, and the
 //! libraries start a new search and a new copy at each.
 
-use wide::u8x16;
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
 
 const BLOCK: usize = 64;
 /// What half a surrogate pair reads as: a mark for each of its bytes. Ids and stored terms depend on it.
@@ -39,26 +40,21 @@ impl Iterator for Specials<'_> {
 
 /// The first bytes, filled up with spaces if there are too few.
 #[inline(always)]
-fn block_of<'a>(bytes: &'a [u8], spare: &'a mut [u8; BLOCK]) -> &'a [u8; BLOCK] {
-    bytes.first_chunk().unwrap_or_else(|| {
-        *spare = [b' '; BLOCK];
+fn block_of<S: Simd>(simd: S, bytes: &[u8]) -> u8x64<S> {
+    let mut spare = [b' '; BLOCK];
+    let block = bytes.first_chunk().unwrap_or_else(|| {
         spare[..bytes.len()].copy_from_slice(bytes);
-        spare
-    })
+        &spare
+    });
+    u8x64::from_slice(simd, block)
 }
 
-/// A bit for each quote, backslash and control character.
-#[inline(always)]
-fn bits_of(bytes: &[u8]) -> u64 {
-    bytes.as_chunks().0.iter().rev().fold(0, |bits, part| {
-        let (part, all) = (u8x16::from_array(*part), u8x16::splat);
-        let special = part.simd_eq(all(b'"')) | part.simd_eq(all(b'\\')) | part.simd_eq(part.min(all(0x1f)));
-        bits << 16 | u64::from(special.to_bitmask())
-    })
-}
-
+/// A bit for each quote, backslash and control character of the first block.
 fn first_bits(bytes: &[u8]) -> u64 {
-    bits_of(block_of(bytes, &mut [0; BLOCK]))
+    dispatch!(Level::new(), simd => {
+        let block = block_of(simd, bytes);
+        (block.simd_eq(b'"') | block.simd_eq(b'\\') | block.simd_lt(b' ')).to_bitmask()
+    })
 }
 
 /// Appends the first `length` bytes. Most texts are so short that a call to copy them would cost more than copying
@@ -75,43 +71,39 @@ pub fn push_start(out: &mut Vec<u8>, bytes: &[u8], length: usize) {
     }
 }
 
-/// Appends UTF-8 text as a JSON string.
-pub fn push_quoted(out: &mut Vec<u8>, text: &[u8]) {
-    const HALF: usize = BLOCK / 2;
-    // No half grows beyond this, and no `u8` points past it.
-    const ROOM: usize = 256 + BLOCK;
+/// Appends the text as a JSON string.
+pub fn push_quoted(out: &mut Vec<u8>, text: &str) {
+    let start = out.len();
     out.push(b'"');
-    if text.len() < BLOCK && first_bits(text) == 0 {
-        out.extend_from_slice(text);
+    if text.len() < BLOCK && !text.bytes().fold(false, |found, byte| found | matches!(byte, b'"' | b'\\' | ..b' ')) {
+        out.extend_from_slice(text.as_bytes());
         return out.push(b'"');
     }
-    let (mut spare, mut length) = ([0; BLOCK], out.len());
-    for start in (0..text.len()).step_by(HALF) {
-        if out.len() < length + ROOM {
-            out.resize(length + ROOM + (text.len() - start) * 5 / 4, 0);
-        }
-        let (block, room) = (block_of(&text[start..], &mut spare), &mut out[length..][..ROOM]);
-        let (mut bits, mut added) = (bits_of(&block[..HALF]) as u32, 0);
-        room[..HALF].copy_from_slice(&block[..HALF]);
-        while bits != 0 {
-            let place = bits.trailing_zeros() as u8;
-            bits &= bits - 1;
-            // Each escape moves the rest of the half along.
-            let (rest, target) = (&block[usize::from(place)..], &mut room[usize::from(place + added)..]);
-            target[0] = b'\\';
-            target[1..][..HALF].copy_from_slice(&rest[..HALF]);
-            added += 1;
-            if let byte @ ..b' ' = rest[0] {
-                let low = b"0123456789abcdef"[usize::from(byte % 16)];
-                target[1..6].copy_from_slice(&[b'u', b'0', b'0', b'0' + byte / 16, low]);
-                target[6..][..HALF].copy_from_slice(&rest[1..=HALF]);
-                added += 4;
-            }
-        }
-        length += HALF.min(text.len() - start) + usize::from(added);
+    if dispatch!(Level::new(), simd => text.as_bytes().chunks(BLOCK).all(#[inline(always)] |block| push_escaped(simd, out, block)))
+    {
+        return out.push(b'"');
     }
-    out.truncate(length);
-    out.push(b'"');
+    out.truncate(start);
+    serde_json::to_writer(out, text).expect("a string is always JSON");
+}
+
+/// Puts a backslash before every byte of a block, and drops those that are not needed. It gives up on the control
+/// characters that JSON text cannot hold.
+#[inline(always)]
+fn push_escaped<S: Simd>(simd: S, out: &mut Vec<u8>, bytes: &[u8]) -> bool {
+    let (block, all) = (block_of(simd, bytes), |byte| u8x64::splat(simd, byte));
+    let mut letters = block;
+    for (control, letter) in [(b'\n', b'n'), (b'\r', b'r'), (b'\t', b't')] {
+        letters = block.simd_eq(control).select(all(letter), letters);
+    }
+    let is_special = block.simd_eq(b'"') | block.simd_eq(b'\\') | block.simd_lt(b' ');
+    let (pairs, kept) = (all(b'\\').interleave(letters), is_special.select(all(1), all(0)).interleave(all(1)));
+    for (pairs, kept) in [(pairs.0, kept.0.simd_eq(1)), (pairs.1, kept.1.simd_eq(1))] {
+        out.extend_from_slice(pairs.compress(kept).as_slice());
+        out.truncate(out.len() - kept.to_bitmask().count_zeros() as usize);
+    }
+    out.truncate(out.len() - (BLOCK - bytes.len()));
+    letters.simd_lt(b' ').all_false()
 }
 
 /// The text that lies escaped between a string's quotes.
@@ -140,5 +132,5 @@ pub(super) fn unescape(escaped: &str) -> String {
         }
     }
     text.extend_from_slice(&bytes[copied..]);
-    simdutf8::basic::from_utf8(&text).expect("only ASCII was taken out").into()
+    String::from_utf8(text).expect("only ASCII was taken out")
 }

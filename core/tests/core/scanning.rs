@@ -86,7 +86,7 @@ fn one_line_hides_no_damage() {
 fn any_depth_is_walked_without_the_stack() {
     let text = format!("{{\"a\":{}1{}}}", "[{\"b\":".repeat(100_000), "}]".repeat(100_000));
     assert_eq!(json::members(&text).unwrap().len(), 1);
-    assert!(json::is_deeper_than(&text, 200_000) && !json::is_deeper_than(&text, 200_001));
+    assert_eq!(json::depth(&text), Some(200_001));
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn quoted_text_reads_back() {
     });
     for text in random.chain([everything]) {
         let mut quoted = b"[".to_vec();
-        json::push_quoted(&mut quoted, text.as_bytes());
+        json::push_quoted(&mut quoted, &text);
         quoted.push(b']');
         assert_eq!(serde_json::from_slice::<[String; 1]>(&quoted).unwrap(), [text]);
     }

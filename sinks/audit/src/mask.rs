@@ -7,7 +7,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use eventfan_core::{ConfigError, Event, MAX_DEPTH, Pattern, activity, json};
 use hmac::{Hmac, Mac};
-use serde::de::IgnoredAny;
 use sha2::Sha256;
 
 use crate::Mask;
@@ -105,10 +104,7 @@ impl Masks {
     fn mask_wrapped(&self, payload: &str, hidden: &mut Hidden) -> Option<String> {
         let decoded = BASE64.decode(payload).ok().and_then(|bytes| String::from_utf8(bytes).ok());
         let text = decoded.as_deref().unwrap_or(payload);
-        if serde_json::from_str::<IgnoredAny>(text).is_err() {
-            return None;
-        }
-        let masked = match json::is_deeper_than(text, MAX_DEPTH) {
+        let masked = match json::depth(text)? > MAX_DEPTH {
             true => DROPPED.into(),
             false => rewrite(text, "data", &mut |path, token| self.edit(path, token, hidden))?,
         };

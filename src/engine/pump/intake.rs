@@ -64,8 +64,7 @@ impl Pump {
         status.records.fetch_add(1, Relaxed);
 
         let record = record_of(message);
-        let (decoder, is_activity) = self.app.decoder_for(record.topic);
-        let mut decoded = decoder.decode_wanted(&record, &mut |ty| self.router.wants(ty, is_activity));
+        let (mut decoded, is_activity) = self.router.decode(&self.app, &record);
         if let Some(reason) = decoded.skipped {
             status.skipped[reason as usize].fetch_add(1, Relaxed);
         }

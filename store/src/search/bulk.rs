@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::cluster::{Answer, describe};
 use super::template::Template;
-use crate::terms::Analyzer;
+use crate::analyzer::Analyzer;
 
 /// How the name of the index for a time ends. No clock can make more than 261 of them.
 pub fn period(time: DateTime<Utc>) -> Option<String> {
@@ -80,8 +80,8 @@ impl Writer<'_> {
         self.text(r#","raw":"#, event.json());
         self.push([br#","kv":"#]);
         let has_fields = !self.fields.is_empty();
-        let mut see = |path: &[u8], value: &str| {
-            for field in self.fields.iter_mut().filter(|field| field.path.as_bytes() == path) {
+        let mut see = |[parent, key]: [&str; 2], value: &str| {
+            for field in self.fields.iter_mut().filter(|field| field.path.strip_prefix(parent) == Some(key)) {
                 field.values.extend((field.convert)(value));
             }
         };
@@ -103,7 +103,7 @@ impl Writer<'_> {
     #[inline(always)]
     fn text(&mut self, before: &str, text: &str) {
         self.push([before.as_bytes()]);
-        json::push_quoted(&mut self.body, text.as_bytes());
+        json::push_quoted(&mut self.body, text);
     }
 
     #[inline(always)]

@@ -3,12 +3,12 @@
 use std::fmt::Write;
 
 use chrono::{DateTime, Utc};
-use eventfan_core::json::{self, Scalar, Visitor};
+use eventfan_core::json;
 use eventfan_core::store::Entry;
 use rusqlite::{Connection, OptionalExtension, Result, TransactionBehavior, params};
 use sha2::{Digest, Sha256};
 
-use crate::terms::Analyzer;
+use crate::analyzer::Analyzer;
 
 /// As many as fit in 64 bits up to the year 10000. More entries at one time take the places that follow.
 const PLACES_PER_MICROSECOND: i64 = 32;
@@ -31,12 +31,6 @@ impl Tokens {
     /// A type goes by its number, which no member of an event can imitate.
     pub fn push_type(&mut self, id: i64) {
         write!(self.0, "t{id} ").expect("a string takes any text");
-    }
-}
-
-impl Visitor for Tokens {
-    fn scalar(&mut self, term: Scalar) {
-        self.push(&term.text());
     }
 }
 
@@ -63,7 +57,9 @@ pub fn append(db: &mut Connection, entries: &[Entry]) -> Result<()> {
         tokens.push_type(ty);
         terms.clear();
         let words = analyzer.analyze(entry, &mut terms, None);
-        json::walk(str::from_utf8(&terms)?, &mut tokens).expect("the terms are JSON");
+        for term in json::tokens(str::from_utf8(&terms)?).filter(|token| token.starts_with('"')) {
+            tokens.push(&json::text_of(term));
+        }
         db.prepare_cached("INSERT INTO finder (rowid, words, terms) VALUES (?, ?, ?)")?
             .execute(params![place, &*words, tokens.0])?;
     }

@@ -1,0 +1,82 @@
+//! A JSON object that has been checked, and what was noted on the way through it.
+
+use std::borrow::Cow;
+
+use super::scan::{Scanner, Token, Visitor};
+
+/// An object's member: its name, and its value as JSON text.
+pub type Member<'a> = (Cow<'a, str>, &'a str);
+
+/// How much to note of an object.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Its members.
+    Members,
+    /// Its outline too, which takes twice the text's memory and spares the history a second walk.
+    Outline,
+}
+
+/// A JSON object.
+pub struct Object<'a> {
+    pub(crate) text: &'a str,
+    pub(crate) members: Vec<Member<'a>>,
+    pub(crate) outline: Option<Vec<Node>>,
+    depth: usize,
+}
+
+/// A line of an object's outline: a scalar or a bracket, at any depth inside it.
+#[derive(Clone, Copy)]
+pub struct Node {
+    /// Its key. A closing bracket and an array's element have none.
+    pub key: Option<Token>,
+    /// The scalar or bracket.
+    pub value: Token,
+}
+
+impl Visitor for Vec<Node> {
+    #[inline(always)]
+    fn visit(&mut self, key: Option<Token>, value: Token) {
+        self.push(Node { key, value });
+    }
+}
+
+impl<'a> Object<'a> {
+    /// Checks the text, and notes what it holds.
+    pub fn read(text: &'a str, detail: Detail) -> serde_json::Result<Self> {
+        let object = match detail {
+            Detail::Members => Self::walk(text, &mut ()),
+            Detail::Outline => {
+                let mut outline = Vec::with_capacity((text.len() / 10).min(1024));
+                Self::walk(text, &mut outline).map(|object| Self { outline: Some(outline), ..object })
+            }
+        };
+        object.ok_or_else(|| super::fault_in(text))
+    }
+
+    /// Its members, in order.
+    pub fn members(&self) -> &[Member<'a>] {
+        &self.members
+    }
+
+    /// How deep objects and arrays nest in it, counting itself.
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    fn walk(text: &'a str, visitor: &mut impl Visitor) -> Option<Self> {
+        let (mut scanner, mut members) = (Scanner::new(text.as_bytes()), Vec::with_capacity(12));
+        scanner.take(b'{')?;
+        while scanner.take(b'}').is_none() {
+            if !members.is_empty() {
+                scanner.take(b',')?;
+            }
+            let key = scanner.key()?;
+            let value = scanner.passed(
+                #[inline(always)]
+                |scanner| scanner.value(Some(key), visitor),
+            )?;
+            members.push((key.text(text), &text[value]));
+        }
+        scanner.peek().is_none().then_some(Self { text, members, outline: None, depth: scanner.deepest + 1 })
+    }
+}
