@@ -38,6 +38,16 @@ enum Peer {
     Ideal,
 }
 
+impl Peer {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Program(name, _) | Self::Baseline(name, _) => name,
+            Self::DirectLoad => "direct-load",
+            Self::Ideal => "ideal",
+        }
+    }
+}
+
 const CAMEL: Peer = Peer::Program("camel", Camel);
 const PARALLEL: Peer = Peer::Program("parallel-consumer", ParallelConsumer);
 const RSYSLOG: Peer = Peer::Program("rsyslog", Rsyslog);
@@ -145,22 +155,22 @@ async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Repor
         report.alone(&take_turns([(flow, Eventfan, &unique_name())], options).await?[0]);
         return Ok(());
     }
-    for peer in peers {
+    for peer in peers.iter().filter(|peer| options.peer.as_ref().is_none_or(|name| name == peer.name())) {
         let name = unique_name();
         let ours = (flow, Eventfan, &*name);
-        let (peer, [ours, theirs]) = match peer {
-            Peer::Program(peer, contender) => (*peer, take_turns([ours, (flow, *contender, &name)], options).await?),
-            Peer::Baseline(peer, flow) => (*peer, take_turns([ours, (flow, Eventfan, &unique_name())], options).await?),
+        let [ours, theirs] = match peer {
+            Peer::Program(_, contender) => take_turns([ours, (flow, *contender, &name)], options).await?,
+            Peer::Baseline(_, flow) => take_turns([ours, (flow, Eventfan, &unique_name())], options).await?,
             Peer::DirectLoad => {
                 let [ours] = take_turns([ours], options).await?;
-                ("direct-load", [ours, opensearch::load_directly(&name, options.runs).await?])
+                [ours, opensearch::load_directly(&name, options.runs).await?]
             }
             Peer::Ideal => {
                 let [ours] = take_turns([ours], options).await?;
-                ("ideal", [ours, vec![("events_per_second", flow.concurrency as f64 / flow.delay.as_secs_f64())]])
+                [ours, vec![("events_per_second", flow.concurrency as f64 / flow.delay.as_secs_f64())]]
             }
         };
-        report.compare(peer, &ours, &theirs);
+        report.compare(peer.name(), &ours, &theirs);
         kafka::delete_topics(&prefix()).await?;
         opensearch::delete_indices(&name).await?;
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use eventfan_core::json::Kind::{Boolean, Close, EscapedString, Null, Open};
-use eventfan_core::json::{self, Node, Token};
+use eventfan_core::json::{self, Node};
 use eventfan_core::store::{Entry, MAX_PATH};
 
 use crate::terms::{ACTIVITY, ADDRESS, CASE, MAX_TERM, term};
@@ -63,50 +63,54 @@ impl Analyzer {
 
     fn read(&mut self, json: &str, outline: &[Node], terms: &mut Vec<u8>, mut see: Option<See>) {
         let Self { path, words } = self;
-        let name = |key: Option<Token>| key.map_or("".into(), |key| key.text(json));
         // Bytes left for terms. The attributes have their own, so that no amount of data crowds them out.
         let (mut member, mut rooms) = (TopMember::default(), [MAX_TERMS; 2]);
         for &Node { key, value } in outline {
             if path.outer.is_empty() {
-                member = TopMember::named(&name(key));
+                member = TopMember::named(&key.text(json));
             }
-            member.has_escaped_keys |= key.is_some_and(|key| key.kind == EscapedString);
-            match value.kind {
-                Open => path.enter(&name(key), json.as_bytes()[value.span().start] == b'{'),
-                Close => path.leave(),
-                Null | Boolean => {}
-                _ if !member.has_words => {}
-                EscapedString => push_words(words, &value.text(json)),
-                _ => {
-                    value.push_written(json, words);
-                    words.push(b' ');
+            member.has_escaped_keys |= key.kind == EscapedString;
+            let is_word = match value.kind {
+                Open => {
+                    path.enter(&key.text(json), json.as_bytes()[value.span().start] == b'{');
+                    continue;
                 }
-            }
+                Close => {
+                    path.leave();
+                    continue;
+                }
+                kind => member.has_words && !matches!(kind, Null | Boolean),
+            };
             let room = &mut rooms[usize::from(member.is_data)];
-            if matches!(value.kind, Open | Close) || *room == 0 || !member.has_terms {
+            let has_term = member.has_terms && *room > 0;
+            if let Some(see) = see.as_mut().filter(|_| has_term && value.kind != Null) {
+                see([path.text(), &key.text(json)], &value.text(json));
+            }
+            let written = path.length + key.span().len() + 1 + value.span().len();
+            if member.has_escaped_keys || value.kind == EscapedString || written > MAX_TERM {
+                let (key, text) = (key.text(json), value.text(json));
+                if is_word {
+                    push_words(words, &text);
+                }
+                if has_term && path.length + key.len() <= MAX_PATH {
+                    *room = room.saturating_sub(push_term(terms, &[path.text(), &key], &text));
+                }
                 continue;
             }
-            let key_length =
-                if member.has_escaped_keys { name(key).len() } else { key.map_or(0, |key| key.span().len()) };
-            if path.length + key_length > MAX_PATH {
-                continue;
+            // There is nothing to escape or shorten, so the parts are copied as they are written.
+            if is_word {
+                value.push_written(json, words);
+                words.push(b' ');
             }
-            if let Some(see) = see.as_mut().filter(|_| value.kind != Null) {
-                see([path.text(), &name(key)], &value.text(json));
-            }
-            let mut length = path.length + key_length + 1 + value.span().len();
-            if member.has_escaped_keys || value.kind == EscapedString || length > MAX_TERM {
-                length = push_term(terms, &[path.text(), &name(key)], &value.text(json));
-            } else {
-                // With nothing to escape or shorten, the term is its parts as they are written.
+            if has_term {
                 terms.push(b'"');
                 json::push_start(terms, path.padded.as_bytes(), path.length);
-                key.inspect(|key| key.push_written(json, terms));
+                key.push_written(json, terms);
                 terms.push(b'=');
                 value.push_written(json, terms);
                 terms.extend_from_slice(b"\",");
+                *room = room.saturating_sub(written);
             }
-            *room = room.saturating_sub(length);
         }
     }
 }

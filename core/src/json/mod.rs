@@ -36,7 +36,7 @@ pub fn is_valid(text: &str) -> bool {
 /// How deep objects and arrays nest, if the text is one JSON value.
 pub fn depth(text: &str) -> Option<usize> {
     let mut scanner = Scanner::new(text.as_bytes());
-    scanner.value(None, &mut ())?;
+    scanner.value(Token::default(), &mut ())?;
     scanner.peek().is_none().then_some(scanner.deepest)
 }
 

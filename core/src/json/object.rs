@@ -27,15 +27,15 @@ pub struct Object<'a> {
 /// A line of an object's outline: a scalar or a bracket, at any depth inside it.
 #[derive(Clone, Copy)]
 pub struct Node {
-    /// Its key. A closing bracket and an array's element have none.
-    pub key: Option<Token>,
+    /// Its key, which is empty for a closing bracket and for an array's element.
+    pub key: Token,
     /// The scalar or bracket.
     pub value: Token,
 }
 
 impl Visitor for Vec<Node> {
     #[inline(always)]
-    fn visit(&mut self, key: Option<Token>, value: Token) {
+    fn visit(&mut self, key: Token, value: Token) {
         self.push(Node { key, value });
     }
 }
@@ -73,7 +73,7 @@ impl<'a> Object<'a> {
             let key = scanner.key()?;
             let value = scanner.passed(
                 #[inline(always)]
-                |scanner| scanner.value(Some(key), visitor),
+                |scanner| scanner.value(key, visitor),
             )?;
             members.push((key.text(text), &text[value]));
         }

@@ -4,12 +4,13 @@
 //! nearly twice.
 
 use std::borrow::Cow;
+use std::mem::take;
 use std::ops::Range;
 
 use super::strings::{Specials, push_start, unescape};
 
-/// Where a scalar or a bracket lies in some JSON.
-#[derive(Clone, Copy)]
+/// Where a scalar or a bracket lies in some JSON. The default is an empty string.
+#[derive(Clone, Copy, Default)]
 pub struct Token {
     start: u32,
     end: u32,
@@ -41,9 +42,10 @@ impl Token {
 }
 
 /// What a [`Token`] is.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Kind {
     /// A string with no backslash.
+    #[default]
     PlainString,
     /// A string with a backslash.
     EscapedString,
@@ -61,11 +63,11 @@ pub enum Kind {
 
 /// Is told what a walk passes, in order.
 pub trait Visitor {
-    fn visit(&mut self, key: Option<Token>, value: Token);
+    fn visit(&mut self, key: Token, value: Token);
 }
 
 impl Visitor for () {
-    fn visit(&mut self, _: Option<Token>, _: Token) {}
+    fn visit(&mut self, _: Token, _: Token) {}
 }
 
 /// A place in some text. Each method moves past what it names, or gives `None` if that is not there.
@@ -96,16 +98,16 @@ impl<'a> Scanner<'a> {
 
     /// One whole value, however deep, which has this key.
     #[inline(always)]
-    pub fn value(&mut self, mut key: Option<Token>, visitor: &mut impl Visitor) -> Option<()> {
+    pub fn value(&mut self, mut key: Token, visitor: &mut impl Visitor) -> Option<()> {
         let (mut closing, mut outer) = (0, Vec::new());
         loop {
             if closing == b'}' {
-                key = Some(self.key()?);
+                key = self.key()?;
             }
             match self.peek()? {
                 opening @ (b'{' | b'[') => {
                     self.at += 1;
-                    visitor.visit(key.take(), self.token(self.at - 1, Kind::Open));
+                    visitor.visit(take(&mut key), self.token(self.at - 1, Kind::Open));
                     outer.push(closing);
                     self.deepest = self.deepest.max(outer.len());
                     // In ASCII, each closing bracket comes two after its opening one.
@@ -114,7 +116,7 @@ impl<'a> Scanner<'a> {
                         continue;
                     }
                 }
-                first => visitor.visit(key.take(), self.scalar(first)?),
+                first => visitor.visit(take(&mut key), self.scalar(first)?),
             }
             loop {
                 if closing == 0 {
@@ -124,7 +126,7 @@ impl<'a> Scanner<'a> {
                     break;
                 }
                 self.take(closing)?;
-                visitor.visit(None, self.token(self.at - 1, Kind::Close));
+                visitor.visit(Token::default(), self.token(self.at - 1, Kind::Close));
                 closing = outer.pop()?;
             }
         }

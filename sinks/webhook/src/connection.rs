@@ -33,7 +33,8 @@ impl Connection {
             tokio::spawn(driver);
             return Ok(Self::Http2(sender));
         }
-        let (sender, driver) = http1::handshake(stream).await?;
+        // Joining head and body costs less than a vectored write.
+        let (sender, driver) = http1::Builder::new().writev(false).handshake(stream).await?;
         Ok(Self::Http1(sender, Some(Box::new(driver))))
     }
 
