@@ -15,10 +15,11 @@ use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::TokioExecutor;
 
 use crate::dial::{Fault, Stream};
+use crate::gathered::Gathered;
 
 pub type Outgoing = hyper::Request<Full<Bytes>>;
 
-type Driver = http1::Connection<Box<dyn Stream>, Full<Bytes>>;
+type Driver = http1::Connection<Gathered<Box<dyn Stream>>, Full<Bytes>>;
 
 pub enum Connection {
     /// The driver is gone once the connection has ended.
@@ -33,8 +34,7 @@ impl Connection {
             tokio::spawn(driver);
             return Ok(Self::Http2(sender));
         }
-        // Joining head and body costs less than a vectored write.
-        let (sender, driver) = http1::Builder::new().writev(false).handshake(stream).await?;
+        let (sender, driver) = http1::handshake(Gathered(stream)).await?;
         Ok(Self::Http1(sender, Some(Box::new(driver))))
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use eventfan_core::{ConfigError, Tls, root_cause};
 use hyper::Uri;
-use hyper::header::{HeaderMap, HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
+use hyper::header::{ACCEPT, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, USER_AGENT};
 use hyper::http::uri::Scheme;
 use hyper::rt::{Read, Write};
 use hyper_tls::HttpsConnector;
@@ -67,7 +67,7 @@ impl Dialer {
         let (mut tls, is_secure) = (tls_builder(&network.tls)?, origin.scheme() == Some(&Scheme::HTTPS));
         // Building a connector reads all of the system's authorities, so plain HTTP builds none.
         let mut speaking = |protocols| tls.request_alpns(protocols).build().map(Into::into).map_err(refusal);
-        let mut headers = HeaderMap::from_iter([(USER_AGENT, AGENT)]);
+        let mut headers = HeaderMap::from_iter([(USER_AGENT, AGENT), (ACCEPT, HeaderValue::from_static("*/*"))]);
         let way = match network.proxies.intercept(&origin) {
             None if is_secure => Way::Secure((tcp, speaking(PROTOCOLS)?).into()),
             None => Way::Plain(tcp),

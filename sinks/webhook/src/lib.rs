@@ -6,6 +6,7 @@ mod body;
 mod config;
 mod connection;
 mod dial;
+mod gathered;
 mod http;
 mod judge;
 mod plan;

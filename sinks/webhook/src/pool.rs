@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use eventfan_core::{ConfigError, Failure, root_cause};
 use hyper::Uri;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT, HOST, HeaderValue};
+use hyper::header::{HOST, HeaderValue};
 use parking_lot::Mutex;
 use url::{Position, Url};
 
@@ -45,7 +45,6 @@ impl Pool {
         for (name, value) in &self.dialer.headers {
             headers.entry(name).or_insert_with(|| value.clone());
         }
-        headers.entry(ACCEPT).or_insert(const { HeaderValue::from_static("*/*") });
         let mut resends = 0..RESENDS;
         loop {
             let mut connection = match self.take_idle() {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use eventfan_core::FailureKind;
 use futures::future::join_all;
@@ -17,11 +18,11 @@ use hyper_util::server::conn::auto;
 use openssl::ssl::{self, AlpnError, Ssl, SslAcceptor, SslFiletype, SslMethod, SslVerifyMode};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_openssl::SslStream;
 
-use crate::Route;
+use crate::{Route, event};
 
 #[tokio::test]
 #[ignore = "needs scripts/services"]
@@ -83,6 +84,40 @@ async fn a_proxy_gets_its_login_and_sees_nothing_of_the_request() {
     assert_eq!(server.seen.lock()[0].2, "/hook");
 }
 
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_secure_server_that_answers_early_still_gets_the_whole_event() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let route = Route::new(json!({ "url": url, "tls": credentials() }), json!({}));
+    let delivery = event(json!((0..2_000_000).collect::<Vec<_>>()));
+    let serve = async {
+        let ssl = Ssl::new(acceptor(b"\x08http/1.1").context()).unwrap();
+        let mut stream = SslStream::new(ssl, listener.accept().await.unwrap().0).unwrap();
+        Pin::new(&mut stream).accept().await.unwrap();
+        let (mut connection, mut body) = (BufReader::new(stream), Vec::new());
+        while connection.read_line(&mut String::new()).await.unwrap() > 2 {}
+        connection.write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        // The client leaves without a closing alert.
+        let _ = connection.read_to_end(&mut body).await;
+        body
+    };
+    let (verdict, body) = tokio::join!(async { { route }.deliver(&delivery).await }, serve);
+    verdict.unwrap();
+    assert!(body == delivery.event().json().as_bytes(), "{} bytes arrived", body.len());
+}
+
+fn acceptor(protocol: &'static [u8]) -> SslAcceptor {
+    let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
+    acceptor.set_certificate_chain_file(certificate("server.pem")).unwrap();
+    acceptor.set_private_key_file(certificate("server.key"), SslFiletype::PEM).unwrap();
+    acceptor.set_ca_file(certificate("ca.pem")).unwrap();
+    acceptor.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
+    acceptor.set_alpn_select_callback(|_, offer| ssl::select_next_proto(protocol, offer).ok_or(AlpnError::NOACK));
+    acceptor.build()
+}
+
 /// It demands a client's certificate, and refuses a request that carries the proxy's login. It declines `/decline/N`
 /// until it has seen more than N requests.
 struct Server {
@@ -93,13 +128,7 @@ struct Server {
 impl Server {
     /// `protocol` is in the form of ALPN.
     async fn speaking(protocol: &'static [u8]) -> Self {
-        let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
-        acceptor.set_certificate_chain_file(certificate("server.pem")).unwrap();
-        acceptor.set_private_key_file(certificate("server.key"), SslFiletype::PEM).unwrap();
-        acceptor.set_ca_file(certificate("ca.pem")).unwrap();
-        acceptor.set_verify(SslVerifyMode::PEER | SslVerifyMode::FAIL_IF_NO_PEER_CERT);
-        acceptor.set_alpn_select_callback(|_, offer| ssl::select_next_proto(protocol, offer).ok_or(AlpnError::NOACK));
-        let (acceptor, listener) = (acceptor.build(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (acceptor, listener) = (acceptor(protocol), TcpListener::bind("127.0.0.1:0").await.unwrap());
         let server = Self { url: format!("https://{}", listener.local_addr().unwrap()), seen: Arc::default() };
         let seen = server.seen.clone();
         tokio::spawn(async move {
