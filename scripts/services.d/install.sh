@@ -38,8 +38,9 @@ maven_copy() {
 maven() {
   prefix=$programs/$1-$(cksum <"$definitions/pom.xml" | cut -d' ' -f1)
   once "$prefix" maven_copy "$1"
-  # The quick compiler and the serial collector halve the start-up time, and idle at no cost.
-  java=(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xms256m -Xmx1g -cp "$prefix/*"
+  # The quick compiler and the serial collector halve the start-up time, and idle at no cost. The heap is Kafka's
+  # default: with a smaller one, collections stop the broker for nearly 1% of the time, and so decide every p99.
+  java=(java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Xms1g -Xmx1g -cp "$prefix/*"
     -Djava.net.preferIPv4Stack=true -Dorg.slf4j.simpleLogger.defaultLogLevel=warn
     -Dorg.slf4j.simpleLogger.showDateTime=true)
 }
