@@ -45,8 +45,8 @@ struct Options {
     /// Leave the peers out
     #[arg(long)]
     only_ours: bool,
-    /// Compare with this peer alone, such as `camel`
-    #[arg(long, conflicts_with = "only_ours")]
+    /// Compare with this peer alone
+    #[arg(long, conflicts_with = "only_ours", value_parser = ["camel", "parallel-consumer", "rsyslog", "bare", "direct-load"])]
     peer: Option<String>,
     /// How many rounds a median is taken over
     #[arg(long, default_value_t = 5, default_value_if("quick", "true", "3"), value_parser = RangedU64ValueParser::<usize>::new().range(1..))]

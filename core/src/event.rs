@@ -153,8 +153,13 @@ impl Event {
 
     /// Every scalar and bracket inside [`json`](Self::json), in order.
     pub fn outline(&self) -> Cow<'_, [Node]> {
-        let walk = || Object::read(self.json(), Detail::Outline).ok()?.outline;
+        let walk = || Object::outlined(self.json())?.outline;
         self.0.outline.as_deref().map_or_else(|| walk().expect("an event is an object").into(), Cow::from)
+    }
+
+    /// The bytes of memory that its text and its outline hold.
+    pub fn size(&self) -> usize {
+        self.0.json.len() + self.0.outline.as_ref().map_or(0, Vec::capacity) * size_of::<Node>()
     }
 
     /// The payload.

@@ -140,7 +140,7 @@ impl Verification {
                     _ => Err(failure),
                 });
                 if holds? {
-                    bytes += planned.delivery.event().json().len();
+                    bytes += planned.delivery.event().size();
                     batch.push(Delivery { position: Some(position.clone()), ..planned.delivery });
                 }
             }

@@ -44,11 +44,17 @@ pub struct Refused {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct EventName {
-    pub source: String,
-    pub id: String,
+pub struct EventName<T = String> {
+    pub source: T,
+    pub id: T,
     #[serde(rename = "type")]
-    pub ty: String,
+    pub ty: T,
+}
+
+impl<'a, T: From<&'a str>> EventName<T> {
+    pub fn of(event: &'a Event) -> Self {
+        Self { source: event.source().into(), id: event.id().into(), ty: event.ty().into() }
+    }
 }
 
 /// The record as it came. Of a batch, it holds only the elements that the letter is about.
@@ -124,7 +130,7 @@ impl DeadLetter {
                 recipient: delivery.recipient.clone(),
                 attempts,
                 case: delivery.scope.case.as_deref().map(Into::into),
-                event: EventName { source: event.source().into(), id: event.id().into(), ty: event.ty().into() },
+                event: EventName::of(event),
             }),
             position: delivery.position.clone().expect("a task comes from a record"),
             record: Original::of(&task.original.unpack(event)),

@@ -12,7 +12,7 @@ use eventfan_core::Position;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
-pub use self::letter::{Blob, DeadLetter, Omitted};
+pub use self::letter::{Blob, DeadLetter, EventName, Omitted};
 pub use self::packed::Packed;
 pub use self::recover::{Recovered, drop_letters, replay_letters};
 use crate::App;

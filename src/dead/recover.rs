@@ -8,11 +8,11 @@ use eventfan_core::DeliveryId;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::DeadLetter;
 use super::letter::Refused;
+use super::{DeadLetter, EventName};
 use crate::App;
 use crate::config::Rate;
-use crate::engine::{EventRef, Receipt, Replay, Task};
+use crate::engine::{Receipt, Replay, Task};
 use crate::kafka::Outgoing;
 
 /// How many letters are cleared at a time.
@@ -69,7 +69,7 @@ pub async fn drop_letters(app: &App, letters: &[DeadLetter], actor: &str, progre
                 case: case.as_deref(),
                 delivery: letter.id.clone(),
                 sink,
-                event: EventRef { source: &event.source, id: &event.id, ty: &event.ty },
+                event: EventName { source: &event.source, id: &event.id, ty: &event.ty },
                 route: Some(route),
                 recipient: recipient.as_deref(),
                 attempts: *attempts,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use chrono::{DateTime, SecondsFormat};
 use eventfan_core::EventError;
-use eventfan_core::json::{self, Member, Object};
+use eventfan_core::json::{self, Detail, Member, Object};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -109,7 +109,7 @@ impl Reading<'_> {
     }
 
     fn event_of_row(&mut self, outbox: &Outbox, members: &[Member], payload: Cow<str>) -> Outcome {
-        let is_object = match Object::read(&payload, self.detail) {
+        let is_object = match Object::read(&payload, Detail::Members) {
             Ok(inner) if is_event(&inner) => return self.event(inner),
             other => other.is_ok(),
         };

@@ -23,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::lag::{GroupProgress, ends_of};
 pub(crate) use self::replay::{Replay, Tally};
-pub(crate) use self::report::{EventRef, Receipt};
+pub(crate) use self::report::Receipt;
 pub(crate) use self::scheduler::Pace;
 pub(crate) use self::sink_thread::unasked_history;
 pub(crate) use self::status::{RouteCounts, SinkStatus, State};

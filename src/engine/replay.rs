@@ -80,7 +80,7 @@ impl Replay {
         while self.dispatcher.scheduler.fill(self.claim) >= 1.0 {
             self.step().await?;
         }
-        let bytes = tasks.iter().map(|task| task.delivery().event().json().len()).sum();
+        let bytes = tasks.iter().map(|task| task.delivery().event().size()).sum();
         let record = RecordInfo { offset: self.added, bytes, time: None };
         self.dispatcher.scheduler.admit(self.claim, record, tasks.into_iter().map(Task::into_job));
         self.added += 1;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::scheduler::Job;
 use super::task::Task;
 use crate::App;
-use crate::dead::DeadLetter;
+use crate::dead::{DeadLetter, EventName};
 use crate::inputs::Ending;
 use crate::sink_handle::SinkHandle;
 
@@ -24,7 +24,7 @@ pub struct Receipt<'a> {
     pub case: Option<&'a str>,
     pub delivery: String,
     pub sink: &'a str,
-    pub event: EventRef<'a>,
+    pub event: EventName<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub route: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,23 +38,14 @@ pub struct Receipt<'a> {
     pub actor: Option<&'a str>,
 }
 
-#[derive(Serialize)]
-pub struct EventRef<'a> {
-    pub source: &'a str,
-    pub id: &'a str,
-    #[serde(rename = "type")]
-    pub ty: &'a str,
-}
-
 impl<'a> Receipt<'a> {
     pub fn new(outcome: &'a str, sink: &'a str, delivery: &'a Delivery) -> Self {
-        let event = delivery.event();
         Self {
             outcome,
             case: delivery.scope.case.as_deref(),
             delivery: delivery.id.to_string(),
             sink,
-            event: EventRef { source: event.source(), id: event.id(), ty: event.ty() },
+            event: EventName::of(delivery.event()),
             route: None,
             recipient: delivery.recipient.as_deref(),
             attempts: 1,

@@ -12,7 +12,7 @@ use crate::words::{addresses, fold, push_words};
 /// Bytes of terms for one event's data, and as many for its attributes. Values beyond are found by their words only.
 const MAX_TERMS: usize = 4 << 20;
 
-/// Is shown each value that has a term, unless it is null: its path in two parts, and its text.
+/// Is shown each value but null, while there is room for terms: its path in two parts, and its text.
 pub type See<'a> = &'a mut dyn FnMut([&str; 2], &str);
 
 /// Keeps its buffers between entries.

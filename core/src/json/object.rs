@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use super::scan::{Scanner, Token, Visitor};
 
+/// An outline usually takes twice the memory of its text, and at worst 24 times.
+const MAX_OUTLINED: usize = 64 << 10;
+
 /// An object's member: its name, and its value as JSON text.
 pub type Member<'a> = (Cow<'a, str>, &'a str);
 
@@ -12,7 +15,7 @@ pub type Member<'a> = (Cow<'a, str>, &'a str);
 pub enum Detail {
     /// Its members.
     Members,
-    /// Its outline too, which takes twice the text's memory and spares the history a second walk.
+    /// Its outline too, unless it is large. That spares the history a second walk.
     Outline,
 }
 
@@ -43,14 +46,13 @@ impl Visitor for Vec<Node> {
 impl<'a> Object<'a> {
     /// Checks the text, and notes what it holds.
     pub fn read(text: &'a str, detail: Detail) -> serde_json::Result<Self> {
-        let object = match detail {
-            Detail::Members => Self::walk(text, &mut ()),
-            Detail::Outline => {
-                let mut outline = Vec::with_capacity((text.len() / 10).min(1024));
-                Self::walk(text, &mut outline).map(|object| Self { outline: Some(outline), ..object })
-            }
-        };
-        object.ok_or_else(|| super::fault_in(text))
+        let is_outlined = detail == Detail::Outline && text.len() <= MAX_OUTLINED;
+        if is_outlined { Self::outlined(text) } else { Self::walk(text, &mut ()) }.ok_or_else(|| super::fault_in(text))
+    }
+
+    pub(crate) fn outlined(text: &'a str) -> Option<Self> {
+        let mut outline = Vec::with_capacity((text.len() / 10).min(256));
+        Self::walk(text, &mut outline).map(|object| Self { outline: Some(outline), ..object })
     }
 
     /// Its members, in order.

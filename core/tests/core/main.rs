@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use cloudevents::AttributesReader;
+use eventfan_core::activity::Activity;
 use eventfan_core::{Condition, Event, Failure, JsonTemplate, Lookups, Pattern, Scope, Template, escape, json};
 use futures::executor::block_on;
 use serde_json::{Value, json};
@@ -122,4 +123,17 @@ fn events_convert_to_and_from_the_sdk() {
     let theirs = cloudevents::Event::try_from(&ours).unwrap();
     assert_eq!((theirs.id(), theirs.ty()), ("1", "shop.order"));
     assert_eq!(Event::try_from(&theirs).unwrap().to_value(), ours.to_value());
+}
+
+#[test]
+fn the_sdk_reads_activity() {
+    let time = "2027-01-02T03:04:05.678Z".parse().unwrap();
+    for case in [None, Some("contract/\"1\"")] {
+        let activity = Activity { kind: "delivery.done", id: "1".into(), time, case, data: json!({ "sink": "mail" }) };
+        let event = cloudevents::Event::try_from(&activity.into_event("acme")).unwrap();
+        assert_eq!((event.ty(), event.source().as_str()), ("eventfan.delivery.done", "/eventfan/acme"));
+        assert_eq!((event.id(), event.time()), ("1", Some(&time)));
+        assert_eq!(event.extension("case").map(ToString::to_string).as_deref(), case);
+        assert_eq!(event.data(), Some(&json!({ "sink": "mail" }).into()));
+    }
 }

@@ -1,6 +1,7 @@
 //! Our JSON scanner and writer against serde_json.
 
-use eventfan_core::json;
+use eventfan_core::Event;
+use eventfan_core::json::{self, Detail, Kind, Node, Object};
 use fastrand::Rng;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -47,6 +48,47 @@ fn json_is_read_as_serde_reads_it() {
     }
 }
 
+/// Builds the tree again from an outline, up to the bracket that closes this level.
+fn members_in(json: &str, nodes: &mut std::slice::Iter<Node>) -> Vec<(String, Value)> {
+    let mut members = Vec::new();
+    while let Some(Node { key, value }) = nodes.next().filter(|node| node.value.kind != Kind::Close) {
+        let value = match (value.kind, value.text(json)) {
+            (Kind::Open, bracket) if bracket == "{" => members_in(json, nodes).into_iter().collect(),
+            (Kind::Open, _) => {
+                let elements = members_in(json, nodes);
+                assert!(elements.iter().all(|(key, _)| key.is_empty()));
+                elements.into_iter().map(|(_, element)| element).collect()
+            }
+            (Kind::PlainString | Kind::EscapedString, text) => text.into(),
+            (_, text) => serde_json::from_str(&text).unwrap(),
+        };
+        members.push((key.text(json).into(), value));
+    }
+    members
+}
+
+#[test]
+fn an_outline_holds_the_whole_event() {
+    for seed in 0..3000 {
+        let data = value(&mut Rng::with_seed(seed), 3);
+        let text = format!(r#"{{"specversion":"1.0","id":"1","data":{data},"source":"/","type":"t"}}"#);
+        let expected: Value = serde_json::from_str(&text).unwrap();
+        for detail in [Detail::Members, Detail::Outline] {
+            let event = Event::from_object(Object::read(&text, detail).unwrap()).unwrap();
+            let found: Value = members_in(&text, &mut event.outline().iter()).into_iter().collect();
+            assert_eq!(found, expected, "seed {seed}");
+            assert_eq!(event.size() > text.len(), detail == Detail::Outline);
+        }
+    }
+}
+
+#[test]
+fn a_large_event_holds_no_outline_until_it_is_asked() {
+    let text = format!(r#"{{"specversion":"1.0","id":"1","source":"/","type":"t","data":[{}0]}}"#, "0,".repeat(99_999));
+    let event = Event::from_object(Object::read(&text, Detail::Outline).unwrap()).unwrap();
+    assert_eq!((event.size(), event.outline().len()), (text.len(), 4 + 2 + 100_000));
+}
+
 #[test]
 fn damaged_json_is_refused_as_serde_refuses_it() {
     let mut refused = 0;
@@ -85,7 +127,8 @@ fn one_line_hides_no_damage() {
 #[test]
 fn any_depth_is_walked_without_the_stack() {
     let text = format!("{{\"a\":{}1{}}}", "[{\"b\":".repeat(100_000), "}]".repeat(100_000));
-    assert_eq!(json::members(&text).unwrap().len(), 1);
+    let object = Object::read(&text, Detail::Outline).unwrap();
+    assert_eq!((object.members().len(), object.depth()), (1, 200_001));
     assert_eq!(json::depth(&text), Some(200_001));
 }
 
@@ -94,8 +137,8 @@ fn quoted_text_reads_back() {
     let everything: String = ('\0'..'\u{900}').chain(['😀']).chain(['\u{1f}'; 600]).chain(['"'; 600]).collect();
     let random = (0..2000).map(|seed| {
         let mut rng = Rng::with_seed(seed);
-        let kinds = rng.usize(1..=6);
-        (0..rng.usize(..200)).map(|_| ['a', 'é', '"', '\\', '\n', '\0'][rng.usize(..kinds)]).collect()
+        let kinds = rng.usize(1..=8);
+        (0..rng.usize(..200)).map(|_| ['a', 'é', '"', '\\', '\n', '\r', '\t', '\0'][rng.usize(..kinds)]).collect()
     });
     for text in random.chain([everything]) {
         let mut quoted = b"[".to_vec();

@@ -142,13 +142,12 @@ impl Message {
     pub fn preview(&self, exchange: &Name) -> Value {
         let body = self.body();
         let body = String::from_utf8_lossy(&body);
-        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&body).is_ok();
         serde_json::json!({
             "exchange": exchange.as_str(),
             "routing_key": self.routing_key.as_str(),
             "content_type": self.content_type.as_str(),
             "headers": self.headers,
-            "body": if is_json { json::to_value(&body) } else { body.into() },
+            "body": if json::is_valid(&body) { json::to_value(&body) } else { body.into() },
         })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use eventfan_core::Event;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
@@ -74,8 +75,9 @@ impl Pump {
 
         let position = position_of(message, &holding.partition);
         let headers: usize = record.headers.iter().map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len)).sum();
-        let info =
-            RecordInfo { offset, bytes: message.payload_len() + message.key_len() + headers, time: position.timestamp };
+        let events: usize = decoded.events.iter().map(Event::size).sum();
+        let bytes = message.payload_len().max(events) + message.key_len() + headers;
+        let info = RecordInfo { offset, bytes, time: position.timestamp };
         if let Some(error) = decoded.unreadable.take() {
             status.unreadable.fetch_add(1, Relaxed);
             if let Some(suppressed) = UNREADABLE.allow() {
