@@ -126,6 +126,7 @@ impl Path {
         self.padded.truncate(self.length);
         self.padded.push_str(key);
         self.length = self.padded.len() + usize::from(is_object);
+        // The first dot belongs to an object's path, and the rest are padding.
         self.padded.push_str("................................");
     }
 

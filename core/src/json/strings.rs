@@ -79,8 +79,8 @@ pub fn push_quoted(out: &mut Vec<u8>, text: &str) {
         out.extend_from_slice(text.as_bytes());
         return out.push(b'"');
     }
-    if dispatch!(Level::new(), simd => text.as_bytes().chunks(BLOCK).all(#[inline(always)] |block| push_escaped(simd, out, block)))
-    {
+    let mut blocks = text.as_bytes().chunks(BLOCK);
+    if dispatch!(Level::new(), simd => blocks.all(#[inline(always)] |block| push_escaped(simd, out, block))) {
         return out.push(b'"');
     }
     out.truncate(start);
