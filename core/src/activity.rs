@@ -1,6 +1,6 @@
 //! The events that eventfan itself emits: receipts, approval changes and sink health.
 
-use chrono::{DateTime, SecondsFormat, Utc};
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ struct Structured<'a, D> {
     #[serde(rename = "type")]
     ty: &'a str,
     source: &'a str,
-    time: &'a str,
+    time: DateTime<Utc>,
     #[serde(skip_serializing_if = "Option::is_none")]
     case: Option<&'a str>,
     datacontenttype: &'a str,
@@ -47,7 +47,7 @@ impl<D: Serialize> Activity<'_, D> {
             id: &self.id,
             ty: &[PREFIX, self.kind].concat(),
             source: &["/eventfan/", name].concat(),
-            time: &self.time.to_rfc3339_opts(SecondsFormat::AutoSi, true),
+            time: self.time,
             case: self.case,
             datacontenttype: "application/json",
             data: self.data,

@@ -2,7 +2,7 @@
 //! libraries start a new search and a new copy at each.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x64};
+use fearless_simd::{Level, dispatch, mask8x64, u8x64};
 
 const BLOCK: usize = 64;
 /// What half a surrogate pair reads as: a mark for each of its bytes. Ids and stored terms depend on it.
@@ -49,12 +49,14 @@ fn block_of<S: Simd>(simd: S, bytes: &[u8]) -> u8x64<S> {
     u8x64::from_slice(simd, block)
 }
 
-/// A bit for each quote, backslash and control character of the first block.
+/// Its quotes, backslashes and control characters.
+#[inline(always)]
+fn specials_in<S: Simd>(block: u8x64<S>) -> mask8x64<S> {
+    block.simd_eq(b'"') | block.simd_eq(b'\\') | block.simd_lt(b' ')
+}
+
 fn first_bits(bytes: &[u8]) -> u64 {
-    dispatch!(Level::new(), simd => {
-        let block = block_of(simd, bytes);
-        (block.simd_eq(b'"') | block.simd_eq(b'\\') | block.simd_lt(b' ')).to_bitmask()
-    })
+    dispatch!(Level::new(), simd => specials_in(block_of(simd, bytes)).to_bitmask())
 }
 
 /// Appends the first `length` bytes. Most texts are so short that a call to copy them would cost more than copying
@@ -96,8 +98,7 @@ fn push_escaped<S: Simd>(simd: S, out: &mut Vec<u8>, bytes: &[u8]) -> bool {
     for (control, letter) in [(b'\n', b'n'), (b'\r', b'r'), (b'\t', b't')] {
         letters = block.simd_eq(control).select(all(letter), letters);
     }
-    let is_special = block.simd_eq(b'"') | block.simd_eq(b'\\') | block.simd_lt(b' ');
-    let (pairs, kept) = (all(b'\\').interleave(letters), is_special.select(all(1), all(0)).interleave(all(1)));
+    let (pairs, kept) = (all(b'\\').interleave(letters), specials_in(block).select(all(1), all(0)).interleave(all(1)));
     for (pairs, kept) in [(pairs.0, kept.0.simd_eq(1)), (pairs.1, kept.1.simd_eq(1))] {
         out.extend_from_slice(pairs.compress(kept).as_slice());
         out.truncate(out.len() - kept.to_bitmask().count_zeros() as usize);
