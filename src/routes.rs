@@ -169,7 +169,6 @@ impl Route {
 pub struct Router {
     pub routing: Arc<Routing>,
     sink: String,
-    detail: Detail,
     /// Places in `matches`: for producers' events, then for activity.
     known: [FxHashMap<Box<str>, usize>; 2],
     matches: Vec<TypeMatch>,
@@ -183,15 +182,12 @@ struct TypeMatch {
 
 impl Router {
     pub fn new(routing: Arc<Routing>, sink: &str) -> Self {
-        let keeps_records = routing.routes_to(sink).iter().any(|route| route.keeps_records);
-        let detail = if keeps_records { Detail::Outline } else { Detail::Members };
-        Self { routing, sink: sink.into(), detail, known: Default::default(), matches: Vec::new(), known_bytes: 0 }
+        Self { routing, sink: sink.into(), known: Default::default(), matches: Vec::new(), known_bytes: 0 }
     }
 
     /// The events of a record whose type has a route, and whether they are activity.
-    pub fn decode(&mut self, app: &App, record: &Record) -> (Decoded, bool) {
+    pub fn decode(&mut self, app: &App, record: &Record, detail: Detail) -> (Decoded, bool) {
         let (decoder, is_activity) = app.decoder_for(record.topic);
-        let detail = self.detail;
         let mut wants = |ty: &str| {
             let place = self.matching(ty, is_activity);
             !self.matches[place].routes.is_empty()

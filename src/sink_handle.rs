@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
+use eventfan_core::json::Detail;
 use eventfan_core::{AnySink, AnyWith, ConfigError, Delivery, Failure, Setup, Sink, Traits, Verdict, settings};
 use futures::FutureExt;
 use serde_json::{Map, Value};
@@ -56,6 +57,11 @@ impl SinkHandle {
             call_pace: Mutex::new(Pace::new(settings.rate.map(|rate| rate.0), Instant::now())),
             settings,
         })
+    }
+
+    /// How much to note of an event that is read for it. Only the history uses an outline.
+    pub fn detail(&self) -> Detail {
+        if self.traits.record_keeper { Detail::Outline } else { Detail::Members }
     }
 
     /// The sink itself, if it is of this kind.

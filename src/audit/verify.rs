@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use eventfan_audit::{Audit, Finding};
+use eventfan_core::json::Detail;
 use eventfan_core::{Delivery, FailureKind, Position};
 use serde::Serialize;
 
@@ -157,6 +158,6 @@ impl Verification {
 }
 
 fn plan(app: &App, router: &mut Router, record: &Record) -> Vec<Planned> {
-    let (decoded, is_activity) = router.decode(app, record);
+    let (decoded, is_activity) = router.decode(app, record, Detail::Members);
     decoded.events.into_iter().flat_map(|event| router.plan(event, is_activity)).collect()
 }

@@ -71,7 +71,7 @@ impl Replay {
 
     /// The tasks that today's routes make of a record.
     pub fn plan(&mut self, record: &Record, position: &Position) -> Vec<Task> {
-        let (decoded, is_activity) = self.router.decode(&self.app, record);
+        let (decoded, is_activity) = self.router.decode(&self.app, record, self.sink.detail());
         Task::all_of(record, position, decoded, is_activity, &mut self.router, &self.sink)
     }
 

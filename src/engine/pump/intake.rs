@@ -65,7 +65,7 @@ impl Pump {
         status.records.fetch_add(1, Relaxed);
 
         let record = record_of(message);
-        let (mut decoded, is_activity) = self.router.decode(&self.app, &record);
+        let (mut decoded, is_activity) = self.router.decode(&self.app, &record, self.sink.detail());
         if let Some(reason) = decoded.skipped {
             status.skipped[reason as usize].fetch_add(1, Relaxed);
         }
