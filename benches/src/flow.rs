@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::Options;
@@ -47,6 +47,8 @@ impl Job {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Contender {
     Eventfan,
+    /// The eventfan that `--against` names.
+    OtherBuild,
     Camel,
     ParallelConsumer,
     Rsyslog,
@@ -99,8 +101,10 @@ impl Flow {
             let flags = ["-XX:+UseParallelGC", "-Xmx512m", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"];
             rig.spawn(rig.command("java").args(flags).args(["-cp", &path, class]))
         };
+        let eventfan = |binary| rig.configure(&(self.tables)(self)).and_then(|()| rig.worker(binary));
         match contender {
-            Contender::Eventfan => rig.configure(&(self.tables)(self)).and_then(|()| rig.worker(options)),
+            Contender::Eventfan => eventfan(&options.eventfan),
+            Contender::OtherBuild => eventfan(options.against.as_ref().context("--against is not given")?),
             Contender::Camel => java("CamelPeer"),
             Contender::ParallelConsumer => java("ParallelConsumerPeer"),
             Contender::Bare => rig.spawn(rig.command(std::env::current_exe()?).args(["--bare", &rig.variables["JOB"]])),

@@ -46,8 +46,11 @@ struct Options {
     #[arg(long)]
     only_ours: bool,
     /// Compare with this peer alone
-    #[arg(long, conflicts_with = "only_ours", value_parser = ["camel", "parallel-consumer", "rsyslog", "bare", "direct-load"])]
+    #[arg(long, conflicts_with = "only_ours", value_parser = PossibleValuesParser::new(workloads::peer_names()))]
     peer: Option<String>,
+    /// Compare with another build of eventfan instead of the peers
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["only_ours", "peer"])]
+    against: Option<PathBuf>,
     /// How many rounds a median is taken over
     #[arg(long, default_value_t = 5, default_value_if("quick", "true", "3"), value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     runs: usize,
@@ -89,6 +92,7 @@ async fn main() -> Result<ExitCode> {
     }
     // Contenders run in folders of their own.
     options.eventfan = std::path::absolute(&options.eventfan)?;
+    options.against = options.against.map(std::path::absolute).transpose()?;
 
     let mut code = ExitCode::SUCCESS;
     for workload in WORKLOADS.iter().filter(|workload| options.wants(workload)) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -14,10 +14,10 @@ use tokio::process::Command;
 
 use crate::events::Feed;
 use crate::kafka::Topic;
+use crate::opensearch;
 use crate::process::Process;
 use crate::receivers::{Receivers, SECRET};
 use crate::tally::Tally;
-use crate::{Options, opensearch};
 
 pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");
 pub const TOKEN: &str = "the-token-of-the-benchmark-0123456789";
@@ -161,7 +161,7 @@ impl Rig {
         Process::spawn(command, self.folder.path().join("log"))
     }
 
-    pub fn worker(&self, options: &Options) -> Result<Process> {
-        self.spawn(self.command(&options.eventfan).arg("run"))
+    pub fn worker(&self, binary: &Path) -> Result<Process> {
+        self.spawn(self.command(binary).arg("run"))
     }
 }

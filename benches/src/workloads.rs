@@ -1,12 +1,13 @@
 //! Every workload, and what it is compared with.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::future::LocalBoxFuture;
 
 use crate::events::{ALL, Feed, Form, TYPES};
-use crate::flow::Contender::{Bare, Camel, Eventfan, ParallelConsumer, Rsyslog};
+use crate::flow::Contender::{Bare, Camel, Eventfan, OtherBuild, ParallelConsumer, Rsyslog};
 use crate::flow::{Contender, Flow, Focus, Job};
 use crate::report::{Figures, Report};
 use crate::rig::{Sink, Store, prefix, unique_name};
@@ -32,6 +33,8 @@ enum Peer {
     Program(&'static str, Contender),
     /// eventfan itself on another flow.
     Baseline(&'static str, Flow),
+    /// Another build of eventfan on the same flow.
+    Build,
     /// eventfan's documents, loaded into OpenSearch from ready-made requests.
     DirectLoad,
     /// Concurrency divided by the endpoint's delay.
@@ -42,6 +45,7 @@ impl Peer {
     fn name(&self) -> &'static str {
         match self {
             Self::Program(name, _) | Self::Baseline(name, _) => name,
+            Self::Build => "other-build",
             Self::DirectLoad => "direct-load",
             Self::Ideal => "ideal",
         }
@@ -108,6 +112,14 @@ pub const WORKLOADS: &[Workload] = &[
     scenario("width", "history-real", |o, r| Box::pin(width::growth(o, r, |size| width::history(Store::OpenSearch, o, size)))),
 ];
 
+pub fn peer_names() -> BTreeSet<&'static str> {
+    let peers = WORKLOADS.iter().flat_map(|workload| match workload.plan {
+        Plan::Race(_, peers) => peers,
+        Plan::Scenario(_) => &[],
+    });
+    peers.map(Peer::name).collect()
+}
+
 fn set_concurrency(flow: &Flow) -> String {
     format!("{}concurrency = {}\n{}", Sink::Webhook.table("hook"), flow.concurrency, Sink::Webhook.route("hook", ALL))
 }
@@ -155,12 +167,14 @@ async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Repor
         report.alone(&take_turns([(flow, Eventfan, &unique_name())], options).await?[0]);
         return Ok(());
     }
+    let peers = if options.against.is_some() { &[Peer::Build] } else { peers };
     for peer in peers.iter().filter(|peer| options.peer.as_ref().is_none_or(|name| name == peer.name())) {
         let name = unique_name();
         let ours = (flow, Eventfan, &*name);
         let [ours, theirs] = match peer {
             Peer::Program(_, contender) => take_turns([ours, (flow, *contender, &name)], options).await?,
             Peer::Baseline(_, flow) => take_turns([ours, (flow, Eventfan, &unique_name())], options).await?,
+            Peer::Build => take_turns([ours, (flow, OtherBuild, &unique_name())], options).await?,
             Peer::DirectLoad => {
                 let [ours] = take_turns([ours], options).await?;
                 [ours, opensearch::load_directly(&name, options.runs).await?]

@@ -79,7 +79,7 @@ impl<'a> Deployment<'a> {
 
     /// Starts a worker, and returns when it is ready.
     async fn worker(&self) -> Result<Process> {
-        let mut worker = self.rig.worker(self.options)?;
+        let mut worker = self.rig.worker(&self.options.eventfan)?;
         worker.reach(1, async || Ok(self.get("/readyz").await.is_ok().into())).await?;
         Ok(worker)
     }

@@ -17,7 +17,7 @@ pub async fn backlog(options: &Options, report: &Report) -> Result<()> {
     for events in [options.scaled(500_000), options.scaled(5_000_000)] {
         let Deployment { rig, .. } = Deployment::new(options, Store::Stub, &tables).await?;
         rig.topic.fill(0..events)?;
-        let mut worker = rig.worker(options)?;
+        let mut worker = rig.worker(&options.eventfan)?;
         worker.reach(events, async || Ok(rig.tally(Sink::Audit).distinct())).await?;
         peaks.push(worker.peak_memory_mb()?);
     }
