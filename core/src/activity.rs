@@ -1,10 +1,10 @@
 //! The events that eventfan itself emits: receipts, approval changes and sink health.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::Event;
+use crate::{Event, json};
 
 /// How the type of every activity event begins.
 pub const PREFIX: &str = "eventfan.";
@@ -24,36 +24,20 @@ pub struct Activity<'a, D = Value> {
     pub data: D,
 }
 
-/// Every delivery has a receipt, and the SDK would build a tree for each.
-#[derive(Serialize)]
-struct Structured<'a, D> {
-    specversion: &'a str,
-    id: &'a str,
-    #[serde(rename = "type")]
-    ty: &'a str,
-    source: &'a str,
-    time: DateTime<Utc>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    case: Option<&'a str>,
-    datacontenttype: &'a str,
-    data: D,
-}
-
 impl<D: Serialize> Activity<'_, D> {
     /// The CloudEvent, from the deployment called `name`.
     pub fn into_event(self, name: &str) -> Event {
-        let structured = Structured {
-            specversion: "1.0",
-            id: &self.id,
-            ty: &[PREFIX, self.kind].concat(),
-            source: &["/eventfan/", name].concat(),
-            time: self.time,
-            case: self.case,
-            datacontenttype: "application/json",
-            data: self.data,
-        };
-        let mut text = Vec::with_capacity(1024);
-        serde_json::to_writer(&mut text, &structured).expect("the data is JSON");
-        Event::parse(simdutf8::basic::from_utf8(&text).expect("JSON is UTF-8")).expect("the id is not empty")
+        assert!(!self.id.is_empty(), "activity has an id");
+        // Every delivery has a receipt, and the SDK would build a tree for each.
+        let (ty, source) = ([PREFIX, self.kind].concat(), ["/eventfan/", name].concat());
+        let time = self.time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+        let attributes =
+            [("specversion", "1.0"), ("id", &self.id), ("type", &ty), ("source", &source), ("time", &time)];
+        let more = self.case.map(|case| ("case", case)).into_iter().chain([("datacontenttype", "application/json")]);
+        let mut data = Vec::with_capacity(512);
+        serde_json::to_writer(&mut data, &self.data).expect("the data is JSON");
+        let data = simdutf8::basic::from_utf8(&data).expect("JSON is UTF-8");
+        let text = json::object_of(attributes.into_iter().chain(more), Some(("data", data)));
+        Event::written_here(&text)
     }
 }

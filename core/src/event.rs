@@ -2,15 +2,13 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::{DateTime, Utc};
 use serde_json::Value;
 
-use crate::json::{self, Detail, Member, Node, Object};
+use crate::envelope::{Envelope, Text, decode_base64};
+use crate::json::{self, Detail, Node, Object};
 
 /// The deepest that objects and arrays may nest in a producer's event.
 pub const MAX_DEPTH: usize = 100;
@@ -38,17 +36,8 @@ pub struct Event(Arc<Parsed>);
 
 struct Parsed {
     json: Box<str>,
-    members: Vec<(Text, Range<usize>)>,
-    outline: Option<Vec<Node>>,
-    id: Text,
-    source: Text,
-    ty: Text,
-}
-
-/// Text that lies in the event's JSON, unless it had to be unescaped.
-enum Text {
-    Span(Range<usize>),
-    Unescaped(String),
+    /// Our own events are read only when asked about, which most receipts never are.
+    envelope: OnceLock<Envelope>,
 }
 
 /// An event's payload.
@@ -69,35 +58,14 @@ impl Event {
     }
 
     /// Like [`parse`](Self::parse), for text that has been read.
-    pub fn from_object(Object { text: json, members, outline, .. }: Object) -> Result<Self, EventError> {
-        let span = |part: &str| {
-            let start = part.as_ptr() as usize - json.as_ptr() as usize;
-            start..start + part.len()
-        };
-        let text = |part: &Cow<str>| match part {
-            Cow::Borrowed(part) => Text::Span(span(part)),
-            Cow::Owned(part) => Text::Unescaped(part.clone()),
-        };
-        let given = Given::in_members(&members);
-        let version = given.version.required("specversion")?;
-        if !matches!(&*version, "1.0" | "0.3") {
-            return Err(EventError(format!("specversion is `{version:.20}`; 1.0 and 0.3 are supported")));
-        }
-        let (id, source) = (given.id.required("id")?, given.source.required("source")?);
-        if let Some(encoded) = given.data_base64.present() {
-            if given.data.present().is_some() {
-                return Err(EventError("the event has both `data` and `data_base64`".into()));
-            }
-            decode_base64(encoded).ok_or_else(|| EventError("`data_base64` is not base64".into()))?;
-        }
-        Ok(Self(Arc::new(Parsed {
-            ty: text(&given.ty.required("type")?),
-            id: text(&id),
-            source: text(&source),
-            members: members.into_iter().map(|(name, value)| (text(&name), span(value))).collect(),
-            outline,
-            json: json.into(),
-        })))
+    pub fn from_object(object: Object) -> Result<Self, EventError> {
+        let json = object.text;
+        Ok(Self(Arc::new(Parsed { envelope: Envelope::of(object)?.into(), json: json.into() })))
+    }
+
+    /// For text that is known to be an event.
+    pub(crate) fn written_here(json: &str) -> Self {
+        Self(Arc::new(Parsed { json: json.into(), envelope: OnceLock::new() }))
     }
 
     /// The event in structured form: the producer's own bytes, if it came in that form.
@@ -107,17 +75,17 @@ impl Event {
 
     /// The `id` attribute.
     pub fn id(&self) -> &str {
-        self.text(&self.0.id)
+        self.text(&self.envelope().id)
     }
 
     /// The `source` attribute.
     pub fn source(&self) -> &str {
-        self.text(&self.0.source)
+        self.text(&self.envelope().source)
     }
 
     /// The `type` attribute.
     pub fn ty(&self) -> &str {
-        self.text(&self.0.ty)
+        self.text(&self.envelope().ty)
     }
 
     /// The `time` attribute, if it is there and well-formed.
@@ -139,7 +107,7 @@ impl Event {
 
     /// Every member, data included, with its value as JSON text.
     pub fn members(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
-        self.0.members.iter().map(|(name, value)| (self.text(name), &self.0.json[value.clone()]))
+        self.envelope().members.iter().map(|(name, value)| (self.text(name), &self.0.json[value.clone()]))
     }
 
     /// One member's value as JSON text.
@@ -148,18 +116,18 @@ impl Event {
             Text::Span(span) => span.len() == name.len() && self.text(key) == name,
             Text::Unescaped(key) => key == name,
         };
-        self.0.members.iter().rfind(|(key, _)| is_named(key)).map(|(_, value)| &self.0.json[value.clone()])
+        self.envelope().members.iter().rfind(|(key, _)| is_named(key)).map(|(_, value)| &self.0.json[value.clone()])
     }
 
     /// Every scalar and bracket inside [`json`](Self::json), in order.
     pub fn outline(&self) -> Cow<'_, [Node]> {
         let walk = || Object::outlined(self.json())?.outline;
-        self.0.outline.as_deref().map_or_else(|| walk().expect("an event is an object").into(), Cow::from)
+        self.envelope().outline.as_deref().map_or_else(|| walk().expect("an event is an object").into(), Cow::from)
     }
 
     /// The bytes of memory that its text and its outline hold.
     pub fn size(&self) -> usize {
-        self.0.json.len() + self.0.outline.as_ref().map_or(0, Vec::capacity) * size_of::<Node>()
+        self.0.json.len() + self.envelope().outline.as_ref().map_or(0, Vec::capacity) * size_of::<Node>()
     }
 
     /// The payload.
@@ -187,6 +155,12 @@ impl Event {
     }
 
     #[inline]
+    fn envelope(&self) -> &Envelope {
+        let read = || Envelope::of(Object::read(self.json(), Detail::Members)?);
+        self.0.envelope.get_or_init(|| read().expect("we write only events"))
+    }
+
+    #[inline]
     fn text<'a>(&'a self, text: &'a Text) -> &'a str {
         match text {
             Text::Span(span) => &self.0.json[span.clone()],
@@ -199,64 +173,6 @@ impl Event {
 pub fn is_json_type(media_type: &str) -> bool {
     let essence = media_type.split(';').next().unwrap_or_default().trim();
     essence.rsplit(['/', '+']).next().is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"))
-}
-
-/// The members that make an object an event.
-#[derive(Default)]
-struct Given<'a> {
-    version: Values<'a>,
-    id: Values<'a>,
-    source: Values<'a>,
-    ty: Values<'a>,
-    data: Values<'a>,
-    data_base64: Values<'a>,
-}
-
-/// What is given under one name.
-#[derive(Default)]
-struct Values<'a> {
-    last: Option<&'a str>,
-    differ: bool,
-}
-
-impl<'a> Given<'a> {
-    fn in_members(members: &[Member<'a>]) -> Self {
-        let mut given = Self::default();
-        for (name, value) in members {
-            let values = match &**name {
-                "specversion" => &mut given.version,
-                "id" => &mut given.id,
-                "source" => &mut given.source,
-                "type" => &mut given.ty,
-                "data" => &mut given.data,
-                "data_base64" => &mut given.data_base64,
-                _ => continue,
-            };
-            values.differ |= values.last.replace(value).is_some_and(|earlier| earlier != *value);
-        }
-        given
-    }
-}
-
-impl<'a> Values<'a> {
-    fn present(&self) -> Option<&'a str> {
-        self.last.filter(|value| *value != "null")
-    }
-
-    fn required(&self, name: &str) -> Result<Cow<'a, str>, EventError> {
-        let problem = match self.present() {
-            _ if self.differ => "is given twice",
-            None => "is missing",
-            Some("\"\"") => "is empty",
-            Some(value) if !value.starts_with('"') => "is not a string",
-            Some(value) => return Ok(json::text_of(value)),
-        };
-        Err(EventError(format!("the attribute `{name}` {problem}")))
-    }
-}
-
-fn decode_base64(value: &str) -> Option<Vec<u8>> {
-    value.starts_with('"').then(|| BASE64.decode(json::text_of(value).as_bytes()).ok())?
 }
 
 /// The bytes of [`Event::json`].

@@ -6,6 +6,7 @@ pub mod activity;
 mod any_sink;
 mod condition;
 mod delivery;
+mod envelope;
 mod event;
 pub mod json;
 mod needs;

@@ -214,18 +214,7 @@ impl Reading<'_> {
 
     /// An event put together from attributes, and a last member whose value is JSON text.
     fn assemble(&mut self, attributes: &[(Cow<str>, Cow<str>)], data: Option<(&str, &str)>) -> Outcome {
-        let mut text = Vec::with_capacity(data.map_or(0, |(_, data)| data.len()) + 512);
-        for (name, value) in attributes {
-            text.push(if text.is_empty() { b'{' } else { b',' });
-            serde_json::to_writer(&mut text, name)?;
-            text.push(b':');
-            serde_json::to_writer(&mut text, value)?;
-        }
-        if let Some((name, data)) = data {
-            [",\"", name, "\":", data].iter().for_each(|part| text.extend_from_slice(part.as_bytes()));
-        }
-        text.push(b'}');
-        self.structured(json_text(&text)?)
+        self.structured(&json::object_of(attributes.iter().map(|(name, value)| (&**name, &**value)), data))
     }
 
     fn skip(&mut self, reason: Skip) -> Outcome {

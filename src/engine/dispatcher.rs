@@ -13,8 +13,8 @@ use futures::{FutureExt, StreamExt};
 use tokio::time::Sleep;
 
 use super::alarm::Alarm;
-use super::report;
-use super::scheduler::{Call, Concluded, Hold, Limits, Outcome, Scheduler};
+use super::reporter::Reporter;
+use super::scheduler::{Call, Limits, Outcome, Scheduler};
 use super::task::{self, Task};
 use crate::App;
 use crate::sink_handle::SinkHandle;
@@ -27,13 +27,13 @@ type Answered = (Call<Task>, Vec<Outcome<Task>>);
 
 pub struct Dispatcher {
     pub scheduler: Scheduler<Task>,
+    pub reporter: Reporter,
     pub alarm: Alarm,
     /// Set for a replay.
     pub replay: Option<ReplayLog>,
     app: Arc<App>,
     sink: Arc<SinkHandle>,
     calls: FuturesUnordered<BoxFuture<'static, Answered>>,
-    reports: FuturesUnordered<BoxFuture<'static, Hold>>,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -60,19 +60,14 @@ impl Dispatcher {
     pub fn new(app: Arc<App>, sink: Arc<SinkHandle>, limits: Limits) -> Self {
         Self {
             scheduler: Scheduler::new(limits, fastrand::u64(..), Instant::now()),
+            reporter: Reporter::new(app.clone(), sink.clone()),
             alarm: Alarm::default(),
             replay: None,
             app,
             sink,
             calls: FuturesUnordered::new(),
-            reports: FuturesUnordered::new(),
             timer: Box::pin(tokio::time::sleep_until(Instant::now().into())),
         }
-    }
-
-    /// Releases the hold when the work is done.
-    pub fn release_after(&mut self, hold: Hold, work: impl Future<Output = ()> + Send + 'static) {
-        self.reports.push(work.map(|()| hold).boxed());
     }
 
     /// Works until some call or report has ended. If it is cancelled, nothing is lost.
@@ -117,7 +112,7 @@ impl Dispatcher {
                 self.settle(call, outcomes);
                 progressed = true;
             }
-            while let Poll::Ready(Some(hold)) = self.reports.poll_next_unpin(context) {
+            while let Some(hold) = self.reporter.poll_safe(context) {
                 self.scheduler.release(hold);
                 progressed = true;
             }
@@ -137,24 +132,17 @@ impl Dispatcher {
                     task.planned.route.counts.count(verdict);
                     self.alarm.observe(&self.app, &self.sink, task.delivery(), verdict);
                 }
-                Outcome::Replaced(parts) => report::report_split(&self.app, task, parts),
+                Outcome::Replaced(parts) => self.reporter.report_split(task, parts),
             }
         }
-        for Concluded { payload: task, verdict, attempts, hold } in
-            self.scheduler.settle(call, outcomes, Instant::now())
-        {
+        for concluded in self.scheduler.settle(call, outcomes, Instant::now()) {
             let actor = self.replay.as_mut().map(|log| {
-                log.endings.push((hold.offset, task.delivery().id, verdict.is_ok()));
-                log.actor.clone()
+                log.endings.push((concluded.hold.offset, concluded.payload.delivery().id, concluded.verdict.is_ok()));
+                &*log.actor
             });
-            if !report::is_needed(&self.sink, &task, &verdict) {
+            if let Some(hold) = self.reporter.report(concluded, actor) {
                 self.scheduler.release(hold);
-                continue;
             }
-            let (app, sink) = (self.app.clone(), self.sink.clone());
-            self.release_after(hold, async move {
-                report::report(&app, &sink, task, &verdict, attempts, actor.as_deref()).await
-            });
         }
     }
 }

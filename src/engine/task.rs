@@ -73,6 +73,14 @@ impl Task {
         Self { planned, original: self.original.clone(), request: self.request, key, place: self.place }
     }
 
+    /// What this task comes to, if the sink is not to be called with it.
+    async fn outcome_without_call(&self, sink: &SinkHandle) -> Option<Outcome<Self>> {
+        match sink.guard(self.replacement(sink)).await {
+            Ok(jobs) => jobs.map(Outcome::Replaced),
+            Err(failure) => Some(Outcome::Verdict(Err(failure))),
+        }
+    }
+
     /// The jobs that take this task's place, if it is not to be delivered as it is.
     async fn replacement(&self, sink: &SinkHandle) -> Result<Option<Vec<Job<Self>>>, Failure> {
         if !self.planned.holds().await? {
@@ -88,33 +96,23 @@ impl Task {
 
 /// Makes one attempt at each task, in one call to the sink.
 pub async fn attempt(sink: &SinkHandle, tasks: Vec<&Task>) -> Vec<Outcome<Task>> {
-    let mut decided = Vec::with_capacity(tasks.len());
-    let mut batch = Vec::with_capacity(tasks.len());
     // Nearly all know at once. Only those that wait for a lookup are worth running side by side.
-    let (mut replacements, mut waiting) = (Vec::with_capacity(tasks.len()), Vec::new());
+    let (mut decided, mut waiting) = (Vec::with_capacity(tasks.len()), Vec::new());
     for (place, task) in tasks.iter().enumerate() {
-        let mut replacement = Box::pin(sink.guard(task.replacement(sink)));
-        replacements.push(match futures::poll!(&mut replacement) {
+        let mut replacement = Box::pin(task.outcome_without_call(sink));
+        decided.push(match futures::poll!(&mut replacement) {
             Poll::Ready(known) => known,
             Poll::Pending => {
                 waiting.push(replacement.map(move |known| (place, known)));
-                Ok(None)
-            }
-        });
-    }
-    for (place, known) in join_all(waiting).await {
-        replacements[place] = known;
-    }
-    for (task, replacement) in tasks.into_iter().zip(replacements) {
-        decided.push(match replacement {
-            Ok(Some(jobs)) => Some(Outcome::Replaced(jobs)),
-            Err(failure) => Some(Outcome::Verdict(Err(failure))),
-            Ok(None) => {
-                batch.push((&task.planned.route.with, task.delivery()));
                 None
             }
         });
     }
+    for (place, known) in join_all(waiting).await {
+        decided[place] = known;
+    }
+    let undecided = tasks.into_iter().zip(&decided).filter(|(_, outcome)| outcome.is_none());
+    let batch: Vec<_> = undecided.map(|(task, _)| (&task.planned.route.with, task.delivery())).collect();
     let mut verdicts = if batch.is_empty() { Vec::new() } else { sink.attempt(&batch).await }.into_iter();
     decided.into_iter().filter_map(|outcome| outcome.or_else(|| verdicts.next().map(Outcome::Verdict))).collect()
 }

@@ -20,8 +20,8 @@ use serde_json::{Map, Value};
 
 pub use self::context::{Context, Rebalance};
 pub use self::offsets::{Edge, Inspector, Offsets, Partition};
-pub use self::producer::Outgoing;
 use self::producer::Producer;
+pub use self::producer::{Outgoing, Queued};
 pub use self::reader::{Reader, position_of, record_of};
 use crate::config::{Config, KafkaOAuth};
 

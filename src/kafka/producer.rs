@@ -1,13 +1,16 @@
 //! Writes to Kafka, through producers that the whole process shares.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use eventfan_core::{Event, HOPS_HEADER};
+use futures::FutureExt;
+use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{FutureProducer, FutureRecord};
-
-use parking_lot::Mutex;
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 
 use super::{Context, FIXED_FOR_PRODUCERS, Kafka, PRODUCER, Settings};
 use crate::throttle::Throttle;
@@ -32,7 +35,7 @@ impl Outgoing<'_> {
 /// A producer that is made on first use.
 pub(super) struct Producer {
     settings: Settings,
-    client: Mutex<Option<FutureProducer<Context>>>,
+    client: Mutex<Option<Arc<FutureProducer<Context>>>>,
 }
 
 impl Producer {
@@ -41,34 +44,55 @@ impl Producer {
     }
 }
 
+/// A record whose order is fixed. This ends when Kafka has it, or within 30 s.
+pub struct Queued(KafkaResult<DeliveryFuture>);
+
+impl Future for Queued {
+    type Output = KafkaResult<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut task::Context) -> Poll<Self::Output> {
+        let closed = |_| KafkaError::MessageProduction(RDKafkaErrorCode::BrokerDestroy);
+        let delivery = self.0.as_mut().map_err(|error| error.clone())?;
+        delivery.poll_unpin(context).map(|report| report.map_err(closed)?.map(drop).map_err(|(error, _)| error))
+    }
+}
+
 impl Kafka {
-    /// Queues a record at once, which fixes its order. The future ends when Kafka has it, or within 30 s.
-    ///
-    /// A full queue is the error `QueueFull`.
-    pub fn send(&self, record: Outgoing) -> impl Future<Output = KafkaResult<()>> + Send + use<> {
+    /// Queues a record at once. A full queue is the error `QueueFull`.
+    pub fn send(&self, record: Outgoing) -> Queued {
         self.send_through(&self.prompt, record)
     }
 
     /// Tries until Kafka has the record, for what must be written before an offset is committed.
     pub async fn send_surely(&self, record: Outgoing<'_>) {
-        self.insist(&self.prompt, record).await;
+        insist(record.topic, || self.send(record)).await;
     }
 
-    pub async fn emit(&self, activity: &Event, hops: u32) -> KafkaResult<()> {
-        self.as_activity(activity, hops, async |record| self.send(record).await).await
+    /// Keyed by case, so that a case's activity stays in order.
+    pub fn emit(&self, activity: &Event, hops: u32) -> Queued {
+        self.emit_through(&self.prompt, activity.attribute("case").as_deref(), activity, hops)
     }
 
     pub async fn emit_surely(&self, activity: &Event, hops: u32) {
-        self.as_activity(activity, hops, async |record| self.send_surely(record).await).await;
+        insist(&self.activity_topic, || self.emit(activity, hops)).await;
     }
 
-    /// Like [`emit_surely`](Self::emit_surely), but waits to fill a batch, so other activity may overtake it.
-    pub async fn emit_patiently(&self, receipt: &Event, hops: u32) {
-        self.as_activity(receipt, hops, async |record| self.insist(&self.patient, record).await).await;
+    /// For a receipt of no case. It waits to fill a batch, so other activity may overtake it.
+    pub fn emit_patiently(&self, receipt: &Event, hops: u32) -> Queued {
+        self.emit_through(&self.patient, None, receipt, hops)
     }
 
-    fn send_through(&self, producer: &Producer, record: Outgoing) -> impl Future<Output = KafkaResult<()>> + use<> {
-        let queued = self.client_of(producer).and_then(|client| {
+    /// Activity has the hops of its cause, so that a loop ends.
+    fn emit_through(&self, producer: &Producer, key: Option<&str>, activity: &Event, hops: u32) -> Queued {
+        let count = (hops > 0).then(|| hops.to_string());
+        let headers = [Outgoing::STRUCTURED, (HOPS_HEADER, count.as_deref().map(str::as_bytes))];
+        let (key, headers) = (key.map(str::as_bytes), &headers[..1 + usize::from(hops > 0)]);
+        let value = Some(activity.json().as_bytes());
+        self.send_through(producer, Outgoing { topic: &self.activity_topic, key, headers, value })
+    }
+
+    fn send_through(&self, producer: &Producer, record: Outgoing) -> Queued {
+        Queued(self.client_of(producer).and_then(|client| {
             let header =
                 |headers: OwnedHeaders, &(key, value): &(&str, Option<&[u8]>)| headers.insert(Header { key, value });
             let headers = (!record.headers.is_empty())
@@ -81,40 +105,24 @@ impl Kafka {
                 producer.client.lock().take();
             }
             queued
-        });
-        async move {
-            let closed = |_| KafkaError::MessageProduction(RDKafkaErrorCode::BrokerDestroy);
-            queued?.await.map_err(closed)?.map(drop).map_err(|(error, _)| error)
-        }
+        }))
     }
 
-    async fn insist(&self, producer: &Producer, record: Outgoing<'_>) {
-        while let Err(error) = self.send_through(producer, record).await {
-            if let Some(suppressed) = FAILURES.allow() {
-                tracing::error!(
-                    suppressed,
-                    "cannot write to the topic {}, and will keep trying: {error}",
-                    record.topic
-                );
-            }
-            Box::pin(tokio::time::sleep(Duration::from_secs(1))).await;
-        }
-    }
-
-    /// Keyed by case, so that a case's activity stays in order. It has the hops of its cause, so that a loop ends.
-    async fn as_activity<T>(&self, activity: &Event, hops: u32, send: impl AsyncFnOnce(Outgoing) -> T) -> T {
-        let (case, count) = (activity.attribute("case"), (hops > 0).then(|| hops.to_string()));
-        let headers = [Outgoing::STRUCTURED, (HOPS_HEADER, count.as_deref().map(str::as_bytes))];
-        let (key, value) = (case.as_deref().map(str::as_bytes), Some(activity.json().as_bytes()));
-        send(Outgoing { topic: &self.activity_topic, key, headers: &headers[..1 + usize::from(hops > 0)], value }).await
-    }
-
-    fn client_of(&self, producer: &Producer) -> KafkaResult<FutureProducer<Context>> {
+    fn client_of(&self, producer: &Producer) -> KafkaResult<Arc<FutureProducer<Context>>> {
         let mut client = producer.client.lock();
         let config = || self.client_config(&[PRODUCER, producer.settings], FIXED_FOR_PRODUCERS);
         Ok(match &*client {
             Some(client) => client.clone(),
-            None => client.insert(config().create_with_context(self.context())?).clone(),
+            None => client.insert(Arc::new(config().create_with_context(self.context())?)).clone(),
         })
+    }
+}
+
+async fn insist(topic: &str, send: impl Fn() -> Queued) {
+    while let Err(error) = send().await {
+        if let Some(suppressed) = FAILURES.allow() {
+            tracing::error!(suppressed, "cannot write to the topic {topic}, and will keep trying: {error}");
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

@@ -71,6 +71,27 @@ pub fn quote(text: &str) -> String {
     serde_json::to_string(text).expect("a string is always JSON")
 }
 
+/// An object of these strings, and of one more member whose value is JSON text.
+pub fn object_of<'a>(strings: impl IntoIterator<Item = (&'a str, &'a str)>, last: Option<(&str, &str)>) -> String {
+    let mut text = Vec::with_capacity(last.map_or(0, |(_, value)| value.len()) + 512);
+    let push_name = |text: &mut Vec<u8>, name: &str| {
+        text.extend((text.len() > 1).then_some(b','));
+        push_quoted(text, name);
+        text.push(b':');
+    };
+    text.push(b'{');
+    for (name, value) in strings {
+        push_name(&mut text, name);
+        push_quoted(&mut text, value);
+    }
+    if let Some((name, value)) = last {
+        push_name(&mut text, name);
+        text.extend_from_slice(value.as_bytes());
+    }
+    text.push(b'}');
+    String::from_utf8(text).expect("only whole texts were added")
+}
+
 /// Splits JSON into brackets, commas, colons and scalars, each as it is written. Strings keep their quotes.
 #[inline]
 pub fn tokens(json: &str) -> impl Iterator<Item = &str> {

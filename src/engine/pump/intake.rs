@@ -87,7 +87,7 @@ impl Pump {
             // Every sink writes the letter, since none may commit without it. Only the history needs telling.
             let notice = (self.sink.traits.record_keeper && !is_activity).then(|| letter.notice(&self.app.config.name));
             let (app, hold) = (self.app.clone(), self.dispatcher.scheduler.hold(claim, info));
-            self.dispatcher.release_after(hold, async move {
+            self.dispatcher.reporter.hold_for(hold, async move {
                 letter.write(&app.kafka).await;
                 if let Some(notice) = notice {
                     app.kafka.emit_surely(&notice, 0).await;

@@ -80,7 +80,7 @@ impl Ledger {
     }
 
     pub fn was_part_finished(&self, offset: i64, mark: u64) -> bool {
-        self.records.get(&offset).is_some_and(|record| record.finished_parts.contains(&mark))
+        offset < self.next && self.records.get(&offset).is_some_and(|record| record.finished_parts.contains(&mark))
     }
 
     /// The consumer has reached `position`. Records that it never saw on the way no longer exist.
