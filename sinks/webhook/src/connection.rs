@@ -1,98 +1,109 @@
-//! One open connection.
-//!
-//! An HTTP/1 connection has no task of its own. The request that uses it drives it, which spares each request several
-//! wake-ups, and closes it by being cancelled.
+//! One open connection, in whichever version of HTTP the server chose. Cancelling a request closes its HTTP/1 one.
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
+use std::error::Error;
 
 use bytes::Bytes;
-use futures::future::Either;
-use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::client::conn::{TrySendError, http1, http2};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper::client::conn::http2;
+use hyper::http::response::Parts;
 use hyper_util::rt::TokioExecutor;
 
-use crate::dial::{Fault, Stream};
-use crate::gathered::Gathered;
+use crate::dial::{Dialer, Fault, Stream};
+use crate::http1::Http1;
 
-pub type Outgoing = hyper::Request<Full<Bytes>>;
-
-type Driver = http1::Connection<Gathered<Box<dyn Stream>>, Full<Bytes>>;
+/// A request whose URI is a path and query.
+pub type Outgoing = hyper::Request<Bytes>;
 
 pub enum Connection {
-    /// The driver is gone once the connection has ended.
-    Http1(http1::SendRequest<Full<Bytes>>, Option<Box<Driver>>),
-    Http2(http2::SendRequest<Full<Bytes>>),
+    Http1(Box<Http1>),
+    /// With the body of the answer that this handle is reading.
+    Http2(http2::SendRequest<Full<Bytes>>, Option<Box<Incoming>>),
+}
+
+pub struct Unanswered {
+    pub cause: Fault,
+    /// The server is known not to have begun on the request.
+    pub is_untaken: bool,
 }
 
 impl Connection {
     pub async fn over(stream: Box<dyn Stream>) -> Result<Self, Fault> {
-        if stream.connected().is_negotiated_h2() {
-            let (sender, driver) = http2::handshake(TokioExecutor::new(), stream).await?;
-            tokio::spawn(driver);
-            return Ok(Self::Http2(sender));
+        if !stream.connected().is_negotiated_h2() {
+            return Ok(Self::Http1(Http1::new(stream).into()));
         }
-        let (sender, driver) = http1::handshake(Gathered(stream)).await?;
-        Ok(Self::Http1(sender, Some(Box::new(driver))))
+        let (sender, driver) = http2::handshake(TokioExecutor::new(), stream).await?;
+        tokio::spawn(driver);
+        Ok(Self::Http2(sender, None))
     }
 
     /// Another handle on it, if it takes many requests at once.
     pub fn share(&self) -> Option<Self> {
         match self {
-            Self::Http1(..) => None,
-            Self::Http2(sender) => Some(Self::Http2(sender.clone())),
+            Self::Http1(_) => None,
+            Self::Http2(sender, _) => Some(Self::Http2(sender.clone(), None)),
         }
     }
 
-    /// Whether it can take a request. This is when an idle one learns that the server has closed it.
     pub fn is_ready(&mut self) -> bool {
-        self.poll_driver(&mut Context::from_waker(Waker::noop()));
         match self {
-            Self::Http1(sender, driver) => driver.is_some() && sender.is_ready(),
-            Self::Http2(sender) => sender.is_ready(),
+            Self::Http1(http1) => http1.is_ready(),
+            Self::Http2(sender, _) => sender.is_ready(),
         }
     }
 
-    /// The error holds the request if none of it was sent.
-    pub fn send(
-        &mut self,
-        request: Outgoing,
-    ) -> impl Future<Output = Result<hyper::Response<Incoming>, TrySendError<Outgoing>>> {
-        let response = match self {
-            Self::Http1(sender, _) => Either::Left(sender.try_send_request(request)),
-            Self::Http2(sender) => Either::Right(sender.try_send_request(request)),
-        };
-        self.drive(Box::pin(response))
+    /// Gives the head of the answer.
+    pub async fn send(&mut self, request: &Outgoing, dialer: &Dialer) -> Result<Parts, Unanswered> {
+        let taken = |cause| Unanswered { cause, is_untaken: false };
+        match self {
+            Self::Http1(http1) => http1.send(request, dialer).await.map_err(taken),
+            Self::Http2(sender, body) => {
+                let mut request = Box::new(request.clone().map(Full::new));
+                let uri = format!("{}{}", dialer.origin, request.uri()).parse();
+                *request.uri_mut() = uri.map_err(Fault::from).map_err(taken)?;
+                let response = Box::pin(sender.try_send_request(*request)).await.map_err(|mut error| Unanswered {
+                    is_untaken: error.take_message().is_some() || is_declined(error.error()),
+                    cause: error.into_error().into(),
+                });
+                let (head, incoming) = response?.into_parts();
+                *body = Some(Box::new(incoming)).filter(|incoming| !incoming.is_end_stream());
+                Ok(head)
+            }
+        }
+    }
+
+    /// Whether the answer has a body.
+    pub fn has_body(&self) -> bool {
+        match self {
+            Self::Http1(http1) => !http1.has_ended(),
+            Self::Http2(_, body) => body.is_some(),
+        }
+    }
+
+    /// The next piece of the answer's body.
+    pub async fn next_piece(&mut self) -> Result<Option<Bytes>, Fault> {
+        match self {
+            Self::Http1(http1) => http1.next_piece().await,
+            Self::Http2(_, None) => Ok(None),
+            Self::Http2(_, Some(body)) => {
+                Ok(body.frame().await.transpose()?.map(|frame| frame.into_data().unwrap_or_default()))
+            }
+        }
     }
 
     /// Sends what is left of the request, for a server that answered before it had read all.
     pub async fn finish_sending(&mut self) {
-        let is_done = |this: &Self| !matches!(this, Self::Http1(sender, Some(_)) if !sender.is_ready());
-        poll_fn(|context| {
-            if !is_done(self) {
-                self.poll_driver(context);
-            }
-            if is_done(self) { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-    }
-
-    /// Moves bytes until `work` is done.
-    pub fn drive<T>(&mut self, mut work: Pin<Box<impl Future<Output = T>>>) -> impl Future<Output = T> {
-        let step = move |context: &mut Context| {
-            self.poll_driver(context);
-            work.as_mut().poll(context)
-        };
-        // All calls share one task's budget. Once that is spent, each further call would be polled in vain.
-        tokio::task::unconstrained(poll_fn(step))
-    }
-
-    fn poll_driver(&mut self, context: &mut Context) {
-        if let Self::Http1(_, driver) = self {
-            // Its error reaches the request that is under way.
-            driver.take_if(|driver| Pin::new(&mut **driver).poll(context).is_ready());
+        if let Self::Http1(http1) = self {
+            http1.finish_sending().await;
         }
     }
+}
+
+/// A server that retires a connection, or has too many streams, declines those that it has not begun.
+fn is_declined(error: &hyper::Error) -> bool {
+    let error = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|error| error.is_remote());
+    error.is_some_and(|error| match error.reason() {
+        Some(h2::Reason::NO_ERROR) => error.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
 }

@@ -14,6 +14,7 @@ use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::Matcher;
 use native_tls::{Certificate, Identity, TlsConnector, TlsConnectorBuilder};
 use tower_service::Service;
+use url::Url;
 
 use crate::plan::at;
 
@@ -36,7 +37,9 @@ pub struct Network {
 }
 
 pub struct Dialer {
-    pub origin: Uri,
+    /// The scheme, host and port.
+    pub origin: String,
+    uri: Uri,
     /// What every request on these connections carries, unless it has its own.
     pub headers: HeaderMap,
     way: Way,
@@ -52,7 +55,10 @@ enum Way {
 }
 
 impl Dialer {
-    pub fn new(origin: Uri, network: &Network) -> Result<Self, ConfigError> {
+    /// `key` is where the config gives the URL.
+    pub fn new(url: &Url, key: &str, network: &Network) -> Result<Self, ConfigError> {
+        let origin = url.origin().ascii_serialization();
+        let uri: Uri = origin.parse().map_err(|_| at(key)("the host has a character that HTTP does not allow"))?;
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -64,11 +70,11 @@ impl Dialer {
         tcp.set_tcp_user_timeout(Some(2 * PROBE_EVERY));
         // The time is shared out among a host's addresses.
         tcp.set_connect_timeout(Some(network.connect_timeout));
-        let (mut tls, is_secure) = (tls_builder(&network.tls)?, origin.scheme() == Some(&Scheme::HTTPS));
+        let (mut tls, is_secure) = (tls_builder(&network.tls)?, uri.scheme() == Some(&Scheme::HTTPS));
         // Building a connector reads all of the system's authorities, so plain HTTP builds none.
         let mut speaking = |protocols| tls.request_alpns(protocols).build().map(Into::into).map_err(refusal);
         let mut headers = HeaderMap::from_iter([(USER_AGENT, AGENT), (ACCEPT, HeaderValue::from_static("*/*"))]);
-        let way = match network.proxies.intercept(&origin) {
+        let way = match network.proxies.intercept(&uri) {
             None if is_secure => Way::Secure((tcp, speaking(PROTOCOLS)?).into()),
             None => Way::Plain(tcp),
             Some(proxy) => {
@@ -84,7 +90,12 @@ impl Dialer {
                 }
             }
         };
-        Ok(Self { origin, headers, way, timeout: network.connect_timeout })
+        Ok(Self { origin, uri, headers, way, timeout: network.connect_timeout })
+    }
+
+    /// The host, with the port if that is not the usual one.
+    pub fn host(&self) -> &str {
+        self.uri.authority().map_or("", |authority| authority.as_str())
     }
 
     /// Whether requests must name their host in their target.
@@ -95,10 +106,10 @@ impl Dialer {
     pub async fn dial(&self) -> Result<Box<dyn Stream>, Fault> {
         let connect = async {
             Ok::<Box<dyn Stream>, Fault>(match &self.way {
-                Way::Plain(connector) => Box::new(call(connector, &self.origin).await?),
-                Way::Secure(connector) => Box::new(call(connector, &self.origin).await?),
+                Way::Plain(connector) => Box::new(call(connector, &self.uri).await?),
+                Way::Secure(connector) => Box::new(call(connector, &self.uri).await?),
                 Way::Forwarded(proxy, connector) => Box::new(call(connector, proxy).await?),
-                Way::Tunnelled(connector) => Box::new(call(connector, &self.origin).await?),
+                Way::Tunnelled(connector) => Box::new(call(connector, &self.uri).await?),
             })
         };
         tokio::time::timeout(self.timeout, connect).await.map_err(|_| "it did not answer in time")?

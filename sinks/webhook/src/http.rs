@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use eventfan_core::{ConfigError, Failure, Setup, escape};
-use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
 use hyper::{HeaderMap, StatusCode, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
 use percent_encoding::percent_decode_str;
 use url::{Position, Url};
 
 use crate::Config;
-use crate::connection::Outgoing;
+use crate::connection::{Connection, Outgoing};
 use crate::dial::Network;
 use crate::plan::at;
 use crate::pool::Pool;
@@ -79,12 +77,11 @@ impl Http {
     }
 
     pub async fn exchange(&self, pool: &Pool, request: Box<Outgoing>, wants_body: bool) -> Result<Response, Failure> {
-        let (mut connection, response) = pool.send(request).await?;
-        let ((head, incoming), mut body) = (response.into_parts(), Vec::new());
-        let read = if incoming.is_end_stream() {
+        let ((mut connection, head), mut body) = (pool.send(request).await?, Vec::new());
+        let read = if !connection.has_body() {
             Some(Ok(()))
         } else {
-            let reading = connection.drive(Box::pin(self.read(pool, incoming, &mut body)));
+            let reading = Box::pin(self.read(pool, &mut connection, &mut body));
             if wants_body { Some(reading.await) } else { Box::pin(tokio::time::timeout(DRAIN, reading)).await.ok() }
         };
         if let Some(Ok(())) = read {
@@ -97,9 +94,8 @@ impl Http {
         Ok(Response { status: head.status, headers: head.headers, body: body.into(), cut_short })
     }
 
-    async fn read(&self, pool: &Pool, mut incoming: Incoming, body: &mut Vec<u8>) -> Result<(), Failure> {
-        while let Some(frame) = incoming.frame().await {
-            let chunk = frame.map_err(|error| pool.failure(&error))?.into_data().unwrap_or_default();
+    async fn read(&self, pool: &Pool, connection: &mut Connection, body: &mut Vec<u8>) -> Result<(), Failure> {
+        while let Some(chunk) = connection.next_piece().await.map_err(|error| pool.failure(&error))? {
             let room = self.max_reply - body.len();
             body.extend_from_slice(&chunk[..chunk.len().min(room)]);
             if chunk.len() > room {

@@ -6,8 +6,8 @@ mod body;
 mod config;
 mod connection;
 mod dial;
-mod gathered;
 mod http;
+mod http1;
 mod judge;
 mod plan;
 mod pool;
@@ -122,7 +122,7 @@ impl Sink for Webhook {
             body: Default::default(),
         };
         let (response, _) = self.exchange(request.into(), false).await?;
-        let answer = format!("{} answers HEAD with {}", self.pool.name, response.status);
+        let answer = format!("{} answers HEAD with {}", self.pool.name(), response.status);
         match response.status.as_u16() {
             401 | 407 | 502..=504 => Err(Failure::unavailable(answer)),
             _ => Ok(answer),
@@ -208,7 +208,7 @@ impl Webhook {
         for (name, value) in self.headers.iter().chain(token.map(|token| (&AUTHORIZATION, &token.header))) {
             headers.entry(name).or_insert_with(|| value.clone());
         }
-        let mut finished = Outgoing::new(body.into());
+        let mut finished = Outgoing::new(body);
         (*finished.method_mut(), *finished.uri_mut(), *finished.headers_mut()) = (method, target, headers);
         Ok(finished.into())
     }

@@ -36,10 +36,10 @@ impl Signer {
             let now = HeaderValue::from(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
             let mut signatures = String::with_capacity(48 * self.keys.len());
             for key in &self.keys {
-                let parts = [id.as_bytes(), b".", now.as_bytes(), b".", body];
-                let mac = parts.into_iter().fold(key.clone(), Mac::chain_update).finalize();
+                let mut mac = key.clone();
+                [id.as_bytes(), b".", now.as_bytes(), b".", body].into_iter().for_each(|part| mac.update(part));
                 signatures.push_str(if signatures.is_empty() { "v1," } else { " v1," });
-                BASE64.encode_string(mac.into_bytes(), &mut signatures);
+                BASE64.encode_string(mac.finalize().into_bytes(), &mut signatures);
             }
             headers.insert(&TIMESTAMP, now);
             headers.insert(&SIGNATURE, HeaderValue::try_from(signatures).expect("base64 is a header value"));

@@ -1,0 +1,154 @@
+//! HTTP/1.1 on one stream. hyper's client passes each request and answer through channels, which costs a webhook
+//! more than signing it does, so this uses hyper's parser directly.
+
+mod head;
+mod wire;
+
+use bytes::{Buf, Bytes};
+use httparse::Status;
+use hyper::Method;
+use hyper::http::response::Parts;
+
+use self::head::{MAX_HEADERS, Rest};
+use self::wire::Wire;
+use crate::connection::Outgoing;
+use crate::dial::{Dialer, Fault, Stream};
+
+/// The most bytes in a head, in the line before a chunk, and in trailers.
+const MAX_HEAD: usize = 256 << 10;
+/// The most answers of the 1xx kind before the real one.
+const MAX_INTERIM: usize = 32;
+const CLOSED: &str = "the connection closed before the answer was complete";
+
+pub struct Http1 {
+    wire: Wire,
+    rest: Rest,
+    keeps_alive: bool,
+}
+
+impl Http1 {
+    pub fn new(stream: Box<dyn Stream>) -> Self {
+        Self { wire: Wire::new(stream), rest: Rest::Bytes(0), keeps_alive: true }
+    }
+
+    /// Whether it can take a request. This is when an idle one learns that the server has closed it.
+    pub fn is_ready(&mut self) -> bool {
+        self.keeps_alive && self.has_ended() && self.wire.is_quiet()
+    }
+
+    pub fn keeps_alive(&self) -> bool {
+        self.keeps_alive
+    }
+
+    /// Whether the answer's body has been read, or there is none.
+    pub fn has_ended(&self) -> bool {
+        self.rest == Rest::Bytes(0)
+    }
+
+    /// Sends a request, and gives the head of its answer.
+    pub async fn send(&mut self, request: &Outgoing, dialer: &Dialer) -> Result<Parts, Fault> {
+        self.wire.queue(head_of(request, dialer), request.body());
+        for _ in 0..=MAX_INTERIM {
+            let head = self.parse(head::parse).await?;
+            if !head.status.is_informational() {
+                self.rest = head::body_after(&head, request.method())?;
+                self.keeps_alive = self.rest != Rest::UntilClosed
+                    && head::keeps_alive(head.version, &head.headers)
+                    && head::keeps_alive(request.version(), request.headers());
+                return Ok(head);
+            }
+        }
+        Err("the server sends nothing but interim answers".into())
+    }
+
+    /// The next piece of the answer's body.
+    pub async fn next_piece(&mut self) -> Result<Option<Bytes>, Fault> {
+        loop {
+            match &mut self.rest {
+                Rest::Bytes(0) => return Ok(None),
+                Rest::Chunk(0) => self.rest = self.parse(end_of_chunk).await?,
+                Rest::Chunks => {
+                    self.rest = match self.parse(chunk_size).await? {
+                        0 => self.parse(trailers).await?,
+                        size => Rest::Chunk(size),
+                    }
+                }
+                rest if self.wire.received.is_empty() => match self.wire.receive().await? {
+                    true => {}
+                    false if *rest == Rest::UntilClosed => *rest = Rest::Bytes(0),
+                    false => return Err(CLOSED.into()),
+                },
+                Rest::UntilClosed => return Ok(Some(self.wire.received.split().freeze())),
+                Rest::Bytes(left) | Rest::Chunk(left) => {
+                    let length = (*left).min(self.wire.received.len() as u64);
+                    *left -= length;
+                    return Ok(Some(self.wire.received.split_to(length as usize).freeze()));
+                }
+            }
+        }
+    }
+
+    /// Sends what is left of the request, for a server that answered before it had read all.
+    pub async fn finish_sending(&mut self) {
+        self.wire.finish_sending().await;
+    }
+
+    /// Receives until the parser has enough, and drops what it has read.
+    async fn parse<T>(&mut self, parser: fn(&[u8]) -> Parsed<T>) -> Result<T, Fault> {
+        loop {
+            if !self.wire.received.is_empty()
+                && let Status::Complete((length, parsed)) = parser(&self.wire.received)?
+            {
+                self.wire.received.advance(length);
+                return Ok(parsed);
+            }
+            if self.wire.received.len() > MAX_HEAD {
+                return Err(format!("the answer's headers are over {MAX_HEAD} bytes").into());
+            }
+            if !self.wire.receive().await? {
+                return Err(CLOSED.into());
+            }
+        }
+    }
+}
+
+/// The types of the parts vouch that none holds a line break.
+fn head_of(request: &Outgoing, dialer: &Dialer) -> Vec<u8> {
+    let (method, length) = (request.method(), request.body().len());
+    let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+    let origin = if dialer.is_forwarded() { &dialer.origin } else { "" };
+    let mut head = Vec::with_capacity(2048);
+    for part in [method.as_str(), " ", origin, target, " HTTP/1.1\r\nhost: ", dialer.host(), "\r\n"] {
+        head.extend_from_slice(part.as_bytes());
+    }
+    let mut digits = itoa::Buffer::new();
+    let has_length = length > 0 || matches!(*method, Method::POST | Method::PUT | Method::PATCH);
+    let headers = request.headers().iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    for (name, value) in headers.chain(has_length.then(|| ("content-length", digits.format(length).as_bytes()))) {
+        [name.as_bytes(), b": ", value, b"\r\n"].into_iter().for_each(|part| head.extend_from_slice(part));
+    }
+    head.extend_from_slice(b"\r\n");
+    head
+}
+
+/// How many bytes were read, and what they say.
+type Parsed<T> = Result<Status<(usize, T)>, Fault>;
+
+fn chunk_size(bytes: &[u8]) -> Parsed<u64> {
+    Ok(httparse::parse_chunk_size(bytes).map_err(|error| error.to_string())?)
+}
+
+fn end_of_chunk(bytes: &[u8]) -> Parsed<Rest> {
+    match bytes {
+        [b'\r'] => Ok(Status::Partial),
+        [b'\r', b'\n', ..] => Ok(Status::Complete((2, Rest::Chunks))),
+        _ => Err("a chunk is longer than it says".into()),
+    }
+}
+
+fn trailers(bytes: &[u8]) -> Parsed<Rest> {
+    Ok(match httparse::parse_headers(bytes, &mut [httparse::EMPTY_HEADER; MAX_HEADERS])? {
+        Status::Complete((length, _)) => Status::Complete((length, Rest::Bytes(0))),
+        Status::Partial => Status::Partial,
+    })
+}
