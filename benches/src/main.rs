@@ -1,6 +1,7 @@
 //! Measures eventfan and its peers on real servers. `scripts/bench` builds everything and runs this.
 
 mod bare;
+mod direct;
 mod events;
 mod flow;
 mod kafka;

@@ -26,7 +26,7 @@ pub struct Run<'a> {
     process: Process,
     rig: Rig,
     produced: u64,
-    events_per_round: u64,
+    pub events_per_round: u64,
     measured: Vec<Figures>,
 }
 

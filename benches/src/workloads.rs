@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::future::LocalBoxFuture;
 
+use crate::direct::DirectLoad;
 use crate::events::{ALL, Feed, Form, TYPES};
 use crate::flow::Contender::{Bare, Camel, Eventfan, OtherBuild, ParallelConsumer, Rsyslog};
 use crate::flow::{Contender, Flow, Focus, Job};
-use crate::report::{Figures, Report};
+use crate::report::{Figures, Report, medians};
 use crate::rig::{Sink, Store, prefix, unique_name};
 use crate::run::Run;
 use crate::scenarios::{promises, width};
@@ -105,6 +106,7 @@ pub const WORKLOADS: &[Workload] = &[
     race("width", "masking", Flow { tables: with_masks, ..AUDIT }, AUDIT_STUB),
     race("width", "partitions-200", Flow { feed: Feed { partitions: 200, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "hot-key", Flow { feed: Feed { keys: 1, ..Feed::USUAL }, ..WEBHOOK }, WEBHOOK_FAST),
+    race("width", "cases", Flow { tables: with_cases, ..WEBHOOK }, WEBHOOK_FAST),
     race("width", "sinks-20", Flow { tables: sink_per_type, ..FOOTPRINT }, &[Peer::Baseline("one-sink", FOOTPRINT)]),
     scenario("width", "publish", |o, r| Box::pin(width::growth(o, r, |size| width::publish(o, size)))),
     scenario("width", "dead-letters", |o, r| Box::pin(width::growth(o, r, |size| width::dead_letters(o, size)))),
@@ -142,6 +144,10 @@ fn with_regex(_: &Flow) -> String {
     Sink::Audit.routed("audit", ALL) + "when = \"data.customer.email.matches('^[a-z]+[0-9]+@example[.](com|org)$')\"\n"
 }
 
+fn with_cases(flow: &Flow) -> String {
+    flow.job.tables() + "[[cases]]\ntype = '#'\nkey = 'customer/{{data.customer.id}}'\n"
+}
+
 fn with_masks(_: &Flow) -> String {
     let masks =
         "mask = { drop = ['#.street'], hash = ['data.customer.email', 'data.customer.name'], key = '${TOKEN}' }\n";
@@ -175,10 +181,7 @@ async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Repor
             Peer::Program(_, contender) => take_turns([ours, (flow, *contender, &name)], options).await?,
             Peer::Baseline(_, flow) => take_turns([ours, (flow, Eventfan, &unique_name())], options).await?,
             Peer::Build => take_turns([ours, (flow, OtherBuild, &unique_name())], options).await?,
-            Peer::DirectLoad => {
-                let [ours] = take_turns([ours], options).await?;
-                [ours, opensearch::load_directly(&name, options.runs).await?]
-            }
+            Peer::DirectLoad => beside_direct_load(flow, &name, options).await?,
             Peer::Ideal => {
                 let [ours] = take_turns([ours], options).await?;
                 [ours, vec![("events_per_second", flow.concurrency as f64 / flow.delay.as_secs_f64())]]
@@ -207,4 +210,16 @@ async fn take_turns<const N: usize>(entries: [(&Flow, Contender, &str); N], opti
         figures[place] = run.finish(options).await?;
     }
     Ok(figures)
+}
+
+/// The load takes its turns too, each with the documents of eventfan's first events.
+async fn beside_direct_load(flow: &Flow, name: &str, options: &Options) -> Result<[Figures; 2]> {
+    let mut run = Run::start(flow, Eventfan, name, options).await?;
+    let mut load = DirectLoad::warmed_up(name, run.events_per_round).await?;
+    let mut measured = Vec::new();
+    for _ in 0..options.runs {
+        run.measure_round().await?;
+        measured.push(vec![("events_per_second", load.round().await?)]);
+    }
+    Ok([run.finish(options).await?, medians(&measured)])
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use axum::http::StatusCode;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use rdkafka::admin::{AdminOptions, ResourceSpecifier};
+use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
 use rdkafka::producer::{FutureProducer, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
@@ -79,6 +79,28 @@ async fn completions_beyond_a_stuck_event_survive_a_crash() {
     site.configure(&config(&mended));
     site.drain().await;
     assert_eq!(mended.accepted_ids(), ["0"]);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_record_is_unfinished_until_kafka_takes_its_receipt() {
+    let (site, endpoint) = site_with_hook(1, "").await;
+    let activity = format!("{}.activity", site.name);
+    let limit_receipts_to = async |bytes| {
+        let limit = AlterConfig::new(ResourceSpecifier::Topic(&activity)).set("max.message.bytes", bytes);
+        site.cluster.admin().alter_configs([&limit], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    };
+    site.cluster.create_topic(&activity, 1).await;
+    limit_receipts_to("100").await;
+    site.produce(numbered(0..20, 20)).await;
+    let (worker, lag) = (site.worker(), async || site.json(&["status"]).await[0]["lag"].clone());
+    worker.logs("cannot write to the topic").await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!((endpoint.accepted_count(), lag().await), (20, json!(20)));
+
+    limit_receipts_to("1000000").await;
+    eventually("the commit", async || (lag().await == 0).then_some(())).await;
+    assert_eq!((endpoint.accepted_count(), site.activity("eventfan.delivery.done").len()), (20, 20));
 }
 
 #[tokio::test]
