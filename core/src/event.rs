@@ -127,7 +127,8 @@ impl Event {
 
     /// The bytes of memory that its text and its outline hold.
     pub fn size(&self) -> usize {
-        self.0.json.len() + self.envelope().outline.as_ref().map_or(0, Vec::capacity) * size_of::<Node>()
+        let outline = self.0.envelope.get().and_then(|envelope| envelope.outline.as_ref());
+        self.0.json.len() + outline.map_or(0, Vec::capacity) * size_of::<Node>()
     }
 
     /// The payload.

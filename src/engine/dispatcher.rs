@@ -112,7 +112,7 @@ impl Dispatcher {
                 self.settle(call, outcomes);
                 progressed = true;
             }
-            while let Some(hold) = self.reporter.poll_safe(context) {
+            while let Some(hold) = self.reporter.next_safe(context, now) {
                 self.scheduler.release(hold);
                 progressed = true;
             }
@@ -135,12 +135,13 @@ impl Dispatcher {
                 Outcome::Replaced(parts) => self.reporter.report_split(task, parts),
             }
         }
-        for concluded in self.scheduler.settle(call, outcomes, Instant::now()) {
+        let now = Instant::now();
+        for concluded in self.scheduler.settle(call, outcomes, now) {
             let actor = self.replay.as_mut().map(|log| {
                 log.endings.push((concluded.hold.offset, concluded.payload.delivery().id, concluded.verdict.is_ok()));
                 &*log.actor
             });
-            if let Some(hold) = self.reporter.report(concluded, actor) {
+            if let Some(hold) = self.reporter.report(concluded, actor, now) {
                 self.scheduler.release(hold);
             }
         }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use eventfan_core::{Delivery, Event, Verdict};
 use futures::future::BoxFuture;
@@ -19,17 +20,21 @@ use crate::inputs::Ending;
 use crate::kafka::Queued;
 use crate::sink_handle::SinkHandle;
 
+/// A receipt that takes longer, as when its partition has no leader, must not hold up those behind it.
+const OVERDUE: Duration = Duration::from_secs(1);
+
 /// Takes holds, and gives each back when what it waits for is safe in Kafka.
 pub struct Reporter {
     app: Arc<App>,
     sink: Arc<SinkHandle>,
-    /// Kafka confirms these in about the order they were written, so only the first is watched.
+    /// Only the first is watched, which costs less than a future for each.
     receipts: VecDeque<Unconfirmed>,
     others: FuturesUnordered<BoxFuture<'static, Hold>>,
 }
 
 struct Unconfirmed {
     queued: Queued,
+    since: Instant,
     receipt: Event,
     hops: u32,
     hold: Hold,
@@ -46,7 +51,7 @@ impl Reporter {
     }
 
     /// Gives the hold back at once if there is nothing to write. `replayed_by` names who asked for a replay.
-    pub fn report(&mut self, concluded: Concluded<Task>, replayed_by: Option<&str>) -> Option<Hold> {
+    pub fn report(&mut self, concluded: Concluded<Task>, replayed_by: Option<&str>, now: Instant) -> Option<Hold> {
         let (receipt, hops) = (self.receipt(&concluded, replayed_by), concluded.payload.delivery().hops);
         let Concluded { payload: task, verdict, attempts, hold } = concluded;
         if verdict.is_ok() && task.request.is_none() {
@@ -55,7 +60,7 @@ impl Reporter {
                 Some(_) => self.app.kafka.emit(&receipt, hops),
                 None => self.app.kafka.emit_patiently(&receipt, hops),
             };
-            self.receipts.push_back(Unconfirmed { queued, receipt, hops, hold });
+            self.receipts.push_back(Unconfirmed { queued, since: now, receipt, hops, hold });
             return None;
         }
         let (app, sink) = (self.app.clone(), self.sink.clone());
@@ -84,15 +89,23 @@ impl Reporter {
         self.app.announcements.spawn(async move { app.requests.note(&app, request.id, &delivery, ending).await });
     }
 
-    /// The next hold that can be released.
-    pub fn poll_safe(&mut self, context: &mut Context) -> Option<Hold> {
-        while let Some(Poll::Ready(outcome)) = self.receipts.front_mut().map(|first| first.queued.poll_unpin(context)) {
-            let Unconfirmed { receipt, hops, hold, .. } = self.receipts.pop_front()?;
-            if outcome.is_ok() {
+    /// The next hold that can be released. After `None`, the context is woken when there may be one.
+    pub fn next_safe(&mut self, context: &mut Context, now: Instant) -> Option<Hold> {
+        while let Some(first) = self.receipts.front_mut() {
+            let outcome = first.queued.poll_unpin(context);
+            if outcome.is_pending() && now - first.since < OVERDUE {
+                break;
+            }
+            let Unconfirmed { queued, receipt, hops, hold, .. } = self.receipts.pop_front()?;
+            if let Poll::Ready(Ok(())) = outcome {
                 return Some(hold);
             }
             let app = self.app.clone();
-            self.hold_for(hold, async move { app.kafka.emit_surely(&receipt, hops).await });
+            self.hold_for(hold, async move {
+                if outcome.is_ready() || queued.await.is_err() {
+                    app.kafka.emit_surely(&receipt, hops).await;
+                }
+            });
         }
         match self.others.poll_next_unpin(context) {
             Poll::Ready(hold) => hold,

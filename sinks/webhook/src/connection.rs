@@ -8,6 +8,7 @@ use hyper::body::{Body, Incoming};
 use hyper::client::conn::http2;
 use hyper::http::response::Parts;
 use hyper_util::rt::TokioExecutor;
+use tokio::task::unconstrained;
 
 use crate::dial::{Dialer, Fault, Stream};
 use crate::http1::Http1;
@@ -47,7 +48,7 @@ impl Connection {
 
     pub fn is_ready(&mut self) -> bool {
         match self {
-            Self::Http1(http1) => http1.is_ready(),
+            Self::Http1(http1) => http1.is_open(),
             Self::Http2(sender, _) => sender.is_ready(),
         }
     }
@@ -61,10 +62,12 @@ impl Connection {
                 let mut request = Box::new(request.clone().map(Full::new));
                 let uri = format!("{}{}", dialer.origin, request.uri()).parse();
                 *request.uri_mut() = uri.map_err(Fault::from).map_err(taken)?;
-                let response = Box::pin(sender.try_send_request(*request)).await.map_err(|mut error| Unanswered {
-                    is_untaken: error.take_message().is_some() || is_declined(error.error()),
-                    cause: error.into_error().into(),
-                });
+                // All calls share one task's budget. Once that is spent, each further call would be polled in vain.
+                let response =
+                    Box::pin(unconstrained(sender.try_send_request(*request))).await.map_err(|mut error| Unanswered {
+                        is_untaken: error.take_message().is_some() || is_declined(error.error()),
+                        cause: error.into_error().into(),
+                    });
                 let (head, incoming) = response?.into_parts();
                 *body = Some(Box::new(incoming)).filter(|incoming| !incoming.is_end_stream());
                 Ok(head)

@@ -84,12 +84,10 @@ impl Http {
             let reading = Box::pin(self.read(pool, &mut connection, &mut body));
             if wants_body { Some(reading.await) } else { Box::pin(tokio::time::timeout(DRAIN, reading)).await.ok() }
         };
-        if let Some(Ok(())) = read {
-            if head.status.is_success() {
-                connection.finish_sending().await;
-            }
-            pool.keep(connection);
+        if head.status.is_success() {
+            connection.finish_sending().await;
         }
+        pool.keep(connection);
         let cut_short = read.and_then(Result::err);
         Ok(Response { status: head.status, headers: head.headers, body: body.into(), cut_short })
     }

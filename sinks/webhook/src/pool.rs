@@ -52,9 +52,9 @@ impl Pool {
         }
     }
 
-    /// Takes back a connection whose answer has been read.
+    /// Takes back a connection that can serve another request. One that is shared never left.
     pub fn keep(&self, connection: Connection) {
-        if matches!(&connection, Connection::Http1(http1) if http1.keeps_alive()) {
+        if matches!(&connection, Connection::Http1(http1) if http1.is_reusable()) {
             self.idle.lock().push((connection, Instant::now()));
         }
     }

@@ -42,6 +42,9 @@ pub fn body_after(head: &Parts, method: &Method) -> Result<Rest, Fault> {
         return Ok(Rest::Bytes(0));
     }
     if let Some(coding) = items(&head.headers, TRANSFER_ENCODING).last() {
+        if head.version == Version::HTTP_10 {
+            return Err("the answer is HTTP/1.0, which has no transfer-encoding".into());
+        }
         return Ok(if coding.eq_ignore_ascii_case(b"chunked") { Rest::Chunks } else { Rest::UntilClosed });
     }
     let number = |item: &[u8]| str::from_utf8(item).ok().filter(|digits| !digits.starts_with('+'))?.parse().ok();

@@ -6,8 +6,8 @@ mod wire;
 
 use bytes::{Buf, Bytes};
 use httparse::Status;
-use hyper::Method;
 use hyper::http::response::Parts;
+use hyper::{Method, StatusCode};
 
 use self::head::{MAX_HEADERS, Rest};
 use self::wire::Wire;
@@ -15,9 +15,7 @@ use crate::connection::Outgoing;
 use crate::dial::{Dialer, Fault, Stream};
 
 /// The most bytes in a head, in the line before a chunk, and in trailers.
-const MAX_HEAD: usize = 256 << 10;
-/// The most answers of the 1xx kind before the real one.
-const MAX_INTERIM: usize = 32;
+const MAX_HEAD: usize = 64 << 10;
 const CLOSED: &str = "the connection closed before the answer was complete";
 
 pub struct Http1 {
@@ -31,13 +29,14 @@ impl Http1 {
         Self { wire: Wire::new(stream), rest: Rest::Bytes(0), keeps_alive: true }
     }
 
-    /// Whether it can take a request. This is when an idle one learns that the server has closed it.
-    pub fn is_ready(&mut self) -> bool {
-        self.keeps_alive && self.has_ended() && self.wire.is_quiet()
+    /// Whether the last exchange left it fit for another.
+    pub fn is_reusable(&self) -> bool {
+        self.keeps_alive && self.has_ended() && self.wire.is_clear()
     }
 
-    pub fn keeps_alive(&self) -> bool {
-        self.keeps_alive
+    /// This is when an idle one learns that the server has closed it.
+    pub fn is_open(&mut self) -> bool {
+        self.wire.is_quiet()
     }
 
     /// Whether the answer's body has been read, or there is none.
@@ -48,17 +47,15 @@ impl Http1 {
     /// Sends a request, and gives the head of its answer.
     pub async fn send(&mut self, request: &Outgoing, dialer: &Dialer) -> Result<Parts, Fault> {
         self.wire.queue(head_of(request, dialer), request.body());
-        for _ in 0..=MAX_INTERIM {
-            let head = self.parse(head::parse).await?;
-            if !head.status.is_informational() {
-                self.rest = head::body_after(&head, request.method())?;
-                self.keeps_alive = self.rest != Rest::UntilClosed
-                    && head::keeps_alive(head.version, &head.headers)
-                    && head::keeps_alive(request.version(), request.headers());
-                return Ok(head);
-            }
+        let mut head = self.parse(head::parse).await?;
+        while head.status.is_informational() && head.status != StatusCode::SWITCHING_PROTOCOLS {
+            head = self.parse(head::parse).await?;
         }
-        Err("the server sends nothing but interim answers".into())
+        self.rest = head::body_after(&head, request.method())?;
+        self.keeps_alive = self.rest != Rest::UntilClosed
+            && head::keeps_alive(head.version, &head.headers)
+            && head::keeps_alive(request.version(), request.headers());
+        Ok(head)
     }
 
     /// The next piece of the answer's body.
@@ -103,7 +100,7 @@ impl Http1 {
                 return Ok(parsed);
             }
             if self.wire.received.len() > MAX_HEAD {
-                return Err(format!("the answer's headers are over {MAX_HEAD} bytes").into());
+                return Err(format!("the answer has headers, or a chunk's, of over {MAX_HEAD} bytes").into());
             }
             if !self.wire.receive().await? {
                 return Err(CLOSED.into());
@@ -135,7 +132,9 @@ fn head_of(request: &Outgoing, dialer: &Dialer) -> Vec<u8> {
 type Parsed<T> = Result<Status<(usize, T)>, Fault>;
 
 fn chunk_size(bytes: &[u8]) -> Parsed<u64> {
-    Ok(httparse::parse_chunk_size(bytes).map_err(|error| error.to_string())?)
+    // httparse would take a missing size for the last chunk's.
+    let size = httparse::parse_chunk_size(bytes).ok().filter(|_| bytes.first().is_some_and(u8::is_ascii_hexdigit));
+    size.ok_or_else(|| "a chunk's size is not a number".into())
 }
 
 fn end_of_chunk(bytes: &[u8]) -> Parsed<Rest> {

@@ -8,13 +8,15 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::{Buf, Bytes, BytesMut};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::task::unconstrained;
+use tokio::task::{unconstrained, yield_now};
 
 use crate::dial::Stream;
 
 /// A body up to this size is copied behind its head, so that both leave in one packet.
 const SMALL_BODY: usize = 16 << 10;
 const READ_SIZE: usize = 4 << 10;
+/// After this many reads, other calls and the time-out get a turn, however fast the server sends.
+const READS_PER_TURN: usize = 16;
 
 pub struct Wire {
     /// What has come, and has not been taken.
@@ -22,38 +24,60 @@ pub struct Wire {
     stream: TokioIo<Box<dyn Stream>>,
     unsent: [Bytes; 2],
     is_broken: bool,
+    reads: usize,
 }
 
 impl Wire {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { received: BytesMut::new(), stream: TokioIo::new(stream), unsent: Default::default(), is_broken: false }
+        let (received, unsent) = Default::default();
+        Self { received, stream: TokioIo::new(stream), unsent, is_broken: false, reads: 0 }
     }
 
     /// These leave while [`receive`](Self::receive) or [`finish_sending`](Self::finish_sending) is awaited.
     pub fn queue(&mut self, mut head: Vec<u8>, body: &Bytes) {
         let (joined, apart) = if body.len() <= SMALL_BODY { (&**body, Bytes::new()) } else { (&[][..], body.clone()) };
         head.extend_from_slice(joined);
-        self.unsent = [head.into(), apart];
+        (self.unsent, self.reads) = ([head.into(), apart], 0);
     }
 
     /// Waits for more, and says whether there was any before the stream's end.
     pub async fn receive(&mut self) -> Result<bool> {
-        // All calls share one task's budget. Once that is spent, each further call would be polled in vain.
+        self.reads += 1;
+        if self.reads.is_multiple_of(READS_PER_TURN) {
+            yield_now().await;
+        }
+        self.send_and_receive().await
+    }
+
+    /// Drops what comes meanwhile, or a server that echoes would stop reading.
+    pub async fn finish_sending(&mut self) {
+        poll_fn(|context| {
+            while self.poll_send(context).is_pending() {
+                let Poll::Ready(Ok(true)) = self.poll_receive(context) else { return Poll::Pending };
+                // The byte that stays keeps the stream from being used again.
+                self.received.truncate(1);
+            }
+            Poll::Ready(())
+        })
+        .await;
+    }
+
+    /// Whether all is sent, and all that came is taken.
+    pub fn is_clear(&self) -> bool {
+        !self.is_broken && self.received.is_empty() && self.unsent.iter().all(Bytes::is_empty)
+    }
+
+    /// Whether the server has neither said more nor closed the stream.
+    pub fn is_quiet(&mut self) -> bool {
+        pin!(self.send_and_receive()).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+    }
+
+    /// All calls share one task's budget. Once that is spent, tokio would not even look at the stream.
+    fn send_and_receive(&mut self) -> impl Future<Output = Result<bool>> {
         unconstrained(poll_fn(|context| {
             let _ = self.poll_send(context);
             self.poll_receive(context)
         }))
-        .await
-    }
-
-    pub async fn finish_sending(&mut self) {
-        unconstrained(poll_fn(|context| self.poll_send(context))).await;
-    }
-
-    /// Whether all is sent, and the server has neither said more nor closed the stream.
-    pub fn is_quiet(&mut self) -> bool {
-        let is_clear = !self.is_broken && self.received.is_empty() && self.unsent.iter().all(Bytes::is_empty);
-        is_clear && self.poll_receive(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     fn poll_receive(&mut self, context: &mut Context) -> Poll<Result<bool>> {

@@ -6,6 +6,7 @@ use eventfan_core::{Delivery, FailureKind, Verdict};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::coop;
 
 use crate::{Route, event};
 
@@ -41,10 +42,11 @@ async fn a_broken_answer_is_retried_and_its_fault_named() {
         ("HTTP/1.1 200 OK\r\ncontent-length: +3\r\n\r\nyes".into(), "not one number"),
         (format!("{chunked}3\r\nyes\r\n"), "closed before"),
         (format!("{chunked}2\r\nyes\r\n0\r\n\r\n"), "longer than it says"),
-        (format!("{chunked}yes\r\n"), "invalid chunk size"),
+        (format!("{chunked}yes\r\n"), "not a number"),
+        (format!("{chunked}3\r\nyes\r\n\r\n\r\n"), "not a number"),
+        (chunked.replace("1.1", "1.0"), "HTTP/1.0"),
         (format!("HTTP/1.1 200 OK\r\n{}\r\n", "a: b\r\n".repeat(101)), "too many headers"),
-        (format!("HTTP/1.1 200 OK\r\na: {}", "b".repeat(1 << 20)), "headers are over"),
-        ("HTTP/1.1 102 Processing\r\n\r\n".repeat(100), "interim"),
+        (format!("HTTP/1.1 200 OK\r\na: {}", "b".repeat(1 << 20)), "of over 65536 bytes"),
     ] {
         let failure = answered(&answer, usize::MAX).await.unwrap_err();
         assert_eq!(failure.kind, FailureKind::Retry, "{failure}");
@@ -129,6 +131,55 @@ async fn a_server_that_accepts_early_still_gets_the_whole_event() {
     let (verdict, body) = tokio::join!(async { { route }.deliver(&delivery).await }, serve);
     verdict.unwrap();
     assert_eq!(body.len(), delivery.event().json().len());
+}
+
+#[tokio::test]
+async fn an_upload_goes_on_while_the_server_echoes_it() {
+    let ((listener, route), delivery) = (listening(json!({})).await, event(json!("x".repeat(32 << 20))));
+    let serve = async {
+        let (mut connection, mut piece, mut length) = (next_request(&listener).await, vec![0; 1 << 16], 0);
+        connection.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        while let Ok(count @ 1..) = connection.read(&mut piece).await {
+            length += count;
+            let _ = connection.write_all(&piece[..count]).await;
+        }
+        length
+    };
+    let (verdict, length) = tokio::join!(route.deliver(&delivery), serve);
+    verdict.unwrap();
+    // Closing a stream with an echo unread resets it, which drops what the two kernels still held.
+    assert!(length > 20 << 20, "{length}");
+}
+
+#[tokio::test]
+async fn a_server_that_never_stops_talking_can_be_timed_out() {
+    let (listener, route) = listening(json!({ "method": GET })).await;
+    let listener = listener.into_std().unwrap();
+    listener.set_nonblocking(false).unwrap();
+    let server = std::thread::spawn(move || {
+        let (mut connection, chatter) = (listener.accept().unwrap().0, "HTTP/1.1 102 Wait\r\n\r\n".repeat(10_000));
+        while std::io::Write::write_all(&mut connection, chatter.as_bytes()).is_ok() {}
+    });
+    assert!(tokio::time::timeout(Duration::from_millis(100), route.send(json!({}))).await.is_err());
+    server.join().unwrap();
+}
+
+#[tokio::test]
+async fn a_parting_word_is_no_answer_even_when_the_task_has_spent_its_budget() {
+    let (listener, route) = listening(json!({ "method": GET })).await;
+    let serve = async || {
+        let mut connection = next_request(&listener).await;
+        connection.write_all(LAST.as_bytes()).await.unwrap();
+        connection
+    };
+    let mut idle = tokio::join!(route.send(json!(1)), serve()).1;
+    idle.write_all(b"HTTP/1.1 400 Idle\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    while coop::has_budget_remaining() {
+        coop::consume_budget().await;
+    }
+    let answered = futures::future::try_join(route.send(json!(2)), async { Ok(serve().await) });
+    answered.await.unwrap();
 }
 
 #[tokio::test]
