@@ -112,14 +112,16 @@ impl Dispatcher {
                 self.settle(call, outcomes);
                 progressed = true;
             }
-            while let Some(hold) = self.reporter.next_safe(context, now) {
-                self.scheduler.release(hold);
+            while let Poll::Ready(Some(holds)) = self.reporter.poll_safe(context) {
+                holds.into_iter().for_each(|hold| self.scheduler.release(hold));
                 progressed = true;
             }
             if progressed {
                 return Poll::Ready(());
             }
-            let Some(wake_at) = self.scheduler.wake_at(now) else { return Poll::Pending };
+            let Some(wake_at) = self.scheduler.wake_at(now).into_iter().chain(self.reporter.due).min() else {
+                return Poll::Pending;
+            };
             self.timer.as_mut().reset(wake_at.into());
             std::task::ready!(self.timer.poll_unpin(context));
         }

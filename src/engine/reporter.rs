@@ -1,13 +1,12 @@
 //! Writes down how deliveries ended: their receipts, and their dead letters if they were refused.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use eventfan_core::{Delivery, Event, Verdict};
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 
@@ -17,37 +16,32 @@ use super::task::Task;
 use crate::App;
 use crate::dead::DeadLetter;
 use crate::inputs::Ending;
-use crate::kafka::Queued;
 use crate::sink_handle::SinkHandle;
 
-/// A receipt that takes longer, as when its partition has no leader, must not hold up those behind it.
-const OVERDUE: Duration = Duration::from_secs(1);
+/// Receipts are many, and cost the broker and us far less in batches of this size.
+const BATCH: usize = 256;
+/// How long a receipt waits for its batch to fill.
+const LINGER: Duration = Duration::from_millis(50);
 
 /// Takes holds, and gives each back when what it waits for is safe in Kafka.
 pub struct Reporter {
     app: Arc<App>,
     sink: Arc<SinkHandle>,
-    /// Only the first is watched, which costs less than a future for each.
-    receipts: VecDeque<Unconfirmed>,
-    others: FuturesUnordered<BoxFuture<'static, Hold>>,
-}
-
-struct Unconfirmed {
-    queued: Queued,
-    since: Instant,
-    receipt: Event,
-    hops: u32,
-    hold: Hold,
+    /// Receipts of successful deliveries, each with its hops.
+    gathered: Vec<(Event, u32, Hold)>,
+    /// When those are written.
+    pub due: Option<Instant>,
+    writing: FuturesUnordered<BoxFuture<'static, Vec<Hold>>>,
 }
 
 impl Reporter {
     pub fn new(app: Arc<App>, sink: Arc<SinkHandle>) -> Self {
-        Self { app, sink, receipts: VecDeque::new(), others: FuturesUnordered::new() }
+        Self { app, sink, gathered: Vec::new(), due: None, writing: FuturesUnordered::new() }
     }
 
     /// Gives the hold back when the work is done.
     pub fn hold_for(&mut self, hold: Hold, work: impl Future<Output = ()> + Send + 'static) {
-        self.others.push(work.map(|()| hold).boxed());
+        self.writing.push(work.map(|()| vec![hold]).boxed());
     }
 
     /// Gives the hold back at once if there is nothing to write. `replayed_by` names who asked for a replay.
@@ -56,11 +50,10 @@ impl Reporter {
         let Concluded { payload: task, verdict, attempts, hold } = concluded;
         if verdict.is_ok() && task.request.is_none() {
             let Some(receipt) = receipt else { return Some(hold) };
-            let queued = match task.delivery().scope.case {
-                Some(_) => self.app.kafka.emit(&receipt, hops),
-                None => self.app.kafka.emit_patiently(&receipt, hops),
-            };
-            self.receipts.push_back(Unconfirmed { queued, since: now, receipt, hops, hold });
+            self.gathered.push((receipt, hops, hold));
+            // A case's activity stays in order, so its receipts cannot wait.
+            let can_wait = task.delivery().scope.case.is_none() && self.gathered.len() < BATCH;
+            self.due = if can_wait { self.due.or(Some(now + LINGER)) } else { Some(now) };
             return None;
         }
         let (app, sink) = (self.app.clone(), self.sink.clone());
@@ -89,28 +82,25 @@ impl Reporter {
         self.app.announcements.spawn(async move { app.requests.note(&app, request.id, &delivery, ending).await });
     }
 
-    /// The next hold that can be released. After `None`, the context is woken when there may be one.
-    pub fn next_safe(&mut self, context: &mut Context, now: Instant) -> Option<Hold> {
-        while let Some(first) = self.receipts.front_mut() {
-            let outcome = first.queued.poll_unpin(context);
-            if outcome.is_pending() && now - first.since < OVERDUE {
-                break;
-            }
-            let Unconfirmed { queued, receipt, hops, hold, .. } = self.receipts.pop_front()?;
-            if let Poll::Ready(Ok(())) = outcome {
-                return Some(hold);
-            }
-            let app = self.app.clone();
-            self.hold_for(hold, async move {
-                if outcome.is_ready() || queued.await.is_err() {
-                    app.kafka.emit_surely(&receipt, hops).await;
-                }
-            });
+    /// Writes what is due, and gives holds that can be released.
+    pub fn poll_safe(&mut self, context: &mut Context) -> Poll<Option<Vec<Hold>>> {
+        if self.due.take_if(|due| *due <= Instant::now()).is_some() {
+            self.write_gathered();
         }
-        match self.others.poll_next_unpin(context) {
-            Poll::Ready(hold) => hold,
-            Poll::Pending => None,
-        }
+        self.writing.poll_next_unpin(context)
+    }
+
+    fn write_gathered(&mut self) {
+        let (app, gathered) = (self.app.clone(), std::mem::take(&mut self.gathered));
+        let queued: Vec<_> = gathered.iter().map(|(receipt, hops, _)| app.kafka.emit(receipt, *hops)).collect();
+        self.writing.push(Box::pin(async move {
+            let mut failed = Vec::new();
+            for ((receipt, hops, _), queued) in gathered.iter().zip(queued) {
+                failed.extend(queued.await.is_err().then_some((receipt, *hops)));
+            }
+            join_all(failed.into_iter().map(|(receipt, hops)| app.kafka.emit_surely(receipt, hops))).await;
+            gathered.into_iter().map(|(_, _, hold)| hold).collect()
+        }));
     }
 
     fn receipt(&self, concluded: &Concluded<Task>, replayed_by: Option<&str>) -> Option<Event> {

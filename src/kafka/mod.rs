@@ -13,15 +13,16 @@ use std::time::Duration;
 
 use anyhow::Result;
 use eventfan_core::{ConfigError, Secret, redact};
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
+use rdkafka::producer::FutureProducer;
 use serde_json::{Map, Value};
 
 pub use self::context::{Context, Rebalance};
 pub use self::offsets::{Edge, Inspector, Offsets, Partition};
-use self::producer::Producer;
-pub use self::producer::{Outgoing, Queued};
+pub use self::producer::Outgoing;
 pub use self::reader::{Reader, position_of, record_of};
 use crate::config::{Config, KafkaOAuth};
 
@@ -79,10 +80,8 @@ pub struct Kafka {
     reader_group: String,
     properties: Vec<(String, String)>,
     oauth: Option<Arc<KafkaOAuth>>,
-    /// For what somebody waits for, or what must keep its order.
-    prompt: Producer,
-    /// For receipts, which are many, and cost the broker and us far less in large batches.
-    patient: Producer,
+    /// Made on first use.
+    producer: Mutex<Option<Arc<FutureProducer<Context>>>>,
     inspector: OnceLock<Inspector>,
 }
 
@@ -101,8 +100,7 @@ impl Kafka {
             reader_group: config.group("_reader"),
             properties,
             oauth: config.kafka.oauth.clone().map(Arc::new),
-            prompt: Producer::with(&[]),
-            patient: Producer::with(&[("linger.ms", "50"), ("batch.size", "262144")]),
+            producer: Mutex::default(),
             inspector: OnceLock::new(),
         })
     }
