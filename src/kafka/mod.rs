@@ -111,7 +111,8 @@ impl Kafka {
         let mut config =
             self.client_config(&[CONSUMER, if is_classic { CLASSIC_GROUP } else { &[] }], FIXED_FOR_CONSUMERS);
         // It is about writing, yet librdkafka refuses a consumer whose fetches are smaller.
-        config.remove("message.max.bytes");
+        let fetched: u64 = config.get("fetch.max.bytes").unwrap_or_default().parse().unwrap_or_default();
+        config.set("message.max.bytes", fetched.clamp(1000, 1_000_000).to_string());
         if let Some(group) = group {
             config.set("group.id", group);
         }

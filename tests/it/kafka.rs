@@ -107,8 +107,9 @@ async fn a_record_is_unfinished_until_kafka_takes_its_receipt() {
 #[ignore = "needs scripts/services"]
 async fn a_limit_on_writing_does_not_stop_reading() {
     let (site, endpoint) = (Site::new(Cluster::real(), 1).await, Endpoint::accepting().await);
-    site.configure(&format!("properties.message.max.bytes = 10_000_000\n{}", hook(&endpoint, "")));
-    site.produce(numbered(0..1, 1)).await;
+    let limits = "properties = { message.max.bytes = 10_000_000, fetch.max.bytes = 100_000 }";
+    site.configure(&format!("{limits}\n{}", hook(&endpoint, "")));
+    site.produce([("key", event(0, "shop.order", json!("x".repeat(200_000))))]).await;
     site.drain().await;
     assert_eq!(endpoint.accepted_ids(), ["0"]);
 }
