@@ -37,7 +37,7 @@ impl DirectLoad {
         Ok(load)
     }
 
-    /// Loads them all again, and gives the rate. Ids start with their time, so later rounds get higher ones.
+    /// Loads them all again, and gives the rate. Ids rise with time, so the round's number is their first byte.
     pub async fn round(&mut self) -> Result<f64> {
         self.rounds += 1;
         let lines = |(id, source): &(String, String)| {

@@ -1,6 +1,7 @@
 //! Counts and deletes indices on the real OpenSearch.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use reqwest::{Client, Method};
@@ -29,6 +30,16 @@ pub async fn written(prefix: &str) -> Result<u64> {
 pub async fn count(prefix: &str) -> Result<u64> {
     call(Method::POST, &format!("{prefix}*/_refresh"), String::new()).await?;
     call(Method::GET, &format!("{prefix}*/_count"), String::new()).await?["count"].as_u64().context("no count")
+}
+
+/// Waits until no refresh or merge is left over, which would slow whoever writes next.
+pub async fn settle(prefix: &str) -> Result<()> {
+    call(Method::POST, &format!("{prefix}*/_refresh"), String::new()).await?;
+    let path = format!("{prefix}*/_stats/merge?filter_path=_all");
+    while call(Method::GET, &path, String::new()).await?["_all"]["total"]["merges"]["current"].as_u64() > Some(0) {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    Ok(())
 }
 
 /// Deletes indices, and leaves their template.

@@ -218,7 +218,9 @@ async fn beside_direct_load(flow: &Flow, name: &str, options: &Options) -> Resul
     let mut load = DirectLoad::warmed_up(name, run.events_per_round).await?;
     let mut measured = Vec::new();
     for _ in 0..options.runs {
+        opensearch::settle(name).await?;
         run.measure_round().await?;
+        opensearch::settle(name).await?;
         measured.push(vec![("events_per_second", load.round().await?)]);
     }
     Ok([run.finish(options).await?, medians(&measured)])
