@@ -119,7 +119,7 @@ impl Dispatcher {
             if progressed {
                 return Poll::Ready(());
             }
-            let Some(wake_at) = self.scheduler.wake_at(now).into_iter().chain(self.reporter.due).min() else {
+            let Some(wake_at) = self.scheduler.wake_at(now).into_iter().chain(self.reporter.wake_at()).min() else {
                 return Poll::Pending;
             };
             self.timer.as_mut().reset(wake_at.into());

@@ -18,19 +18,18 @@ use crate::dead::DeadLetter;
 use crate::inputs::Ending;
 use crate::sink_handle::SinkHandle;
 
-/// Receipts are many, and cost the broker and us far less in batches of this size.
+/// Receipts are many, and cost the broker and us far less together. This many need not wait for more.
 const BATCH: usize = 256;
 /// How long a receipt waits for its batch to fill.
 const LINGER: Duration = Duration::from_millis(50);
 
-/// Takes holds, and gives each back when what it waits for is safe in Kafka.
+/// Keeps each hold until what it waits for is safe in Kafka.
 pub struct Reporter {
     app: Arc<App>,
     sink: Arc<SinkHandle>,
     /// Receipts of successful deliveries, each with its hops.
     gathered: Vec<(Event, u32, Hold)>,
-    /// When those are written.
-    pub due: Option<Instant>,
+    due: Option<Instant>,
     writing: FuturesUnordered<BoxFuture<'static, Vec<Hold>>>,
 }
 
@@ -39,12 +38,12 @@ impl Reporter {
         Self { app, sink, gathered: Vec::new(), due: None, writing: FuturesUnordered::new() }
     }
 
-    /// Gives the hold back when the work is done.
+    /// Keeps the hold until the work is done.
     pub fn hold_for(&mut self, hold: Hold, work: impl Future<Output = ()> + Send + 'static) {
         self.writing.push(work.map(|()| vec![hold]).boxed());
     }
 
-    /// Gives the hold back at once if there is nothing to write. `replayed_by` names who asked for a replay.
+    /// Returns the hold if there is nothing to write. `replayed_by` names who asked for a replay.
     pub fn report(&mut self, concluded: Concluded<Task>, replayed_by: Option<&str>, now: Instant) -> Option<Hold> {
         let (receipt, hops) = (self.receipt(&concluded, replayed_by), concluded.payload.delivery().hops);
         let Concluded { payload: task, verdict, attempts, hold } = concluded;
@@ -82,6 +81,11 @@ impl Reporter {
         self.app.announcements.spawn(async move { app.requests.note(&app, request.id, &delivery, ending).await });
     }
 
+    /// When [`poll_safe`](Self::poll_safe) must be called again. It sets no timer itself.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.due
+    }
+
     /// Writes what is due, and gives holds that can be released.
     pub fn poll_safe(&mut self, context: &mut Context) -> Poll<Option<Vec<Hold>>> {
         if self.due.take_if(|due| *due <= Instant::now()).is_some() {
@@ -117,6 +121,13 @@ impl Reporter {
             };
             self.app.concealed(receipt, delivery.event())
         })
+    }
+}
+
+/// A delivery gets its receipt even if nobody waits for it any more.
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.write_gathered();
     }
 }
 

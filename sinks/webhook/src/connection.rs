@@ -48,7 +48,7 @@ impl Connection {
 
     pub fn is_ready(&mut self) -> bool {
         match self {
-            Self::Http1(http1) => http1.is_open(),
+            Self::Http1(http1) => http1.is_ready(),
             Self::Http2(sender, _) => sender.is_ready(),
         }
     }
@@ -75,7 +75,7 @@ impl Connection {
         }
     }
 
-    /// Whether the answer has a body.
+    /// Whether the answer has a body to read.
     pub fn has_body(&self) -> bool {
         match self {
             Self::Http1(http1) => !http1.has_ended(),

@@ -84,6 +84,7 @@ impl Http {
             let reading = Box::pin(self.read(pool, &mut connection, &mut body));
             if wants_body { Some(reading.await) } else { Box::pin(tokio::time::timeout(DRAIN, reading)).await.ok() }
         };
+        // A server that says yes early must still get the whole event.
         if head.status.is_success() {
             connection.finish_sending().await;
         }

@@ -34,9 +34,8 @@ impl Http1 {
         self.keeps_alive && self.has_ended() && self.wire.is_clear()
     }
 
-    /// This is when an idle one learns that the server has closed it.
-    pub fn is_open(&mut self) -> bool {
-        self.wire.is_quiet()
+    pub fn is_ready(&mut self) -> bool {
+        self.wire.is_ready()
     }
 
     /// Whether the answer's body has been read, or there is none.
@@ -48,7 +47,11 @@ impl Http1 {
     pub async fn send(&mut self, request: &Outgoing, dialer: &Dialer) -> Result<Parts, Fault> {
         self.wire.queue(head_of(request, dialer), request.body());
         let mut head = self.parse(head::parse).await?;
-        while head.status.is_informational() && head.status != StatusCode::SWITCHING_PROTOCOLS {
+        while head.status.is_informational() {
+            if head.status == StatusCode::SWITCHING_PROTOCOLS {
+                self.keeps_alive = false;
+                return Ok(head);
+            }
             head = self.parse(head::parse).await?;
         }
         self.rest = head::body_after(&head, request.method())?;

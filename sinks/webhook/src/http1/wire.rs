@@ -23,14 +23,15 @@ pub struct Wire {
     pub received: BytesMut,
     stream: TokioIo<Box<dyn Stream>>,
     unsent: [Bytes; 2],
-    is_broken: bool,
+    /// Bytes may have been lost in either direction, so no further exchange can follow.
+    is_spoilt: bool,
     reads: usize,
 }
 
 impl Wire {
     pub fn new(stream: Box<dyn Stream>) -> Self {
         let (received, unsent) = Default::default();
-        Self { received, stream: TokioIo::new(stream), unsent, is_broken: false, reads: 0 }
+        Self { received, stream: TokioIo::new(stream), unsent, is_spoilt: false, reads: 0 }
     }
 
     /// These leave while [`receive`](Self::receive) or [`finish_sending`](Self::finish_sending) is awaited.
@@ -46,16 +47,20 @@ impl Wire {
         if self.reads.is_multiple_of(READS_PER_TURN) {
             yield_now().await;
         }
-        self.send_and_receive().await
+        self.receive_unconstrained().await
     }
 
     /// Drops what comes meanwhile, or a server that echoes would stop reading.
     pub async fn finish_sending(&mut self) {
         poll_fn(|context| {
             while self.poll_send(context).is_pending() {
-                let Poll::Ready(Ok(true)) = self.poll_receive(context) else { return Poll::Pending };
-                // The byte that stays keeps the stream from being used again.
-                self.received.truncate(1);
+                self.is_spoilt = true;
+                self.received.clear();
+                match ready!(self.poll_receive(context)) {
+                    Ok(true) => {}
+                    Ok(false) => return self.poll_send(context),
+                    Err(_) => break,
+                }
             }
             Poll::Ready(())
         })
@@ -64,16 +69,16 @@ impl Wire {
 
     /// Whether all is sent, and all that came is taken.
     pub fn is_clear(&self) -> bool {
-        !self.is_broken && self.received.is_empty() && self.unsent.iter().all(Bytes::is_empty)
+        !self.is_spoilt && self.received.is_empty() && self.unsent.iter().all(Bytes::is_empty)
     }
 
-    /// Whether the server has neither said more nor closed the stream.
-    pub fn is_quiet(&mut self) -> bool {
-        pin!(self.send_and_receive()).poll(&mut Context::from_waker(Waker::noop())).is_pending()
+    /// Whether an idle stream is fit for a request: the server is not known to have said more, or to have closed it.
+    pub fn is_ready(&mut self) -> bool {
+        pin!(self.receive_unconstrained()).poll(&mut Context::from_waker(Waker::noop())).is_pending()
     }
 
     /// All calls share one task's budget. Once that is spent, tokio would not even look at the stream.
-    fn send_and_receive(&mut self) -> impl Future<Output = Result<bool>> {
+    fn receive_unconstrained(&mut self) -> impl Future<Output = Result<bool>> {
         unconstrained(poll_fn(|context| {
             let _ = self.poll_send(context);
             self.poll_receive(context)
@@ -87,9 +92,12 @@ impl Wire {
 
     /// A server that stops reading may have said why, so a failure shows only in what is received.
     fn poll_send(&mut self, context: &mut Context) -> Poll<()> {
-        while let Some(part) = self.unsent.iter_mut().find(|part| !part.is_empty() && !self.is_broken) {
+        while let Some(part) = self.unsent.iter_mut().find(|part| !part.is_empty()) {
             match ready!(Pin::new(&mut self.stream).poll_write(context, part)) {
-                Ok(0) | Err(_) => self.is_broken = true,
+                Ok(0) | Err(_) => {
+                    self.is_spoilt = true;
+                    break;
+                }
                 Ok(count) => part.advance(count),
             }
         }

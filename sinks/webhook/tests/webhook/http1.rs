@@ -64,6 +64,7 @@ async fn a_connection_is_used_again_only_if_its_answer_allows_it() {
         ("HEAD", "HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\n", true),
         (GET, "HTTP/1.0 204 No Content\r\nconnection: Keep-Alive\r\n\r\n", true),
         (GET, "HTTP/1.0 204 No Content\r\n\r\n", false),
+        (GET, "HTTP/1.1 101 Switching Protocols\r\n\r\n", false),
         (GET, "HTTP/1.1 204 No Content\r\nconnection: x, close\r\n\r\n", false),
         (GET, "HTTP/1.1 204 No Content\r\n\r\nHTTP/1.1 500 For Nobody\r\n\r\n", false),
     ] {
