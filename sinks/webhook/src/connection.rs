@@ -55,13 +55,13 @@ impl Connection {
 
     /// Gives the head of the answer.
     pub async fn send(&mut self, request: &Outgoing, dialer: &Dialer) -> Result<Parts, Unanswered> {
-        let taken = |cause| Unanswered { cause, is_untaken: false };
         match self {
-            Self::Http1(http1) => http1.send(request, dialer).await.map_err(taken),
+            Self::Http1(http1) => {
+                http1.send(request, dialer).await.map_err(|cause| Unanswered { cause, is_untaken: false })
+            }
             Self::Http2(sender, body) => {
                 let mut request = Box::new(request.clone().map(Full::new));
-                let uri = format!("{}{}", dialer.origin, request.uri()).parse();
-                *request.uri_mut() = uri.map_err(Fault::from).map_err(taken)?;
+                *request.uri_mut() = dialer.absolute(request.uri());
                 // All calls share one task's budget. Once that is spent, each further call would be polled in vain.
                 let response =
                     Box::pin(unconstrained(sender.try_send_request(*request))).await.map_err(|mut error| Unanswered {

@@ -98,6 +98,13 @@ impl Dialer {
         self.uri.authority().map_or("", |authority| authority.as_str())
     }
 
+    /// A path and query at this origin.
+    pub fn absolute(&self, target: &Uri) -> Uri {
+        let mut parts = self.uri.clone().into_parts();
+        parts.path_and_query = target.path_and_query().cloned();
+        Uri::from_parts(parts).expect("a request has a path")
+    }
+
     /// Whether requests must name their host in their target.
     pub fn is_forwarded(&self) -> bool {
         matches!(self.way, Way::Forwarded(..))

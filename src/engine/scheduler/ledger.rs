@@ -80,6 +80,7 @@ impl Ledger {
     }
 
     pub fn was_part_finished(&self, offset: i64, mark: u64) -> bool {
+        // A new record is spared the search.
         offset < self.next && self.records.get(&offset).is_some_and(|record| record.finished_parts.contains(&mark))
     }
 

@@ -7,6 +7,7 @@ use hyper::header::{AsHeaderName, CONNECTION, CONTENT_LENGTH, HeaderName, TRANSF
 use hyper::http::response::Parts;
 use hyper::{HeaderMap, Method, Response, StatusCode, Version};
 
+use super::Parsed;
 use crate::dial::Fault;
 
 pub const MAX_HEADERS: usize = 100;
@@ -23,7 +24,7 @@ pub enum Rest {
 }
 
 /// The head that `bytes` begin with, and its length.
-pub fn parse(bytes: &[u8]) -> Result<Status<(usize, Parts)>, Fault> {
+pub fn parse(bytes: &[u8]) -> Parsed<Parts> {
     let (mut parsed, mut room) = (httparse::Response::new(&mut []), [MaybeUninit::uninit(); MAX_HEADERS]);
     let outcome = ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, bytes, &mut room)?;
     let Status::Complete(length) = outcome else { return Ok(Status::Partial) };
