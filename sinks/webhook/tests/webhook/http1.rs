@@ -194,7 +194,7 @@ async fn a_server_that_refuses_early_and_hangs_up_is_heard() {
 }
 
 /// The verdict on an answer that comes in pieces of this size, before the server hangs up.
-async fn answered(answer: &str, piece: usize) -> Verdict {
+pub async fn answered(answer: &str, piece: usize) -> Verdict {
     let ((listener, route), delivery) = (listening(json!({ "method": GET })).await, asking());
     let serve = async {
         let mut connection = next_request(&listener).await;

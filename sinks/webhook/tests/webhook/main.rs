@@ -1,6 +1,7 @@
 //! The webhook sink against HTTP servers on loopback.
 
 mod auth;
+mod framing;
 mod http1;
 mod receiver;
 mod requests;
