@@ -197,6 +197,29 @@ fn only_an_events_own_type_lets_it_be_passed_over() {
 }
 
 #[test]
+fn a_row_is_passed_over_by_its_type_unless_its_payload_is_an_event() {
+    let inner = event(1, "a", Value::Null).to_string();
+    let escaped = inner.replace("specversion", r"\u0073pecversion");
+    for (ty, payload, count) in [
+        ("a", json::quote("{}"), 1),
+        ("b", json::quote("{}"), 0),
+        ("b", json::quote(&inner), 1),
+        ("b", json::quote(&escaped), 1),
+        ("b", json::quote(&inner).replace("specversion", r"spec\u0076ersion"), 1),
+        ("b", json::quote(&escaped).replace("u0073", r"u0\u003073"), 1),
+        ("b", escaped, 1),
+    ] {
+        let row = format!(r#"{{"op":"c","after":{{"id":1,"source":"/","type":"{ty}","payload":{payload}}}}}"#);
+        let headers = [("id", "1"), ("source", "/"), ("type", ty)].map(|(name, text)| (name, Some(text.as_bytes())));
+        for (headers, value) in [(vec![], &row), (headers.to_vec(), &payload)] {
+            let record = Record { headers, value: Some(value.as_bytes()), ..Record::default() };
+            let decoded = Decoder::new(&[]).decode_wanted(&record, json::Detail::Members, &mut |ty| ty == "a");
+            assert_eq!((decoded.events.len(), decoded.unreadable), (count, None), "{value}");
+        }
+    }
+}
+
+#[test]
 fn data_cannot_add_attributes_in_binary_mode() {
     let headers = [
         ("ce_specversion", "1.0"),
