@@ -1,6 +1,8 @@
 //! Keeps chosen values out of the history: at their paths, and wherever eventfan itself would echo them.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -71,9 +73,13 @@ impl Masks {
 
     /// The receipt without the values that are masked in the event that it is `about`.
     pub fn conceal(&self, receipt: Event, about: &Event) -> Event {
-        let mut hidden = Hidden::new();
-        self.mask(about, about.ty().starts_with(activity::PREFIX), &mut hidden);
-        self.hide_echoes(receipt, &hidden)
+        // Most receipts hold no text that could be an echo, and so never ask.
+        let hidden = LazyCell::new(|| {
+            let mut hidden = Hidden::new();
+            self.mask(about, about.ty().starts_with(activity::PREFIX), &mut hidden);
+            hidden
+        });
+        self.hide_echoes(receipt, hidden)
     }
 
     /// Whether the path of a producer's event is masked.
@@ -128,7 +134,7 @@ impl Masks {
         edit
     }
 
-    fn hide_echoes(&self, activity: Event, hidden: &Hidden) -> Event {
+    fn hide_echoes(&self, activity: Event, hidden: impl Deref<Target = Hidden>) -> Event {
         let is_structure = |key: &str| NEVER_MASKED.contains(&key) || STRUCTURE.contains(&key);
         let concealed = rewrite(activity.json(), "", &mut |path, token| {
             if !token.starts_with('"') || in_nested(path).is_some() {
@@ -136,10 +142,10 @@ impl Masks {
             }
             let text = json::text_of(token);
             match path.rsplit('.').next().unwrap_or_default() {
-                key if is_structure(key) || !echoes(&text, hidden) => Edit::Keep,
+                key if is_structure(key) || !echoes(&text, &hidden) => Edit::Keep,
                 // Hashed as a whole, a case stays apart from others, and can be asked for by its plain name.
                 "case" => self.hash(&text).map_or(Edit::Remove, |hash| replace_with(&hash)),
-                _ => replace_with(&substitute(&text, hidden)),
+                _ => replace_with(&substitute(&text, &hidden)),
             }
         });
         parse_or(concealed, &activity)
