@@ -34,7 +34,7 @@ const GROUPS: [&str; 3] = ["peers", "promises", "width"];
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
 struct Options {
-    /// Workloads, or groups of them [default: all, or the group `peers` with --quick]
+    /// Workloads, or groups of them [default: all; with --quick, `peers` against the strongest peer alone]
     #[arg(value_parser = PossibleValuesParser::new(GROUPS.into_iter().chain(WORKLOADS.iter().map(|w| w.name))))]
     workloads: Vec<String>,
     /// Print JSON Lines
@@ -75,6 +75,11 @@ struct Options {
 impl Options {
     fn scaled(&self, size: u64) -> u64 {
         (size as f64 * self.scale).ceil() as u64
+    }
+
+    /// `--quick` with no workload named, which must end within minutes.
+    fn is_survey(&self) -> bool {
+        self.quick && self.workloads.is_empty()
     }
 
     fn wants(&self, workload: &workloads::Workload) -> bool {

@@ -17,8 +17,9 @@ use crate::report::{Figures, medians, percentile};
 use crate::rig::{Rig, Sink, Store};
 use crate::{Options, opensearch};
 
-const MOST_EVENTS_PER_ROUND: usize = 500_000;
-const MOST_BYTES_PER_ROUND: usize = 500_000_000;
+/// The most that is produced for each second of a round. A fast contender's rounds end early instead.
+const MOST_EVENTS_PER_SECOND: usize = 200_000;
+const MOST_BYTES_PER_SECOND: usize = 200_000_000;
 
 pub struct Run<'a> {
     flow: &'a Flow,
@@ -83,7 +84,8 @@ impl<'a> Run<'a> {
     /// Works for at least `seconds`, and returns how many events take about `round` seconds.
     async fn warm_up(&mut self, seconds: f64, round: f64) -> Result<u64> {
         let step = if self.flow.job == Job::Skip { BATCH } else { 100 };
-        let most = MOST_EVENTS_PER_ROUND.min(MOST_BYTES_PER_ROUND / self.flow.feed.bytes) as u64;
+        let most =
+            (MOST_EVENTS_PER_SECOND.min(MOST_BYTES_PER_SECOND / self.flow.feed.bytes) as f64 * round).ceil() as u64;
         self.round(step).await?;
         let (mut events, mut worked) = (step, 0.0);
         loop {

@@ -24,6 +24,7 @@ pub struct Workload {
 }
 
 enum Plan {
+    /// The strongest peer comes first.
     Race(Flow, &'static [Peer]),
     Scenario(Scenario),
 }
@@ -63,6 +64,7 @@ const WEBHOOK_FAST: &[Peer] = &[Peer::Baseline("webhook-fast", WEBHOOK)];
 const AUDIT: Flow = Flow::of(Job::Audit);
 const WEBHOOK: Flow = Flow::of(Job::Webhook);
 const FAN_OUT: Flow = Flow::of(Job::FanOut);
+const SKIP: Flow = Flow::of(Job::Skip);
 const SLOW: Flow = Flow { delay: Duration::from_millis(20), concurrency: 256, ..WEBHOOK };
 const ONE_PARTITION: Flow = Flow { feed: Feed { partitions: 1, ..Feed::USUAL }, tables: set_concurrency, ..SLOW };
 const FOOTPRINT: Flow = Flow { focus: Focus::Footprint, ..WEBHOOK };
@@ -80,10 +82,10 @@ pub const WORKLOADS: &[Workload] = &[
     race("peers", "audit-stub", AUDIT, &[CAMEL, RSYSLOG, BARE]),
     race("peers", "audit-real", Flow { store: Store::OpenSearch, ..AUDIT }, &[CAMEL, RSYSLOG, Peer::DirectLoad]),
     race("peers", "webhook-fast", WEBHOOK, &[CAMEL, PARALLEL, BARE]),
-    race("peers", "webhook-slow", SLOW, &[CAMEL, PARALLEL]),
+    race("peers", "webhook-slow", SLOW, &[PARALLEL, CAMEL]),
     race("peers", "email", Flow { focus: Focus::Connections, concurrency: 8, ..Flow::of(Job::Email) }, &[CAMEL, BARE]),
     race("peers", "fan-out", FAN_OUT, &[CAMEL]),
-    race("peers", "skip", Flow::of(Job::Skip), &[BARE]),
+    race("peers", "skip", SKIP, &[BARE]),
     race("peers", "routes", Flow { tables: routes::<1000>, ..AUDIT }, &[Peer::Baseline("10-routes", Flow { tables: routes::<10>, ..AUDIT })]),
     race("peers", "latency", Flow { focus: Focus::Latency, ..WEBHOOK }, &[CAMEL, PARALLEL, BARE]),
 
@@ -101,12 +103,15 @@ pub const WORKLOADS: &[Workload] = &[
     race("width", "small-events", Flow { feed: Feed { bytes: 200, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "large-events", Flow { feed: Feed { bytes: 500_000, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "binary-mode", Flow { feed: Feed { form: Form::Binary, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
+    race("width", "binary-skip", Flow { feed: Feed { form: Form::Binary, ..Feed::USUAL }, ..SKIP }, &[BARE]),
     race("width", "debezium", Flow { feed: Feed { form: Form::Debezium, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
+    race("width", "debezium-skip", Flow { feed: Feed { form: Form::Debezium, ..Feed::USUAL }, ..SKIP }, &[BARE]),
     race("width", "regex", Flow { tables: with_regex, ..AUDIT }, AUDIT_STUB),
     race("width", "masking", Flow { tables: with_masks, ..AUDIT }, AUDIT_STUB),
     race("width", "partitions-200", Flow { feed: Feed { partitions: 200, ..Feed::USUAL }, ..AUDIT }, AUDIT_STUB),
     race("width", "hot-key", Flow { feed: Feed { keys: 1, ..Feed::USUAL }, ..WEBHOOK }, WEBHOOK_FAST),
     race("width", "cases", Flow { tables: with_cases, ..WEBHOOK }, WEBHOOK_FAST),
+    race("width", "masked-receipts", Flow { tables: with_masked_receipts, ..WEBHOOK }, WEBHOOK_FAST),
     race("width", "sinks-20", Flow { tables: sink_per_type, ..FOOTPRINT }, &[Peer::Baseline("one-sink", FOOTPRINT)]),
     scenario("width", "publish", |o, r| Box::pin(width::growth(o, r, |size| width::publish(o, size)))),
     scenario("width", "dead-letters", |o, r| Box::pin(width::growth(o, r, |size| width::dead_letters(o, size)))),
@@ -149,9 +154,17 @@ fn with_cases(flow: &Flow) -> String {
 }
 
 fn with_masks(_: &Flow) -> String {
-    let masks =
-        "mask = { drop = ['#.street'], hash = ['data.customer.email', 'data.customer.name'], key = '${TOKEN}' }\n";
-    Sink::Audit.table("audit") + masks + &Sink::Audit.route("audit", "#")
+    masked_history() + &Sink::Audit.route("audit", "#")
+}
+
+/// A history's masks apply to every sink's receipts, even if nothing is routed to it.
+fn with_masked_receipts(flow: &Flow) -> String {
+    flow.job.tables() + &masked_history()
+}
+
+fn masked_history() -> String {
+    Sink::Audit.table("audit")
+        + "mask = { drop = ['#.street'], hash = ['data.customer.email', 'data.customer.name'], key = '${TOKEN}' }\n"
 }
 
 fn sink_per_type(_: &Flow) -> String {
@@ -174,7 +187,8 @@ async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Repor
         return Ok(());
     }
     let peers = if options.against.is_some() { &[Peer::Build] } else { peers };
-    for peer in peers.iter().filter(|peer| options.peer.as_ref().is_none_or(|name| name == peer.name())) {
+    let peers = peers.iter().filter(|peer| options.peer.as_ref().is_none_or(|name| name == peer.name()));
+    for peer in peers.take(if options.is_survey() { 1 } else { usize::MAX }) {
         let name = unique_name();
         let ours = (flow, Eventfan, &*name);
         let [ours, theirs] = match peer {
