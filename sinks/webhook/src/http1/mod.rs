@@ -135,9 +135,13 @@ fn head_of(request: &Outgoing, dialer: &Dialer) -> Vec<u8> {
 type Parsed<T> = Result<Status<(usize, T)>, Fault>;
 
 fn chunk_size(bytes: &[u8]) -> Parsed<u64> {
-    // httparse would take a missing size for the last chunk's.
-    let size = httparse::parse_chunk_size(bytes).ok().filter(|_| bytes.first().is_some_and(u8::is_ascii_hexdigit));
-    size.ok_or_else(|| "a chunk's size is not a number".into())
+    // httparse would take a missing size for the last chunk's, and read on past a bare line feed.
+    match httparse::parse_chunk_size(bytes).ok().filter(|_| bytes.first().is_some_and(u8::is_ascii_hexdigit)) {
+        Some(Status::Complete((length, _))) if bytes[..length - 1].contains(&b'\n') => {
+            Err("the line before a chunk does not end in CRLF".into())
+        }
+        size => size.ok_or_else(|| "a chunk's size is not a number".into()),
+    }
 }
 
 fn end_of_chunk(bytes: &[u8]) -> Parsed<Rest> {

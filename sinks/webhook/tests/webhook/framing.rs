@@ -1,4 +1,6 @@
 //! Random answers, whole and damaged, read by the sink and by hyper's client.
+//!
+//! One seed in a thousand beyond these ends a trailer in a bare line feed, which only the sink accepts.
 
 use bytes::Bytes;
 use fastrand::Rng;

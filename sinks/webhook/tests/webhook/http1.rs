@@ -22,6 +22,7 @@ async fn a_reply_may_come_in_any_framing_and_any_pieces() {
         "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2;a=b\r\nye\r\n1\r\ns\r\n0\r\nx-sum: 1\r\n\r\n",
         "HTTP/1.1 200 OK\r\ncontent-length: 1\r\nTransfer-Encoding: Chunked\r\n\r\n3\r\nyes\r\n0\r\n\r\n",
         "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\na: b\r\n\r\nHTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\nyes",
+        "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\nyes\r\n0\r\nx-sum: 1\n\n",
         "HTTP/1.1 200 OK\r\n\r\nyes",
         "HTTP/1.0 200 OK\r\n\r\nyes",
     ] {
@@ -45,6 +46,7 @@ async fn a_broken_answer_is_retried_and_its_fault_named() {
         (format!("{chunked}2\r\nyes\r\n0\r\n\r\n"), "longer than it says"),
         (format!("{chunked}yes\r\n"), "not a number"),
         (format!("{chunked}3\r\nyes\r\n\r\n\r\n"), "not a number"),
+        (format!("{chunked}3;a\nyes\r\nnot\r\n0\r\n\r\n"), "does not end in CRLF"),
         (chunked.replace("1.1", "1.0"), "HTTP/1.0"),
         (format!("HTTP/1.1 200 OK\r\n{}\r\n", "a: b\r\n".repeat(101)), "too many headers"),
         (format!("HTTP/1.1 200 OK\r\na: {}", "b".repeat(1 << 20)), "of over 65536 bytes"),
