@@ -40,7 +40,7 @@ struct Options {
     /// Print JSON Lines
     #[arg(long)]
     json: bool,
-    /// Shorter rounds and warm-up, and a tenth of the sizes
+    /// Shorter rounds, a tenth of the sizes, and a warm-up so short that it flatters eventfan beside a JVM
     #[arg(long)]
     quick: bool,
     /// Leave the peers out
@@ -59,7 +59,7 @@ struct Options {
     #[arg(long, default_value_t = 2.5, default_value_if("quick", "true", "1"))]
     round: f64,
     /// How long a JVM works before it is measured, in seconds
-    #[arg(long, default_value_t = 25.0, default_value_if("quick", "true", "12"))]
+    #[arg(long, default_value_t = 75.0, default_value_if("quick", "true", "12"))]
     warm_up: f64,
     /// A factor on the size of backlogs and histories
     #[arg(long, default_value_t = 1.0, default_value_if("quick", "true", "0.1"))]
