@@ -21,3 +21,4 @@ mod send;
 mod server;
 mod support;
 mod tooling;
+mod upgrade;

@@ -13,10 +13,10 @@ use crate::support::{Process, Site, eventually};
 
 const TOKEN: &str = "a-token-for-tests";
 const STORY: &str = include_str!("../../../config/apiman.jsonl");
-const SEARCH_ENGINE: &str = "http://127.0.0.1:9200";
+pub const SEARCH_ENGINE: &str = "http://127.0.0.1:9200";
 
 #[derive(Clone, Copy, PartialEq)]
-enum Store {
+pub enum Store {
     Sqlite,
     Search,
 }

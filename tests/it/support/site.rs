@@ -19,8 +19,11 @@ pub struct Site {
 
 impl Site {
     pub async fn new(cluster: Cluster, partitions: i32) -> Self {
-        let name = unique("t");
-        let site = Self { dir: TempDir::new().unwrap(), topic: format!("{name}.in"), name, cluster };
+        Self::named(&unique("t"), cluster, partitions).await
+    }
+
+    pub async fn named(name: &str, cluster: Cluster, partitions: i32) -> Self {
+        let site = Self { dir: TempDir::new().unwrap(), topic: format!("{name}.in"), name: name.into(), cluster };
         site.cluster.create_topic(&site.topic, partitions).await;
         if site.cluster.is_mock() {
             for own in ["activity", "dead"] {
