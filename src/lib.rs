@@ -16,7 +16,6 @@ mod inputs;
 mod kafka;
 mod kinds;
 mod lookups;
-mod moment;
 mod routes;
 mod server;
 mod shipped;

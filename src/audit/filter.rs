@@ -4,7 +4,7 @@ use chrono::{DateTime, Utc};
 use eventfan_core::store::{MAX_PATH, Query, Term};
 use eventfan_core::{Pattern, settings};
 
-use crate::moment::parse_moment_or_ago;
+use eventfan_core::time::parse_moment_or_ago;
 
 /// Well within what either store takes in one query.
 const MAX_TERMS: usize = 100;

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use self::filter::Filter;
-pub use self::verify::{Difference, Summary, Verification};
+pub use self::verify::{Difference, Summary, Unchecked, Verification};
 use crate::App;
 use crate::app::Sinks;
 

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::App;
 use crate::config::Start;
 use crate::decode::Record;
-use crate::kafka::{Offsets, Partition, Reader};
+use crate::kafka::{Edge, Offsets, Partition, Reader};
 use crate::routes::{Planned, Router};
 
 const BATCH: usize = 1000;
@@ -43,6 +43,19 @@ pub struct Summary {
     pub expired: u64,
     /// The time of the oldest record that was read, by topic.
     pub back_to: BTreeMap<Arc<str>, DateTime<Utc>>,
+    /// The topics of which nothing could be checked, and why.
+    pub unchecked: BTreeMap<Arc<str>, Unchecked>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unchecked {
+    /// It has held records, and Kafka retains none of them.
+    AllRemoved,
+    /// It has never held a record.
+    Empty,
+    /// All of its records are older than `--since`, or than the sink's `start`.
+    NoneInRange,
 }
 
 pub struct Verification {
@@ -83,7 +96,7 @@ impl Verification {
         let is_running = is_behind && app.kafka.inspector()?.members(group).await.is_ok_and(|members| members > 0);
         app.store.refresh().await?;
         Ok(Self {
-            summary: Summary::default(),
+            summary: Summary { unchecked: unchecked_topics(app, &reader).await?, ..Summary::default() },
             read: 0,
             reader,
             app: app.clone(),
@@ -155,6 +168,26 @@ impl Verification {
             .as_ref()
             .is_some_and(|commits| commits.get(&partition).is_none_or(|next| position.offset >= *next))
     }
+}
+
+async fn unchecked_topics(app: &App, reader: &Reader) -> Result<BTreeMap<Arc<str>, Unchecked>> {
+    let mut unchecked = BTreeMap::new();
+    for ranges in reader.ranges.chunk_by(|(a, _), (b, _)| a.topic == b.topic) {
+        if ranges.iter().any(|(_, range)| !range.is_empty()) {
+            continue;
+        }
+        let partitions: Vec<_> = ranges.iter().map(|(partition, _)| partition.clone()).collect();
+        let starts = app.kafka.inspector()?.offsets(&partitions, Edge::Start).await?;
+        let why = if ranges.iter().all(|(_, range)| range.end == 0) {
+            Unchecked::Empty
+        } else if ranges.iter().all(|(partition, range)| starts[partition] >= range.end) {
+            Unchecked::AllRemoved
+        } else {
+            Unchecked::NoneInRange
+        };
+        unchecked.insert(partitions[0].topic.clone(), why);
+    }
+    Ok(unchecked)
 }
 
 fn plan(app: &App, router: &mut Router, record: &Record) -> Vec<Planned> {

@@ -10,7 +10,7 @@ use super::output::{self, say};
 use crate::config::Rate;
 use crate::decode::Record;
 use crate::engine::{self, Tally, Task};
-use crate::moment::parse_moment_or_ago;
+use eventfan_core::time::parse_moment_or_ago;
 
 /// Send a time range of events to one sink again, by today's routes
 ///

@@ -16,53 +16,71 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
 /// These hold conditions, which errors quote.
 const QUOTED: [&str; 3] = ["when", "verdict", "people"];
 
+/// An empty value for a key that holds one of these words is a secret that was never filled in.
+const CREDENTIALS: [&str; 4] = ["password", "secret", "token", "api_key"];
+
 /// Resolves all but `with` tables. Those are hashed into ids and stored in approvals, so they stay as written.
 pub fn resolve_config(config: &mut Value, dir: &Path) -> Result<(), ConfigError> {
-    Resolver { dir, except: Some("with"), is_secret: false }.value(config)
+    Resolver { dir, is_in_with: false }.value(config, &mut Vec::new())
 }
 
 /// Resolves a `with` table. Nothing says which of its values are secret, so all that is referenced counts as one.
 pub fn resolve_with(with: &Value, dir: &Path) -> Result<Value, ConfigError> {
     let mut with = with.clone();
-    Resolver { dir, except: None, is_secret: true }.value(&mut with)?;
+    Resolver { dir, is_in_with: true }.value(&mut with, &mut Vec::new())?;
     Ok(with)
 }
 
-#[derive(Clone, Copy)]
 struct Resolver<'a> {
     dir: &'a Path,
-    /// A key to leave alone.
-    except: Option<&'a str>,
-    is_secret: bool,
+    is_in_with: bool,
 }
 
 impl Resolver<'_> {
-    fn value(self, value: &mut Value) -> Result<(), ConfigError> {
-        match value {
-            Value::String(text) => *text = self.text(text).map_err(ConfigError::new)?,
+    fn value(&self, value: &mut Value, path: &mut Vec<String>) -> Result<(), ConfigError> {
+        let children: Vec<(String, &mut Value)> = match value {
+            Value::String(text) => {
+                *text = self
+                    .text(text, path)
+                    .map_err(|problem| ConfigError { path: path.clone(), ..ConfigError::new(problem) })?;
+                return Ok(());
+            }
             Value::Array(items) => {
-                for (index, item) in items.iter_mut().enumerate() {
-                    self.value(item).map_err(|error| error.at(index))?;
-                }
+                items.iter_mut().enumerate().map(|(index, item)| (index.to_string(), item)).collect()
             }
-            Value::Object(table) => {
-                for (key, item) in table.iter_mut().filter(|(key, _)| Some(key.as_str()) != self.except) {
-                    let is_secret = self.is_secret || QUOTED.contains(&key.as_str());
-                    Self { is_secret, ..self }.value(item).map_err(|error| error.at(key))?;
-                }
+            Value::Object(table) if self.is_in_with || !is_with_table(path) => {
+                table.iter_mut().map(|(key, item)| (key.clone(), item)).collect()
             }
-            _ => {}
+            _ => return Ok(()),
+        };
+        for (key, child) in children {
+            path.push(key);
+            self.value(child, path)?;
+            path.pop();
         }
         Ok(())
     }
 
-    fn text(self, text: &str) -> Result<String, String> {
+    fn text(&self, text: &str, path: &[String]) -> Result<String, String> {
+        let is_secret = self.is_in_with || path.iter().any(|key| QUOTED.contains(&key.as_str()));
+        let is_credential = path.last().is_some_and(|key| CREDENTIALS.iter().any(|word| key.contains(word)));
         let (mut resolved, mut copied) = (String::new(), 0);
         for reference in REFERENCE.captures_iter(text) {
             let (place, value) = (reference.get_match(), value_of(&reference, self.dir)?);
+            let (before, after) = (&text[..place.start()], &text[place.end()..]);
+            let is_whole_credential = is_credential && before.is_empty() && after.is_empty();
+            let is_password_in_url = before.contains("://") && before.ends_with(':') && after.starts_with('@');
+            if let Some(name) = reference.name("variable")
+                && value.is_empty()
+                && reference.name("default").is_none()
+                && (is_whole_credential || is_password_in_url)
+            {
+                let name = name.as_str();
+                return Err(format!("the environment variable {name} is empty; if that is meant, write ${{{name}:-}}"));
+            }
             resolved.extend([&text[copied..place.start()], &value]);
             copied = place.end();
-            if self.is_secret {
+            if is_secret {
                 drop(Secret::from(value));
             }
         }
@@ -70,12 +88,21 @@ impl Resolver<'_> {
     }
 }
 
+/// A sink, lookup or token may be called `with` too.
+fn is_with_table(path: &[String]) -> bool {
+    matches!(path, [section, _, .., key] if key == "with" && ["routes", "lookups", "sinks"].contains(&section.as_str()))
+}
+
 fn value_of(reference: &Captures, dir: &Path) -> Result<String, String> {
     if let Some(file) = reference.name("file") {
         let path = dir.join(file.as_str());
         let text =
             std::fs::read_to_string(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        return Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned());
+        let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        if text.is_empty() {
+            return Err(format!("the file {} is empty", path.display()));
+        }
+        return Ok(text.to_owned());
     }
     let Some(variable) = reference.name("variable") else { return Ok("${".into()) };
     let name = variable.as_str();

@@ -11,7 +11,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::moment::parse_moment;
+use eventfan_core::time::parse_moment;
 
 /// How the engine drives a sink.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

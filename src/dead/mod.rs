@@ -17,7 +17,7 @@ pub use self::packed::Packed;
 pub use self::recover::{Recovered, drop_letters, replay_letters};
 use crate::App;
 use crate::decode::Record;
-use crate::moment::parse_moment_or_ago;
+use eventfan_core::time::parse_moment_or_ago;
 
 /// Which dead letters. Every filter that is given must hold.
 #[derive(Debug, Clone, Default, clap::Args, Deserialize)]

@@ -1,7 +1,9 @@
 //! Turns a Kafka record into events, whatever form its producer chose.
 
 mod binary;
+mod column;
 mod outbox;
+mod registry;
 
 use std::borrow::Cow;
 
@@ -41,12 +43,18 @@ pub enum Skip {
     Delete,
     /// A connector says that it is alive.
     Heartbeat,
+    /// A PostgreSQL session wrote a message to the log that is no JSON object.
+    LogicalMessage,
 }
 
 impl Skip {
     /// Every reason, with its word. A reason's number is its place here.
-    pub const ALL: [(Skip, &str); 3] =
-        [(Skip::Tombstone, "tombstone"), (Skip::Delete, "delete"), (Skip::Heartbeat, "heartbeat")];
+    pub const ALL: [(Skip, &str); 4] = [
+        (Skip::Tombstone, "tombstone"),
+        (Skip::Delete, "delete"),
+        (Skip::Heartbeat, "heartbeat"),
+        (Skip::LogicalMessage, "logical_message"),
+    ];
 }
 
 /// What a record holds.
@@ -102,8 +110,8 @@ impl Decoder {
     /// The events whose type is wanted. A record is read no further than it takes to see that it holds none.
     pub fn decode_wanted(&self, record: &Record, detail: Detail, wanted: &mut dyn FnMut(&str) -> bool) -> Decoded {
         let mut reading = Reading { decoder: self, record, detail, wanted, found: Decoded::default() };
-        let outcome = reading.record();
-        Decoded { unreadable: outcome.err(), ..reading.found }
+        let unreadable = reading.record().err().map(|error| registry::explain(error, record));
+        Decoded { unreadable, ..reading.found }
     }
 }
 
@@ -128,13 +136,15 @@ impl Reading<'_> {
         if record.topic.starts_with("__debezium-heartbeat") {
             return self.skip(Skip::Heartbeat);
         }
-        if binary::is_binary(record) {
-            return self.binary();
+        let value = record.value.map(registry::without_prefix);
+        if binary::is_binary(record, value) {
+            return self.binary(value);
         }
-        let Some(value) = record.value else { return self.skip(Skip::Tombstone) };
         if let Some(outbox) = self.decoder.outboxes.iter().find(|outbox| outbox.is_routed_in_headers(record)) {
-            return self.routed_row(outbox, value);
+            // The router writes no value for a row whose payload is null.
+            return self.routed_row(outbox, value.unwrap_or(b"null"));
         }
+        let Some(value) = value else { return self.skip(Skip::Tombstone) };
         if leading_type(value).is_some_and(|ty| !(self.wanted)(ty)) {
             return Ok(());
         }
@@ -162,7 +172,9 @@ impl Reading<'_> {
         let member = |name| json::member(members, name);
         match (member("op"), member("after")) {
             _ if is_event(&object) => self.event(object),
-            (Some("\"c\"" | "\"r\""), Some(row)) => self.row(&json::members(row)?),
+            // MongoDB's connector writes the row as a string of JSON.
+            (Some("\"c\"" | "\"r\""), Some(row)) => self.row(&json::members(&json::text_of(row))?),
+            (Some("\"m\""), _) if member("message").is_some() => self.logical_message(members),
             (Some("\"u\"" | "\"d\"" | "\"t\""), _) if member("ts_ms").or(member("before")).is_some() => {
                 self.skip(Skip::Delete)
             }
@@ -170,6 +182,18 @@ impl Reading<'_> {
             _ if members.len() == 1 && member("ts_ms").is_some() => self.skip(Skip::Heartbeat),
             _ => self.row(members),
         }
+    }
+
+    /// `pg_logical_emit_message` carries heartbeats, and also the events of an outbox that has no table.
+    fn logical_message(&mut self, envelope: &[Member]) -> Outcome {
+        let message = json::members(json::member(envelope, "message").unwrap_or_default())?;
+        let content =
+            json::member(&message, "content").and_then(|content| column::from_base64(&json::text_of(content)));
+        let Ok(object) = Object::read(content.as_deref().unwrap_or_default(), self.detail) else {
+            return self.skip(Skip::LogicalMessage);
+        };
+        let read = if is_event(&object) { self.event(object) } else { self.row(object.members()) };
+        read.map_err(|error| EventError(format!("in a logical decoding message: {error}")))
     }
 
     /// Delivers the good elements, whatever the others are.

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use chrono::{DateTime, SecondsFormat};
 use eventfan_core::EventError;
 use eventfan_core::json::{self, Detail, Member, Object};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::column::{self, payload_json, payload_text, rfc3339};
 use super::{Outcome, Reading, Record, is_event, json_text, unwrap_connect};
 
 /// What the outbox router calls the data in its envelope, whatever the column's name.
@@ -85,11 +85,8 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     fn column(&self, name: &str) -> Option<Cow<'a, str>> {
         let in_header = || Some(unwrap_connect(str::from_utf8(self.record.header(name)?).ok()?));
-        json::member(self.members, name)
-            .filter(|value| *value != "null")
-            .map(json::text_of)
-            .or_else(in_header)
-            .filter(|text| !text.is_empty())
+        let in_member = json::member(self.members, name).filter(|value| *value != "null");
+        in_member.map(column::text_of).or_else(in_header).filter(|text| !text.is_empty())
     }
 
     /// The id, source and type.
@@ -148,14 +145,16 @@ impl Reading<'_> {
     }
 
     /// A payload that is a CloudEvent has its own type. However often it was quoted, it then shows the word
-    /// `specversion`, or the escape of some letter.
+    /// `specversion`, or the escape of some letter. Only base64 hides it, and that has no brace.
     fn can_pass_over(&mut self, row: &Row, payload: &str) -> bool {
         row.required().is_ok_and(|[_, _, ty]| !(self.wanted)(&ty))
             && !payload.contains("specversion")
             && !payload.contains("u00")
+            && payload.contains('{')
     }
 
     fn event_of_row(&mut self, row: &Row, payload: Cow<str>) -> Outcome {
+        let payload = payload_text(payload)?;
         let is_object = match Object::read(&payload, Detail::Members) {
             Ok(inner) if is_event(&inner) => return self.event(inner),
             other => other.is_ok(),
@@ -176,20 +175,4 @@ impl Reading<'_> {
         let data = if is_object { payload } else { payload_json(payload) };
         self.assemble(&attributes, Some(("data", &data)))
     }
-}
-
-/// A payload column's text as JSON: itself if it is JSON, or else a string.
-pub fn payload_json(text: Cow<str>) -> Cow<str> {
-    if json::is_valid(&text) { text } else { json::quote(&text).into() }
-}
-
-/// Debezium gives a time as text, or as a count since 1970 whose unit shows only in its size.
-pub fn rfc3339(time: Cow<str>) -> Cow<str> {
-    let parsed = time.parse::<i64>().ok().and_then(|count| match count.unsigned_abs() {
-        0..100_000_000_000 => DateTime::from_timestamp(count, 0),
-        100_000_000_000..100_000_000_000_000 => DateTime::from_timestamp_millis(count),
-        100_000_000_000_000..100_000_000_000_000_000 => DateTime::from_timestamp_micros(count),
-        _ => Some(DateTime::from_timestamp_nanos(count)),
-    });
-    parsed.map_or(time, |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into())
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use eventfan_amqp::{Broker, Consumer, Incoming, Name, Topology};
-use eventfan_core::{ConfigError, Event, Failure, List, Position, Secret, Template, Tls, activity};
+use eventfan_core::{ConfigError, Event, Failure, List, Login, Position, Secret, Template, Tls, activity};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -35,6 +35,8 @@ pub struct InputConfig {
     pub kind: InputKind,
     /// Such as `amqps://user:password@host:5671/vhost`.
     pub url: Secret,
+    /// The login, unless it is in `url`.
+    pub auth: Option<Login>,
     /// Certificates for `amqps://`.
     #[serde(default)]
     pub tls: Tls,
@@ -122,7 +124,7 @@ impl Input {
             dead: AtomicU64::default(),
         };
         Ok(Self {
-            broker: Broker::new(&config.url, &config.tls, config.declare.clone(), client_name)?,
+            broker: Broker::new(&config.url, config.auth.as_ref(), &config.tls, config.declare.clone(), client_name)?,
             queues: config.queue.iter().map(queue).collect(),
             config: config.clone(),
         })

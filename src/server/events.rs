@@ -1,6 +1,7 @@
 //! `POST /events`: CloudEvents in structured, binary or batch mode.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use eventfan_core::{Event, HOPS_HEADER, MAX_SIZE};
 use futures::StreamExt;
 use percent_encoding::percent_decode;
 use rdkafka::error::KafkaError;
+use regex::bytes::Regex;
 
 use super::requests::{Watch, patience};
 use super::{ApiError, Caller, Right, Shared};
@@ -87,19 +89,30 @@ fn decode(headers: &HeaderMap, body: &[u8]) -> Result<Vec<Event>, ApiError> {
     if headers.get("content-encoding").is_some_and(|encoding| encoding != "identity") {
         return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send the body without a `Content-Encoding`"));
     }
-    let values: Vec<(&str, Cow<[u8]>)> = (headers.iter())
-        .filter_map(|(name, value)| match name.as_str() {
-            "content-type" => Some(("content-type", value.as_bytes().into())),
-            attribute if attribute.starts_with("ce-") => Some((attribute, percent_decode(value.as_bytes()).into())),
-            _ => None,
-        })
-        .collect();
+    let mut values: Vec<(&str, Vec<u8>)> = Vec::new();
+    for (name, value) in headers {
+        if name == "content-type" {
+            values.push((name.as_str(), value.as_bytes().into()));
+        } else if name.as_str().starts_with("ce-") {
+            // The HTTP binding unquotes first, so `%22` stays a quotation mark.
+            values.push((name.as_str(), percent_decode(&unquote(value.as_bytes())).collect()));
+        }
+    }
     let headers = values.iter().map(|(name, value)| (*name, Some(&**value))).collect();
     let record = Record { headers, value: Some(body).filter(|body| !body.is_empty()), ..Record::default() };
     match inputs::events_in(&record) {
         Ok(events) if events.len() <= MAX_BATCH => Ok(events),
         Ok(_) => Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("a batch may hold {MAX_BATCH} events"))),
         Err(error) => Err(ApiError::new(StatusCode::BAD_REQUEST, error.0.replace("`ce_", "`ce-"))),
+    }
+}
+
+/// The content of a quoted string (RFC 9110, 5.6.4). Any other value stays as it is.
+fn unquote(value: &[u8]) -> Cow<'_, [u8]> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s-u)\\(.)").expect("the pattern is valid"));
+    match value {
+        [b'"', content @ .., b'"'] => ESCAPE.replace_all(content, b"$1"),
+        _ => value.into(),
     }
 }
 

@@ -14,6 +14,7 @@ mod http_input;
 mod kafka;
 mod library;
 mod manual;
+mod misreading;
 mod notifying;
 mod rabbitmq;
 mod recovery;

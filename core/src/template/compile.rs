@@ -9,6 +9,7 @@ use handlebars::{
 };
 use serde_json::Value;
 
+use super::length::{self, IfMissing};
 use super::{Compiled, Escape, MAIN, escape, helpers};
 use crate::needs::Needs;
 use crate::settings;
@@ -85,7 +86,7 @@ impl Compiler<'_> {
 
     fn call(&mut self, call: &mut HelperTemplate, nested: bool) -> Result<(), String> {
         if is_bare(call) {
-            return self.parameter(&mut call.name, nested);
+            return self.parameter(&mut call.name, nested, IfMissing::Fail);
         }
         let name = call.name.as_name().unwrap_or_default();
         if !helpers::NAMES.contains(&name) {
@@ -95,13 +96,18 @@ impl Compiler<'_> {
             self.needs.add(&["locale"]);
         }
         let body_nested = nested || matches!(name, "each" | "with");
-        call.params.iter_mut().chain(call.hash.values_mut()).try_for_each(|value| self.parameter(value, nested))?;
+        let if_missing = if helpers::LENIENT.contains(&name) { IfMissing::GoOn } else { IfMissing::Fail };
+        for value in call.params.iter_mut().chain(call.hash.values_mut()) {
+            self.parameter(value, nested, if_missing)?;
+        }
         call.template.iter_mut().try_for_each(|body| self.template(body, body_nested))?;
         call.inverse.iter_mut().try_for_each(|body| self.template(body, nested))
     }
 
     fn include(&mut self, call: &mut DecoratorTemplate, nested: bool) -> Result<(), String> {
-        call.params.iter_mut().chain(call.hash.values_mut()).try_for_each(|value| self.parameter(value, nested))?;
+        for value in call.params.iter_mut().chain(call.hash.values_mut()) {
+            self.parameter(value, nested, IfMissing::GoOn)?;
+        }
         call.template.iter_mut().try_for_each(|body| self.template(body, nested))?;
         // Indenting a partial would also indent the lines of the values in it.
         call.indent = None;
@@ -115,7 +121,7 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    fn parameter(&mut self, parameter: &mut Parameter, nested: bool) -> Result<(), String> {
+    fn parameter(&mut self, parameter: &mut Parameter, nested: bool, if_missing: IfMissing) -> Result<(), String> {
         match parameter {
             Parameter::Path(Path::Relative((segments, written))) => {
                 let names = segments.iter().filter_map(|segment| match segment {
@@ -126,6 +132,9 @@ impl Compiler<'_> {
                 let is_own_item = nested && path.is_empty() && !written.starts_with("..") && !written.starts_with('@');
                 if !is_own_item {
                     self.needs.add(&path);
+                }
+                if let Some(call) = length::call_for(written, if_missing) {
+                    *parameter = call;
                 }
             }
             Parameter::Subexpression(inner) => {

@@ -7,8 +7,8 @@ use chrono_tz::Tz;
 use handlebars::{Context, Handlebars, Helper, HelperDef, RenderContext, RenderError, RenderErrorReason, ScopedJson};
 use serde_json::Value;
 
-use super::equality::Equality;
-use super::escape;
+use super::{comparison, escape, length};
+use crate::time::from_unix;
 
 /// Ours, and Handlebars' own less `log`, which would put an event's data into the log.
 pub const NAMES: &[&str] = &[
@@ -41,15 +41,19 @@ pub const NAMES: &[&str] = &[
 /// These follow the scope's `locale`.
 pub const LOCALISED: &[&str] = &["date", "number"];
 
+/// These take a missing value as false or empty.
+pub const LENIENT: &[&str] = &["if", "unless", "and", "or", "default"];
+
 pub fn register(registry: &mut Handlebars<'static>) {
     registry.unregister_helper("log");
-    registry.register_helper("eq", Box::new(Equality(true)));
-    registry.register_helper("ne", Box::new(Equality(false)));
+    comparison::register(registry);
+    length::register(registry);
     let mut add = |name, function| registry.register_helper(name, Box::new(Function(function)));
     add("default", default);
     add("date", date);
     add("number", number);
     add("join", join);
+    add("len", len);
     add("json", |call| Ok(format!("{:#}", call.value(0)?).into()));
     add("upper", |call| Ok(call.text(0)?.to_uppercase().into()));
     add("lower", |call| Ok(call.text(0)?.to_lowercase().into()));
@@ -119,6 +123,12 @@ fn default(call: &Call) -> Result<Value, String> {
     given.map_or_else(|| call.value(arguments.len().saturating_sub(1)), Ok).cloned()
 }
 
+fn len(call: &Call) -> Result<Value, String> {
+    let value = call.value(0)?;
+    let fields = value.as_object().map(serde_json::Map::len);
+    Ok(fields.or(length::of(value)).unwrap_or(0).into())
+}
+
 fn join(call: &Call) -> Result<Value, String> {
     let items: Option<Vec<_>> = call.value(0)?.as_array().and_then(|items| items.iter().map(scalar).collect());
     let separator = call.text(1).unwrap_or_else(|_| ", ".into());
@@ -145,12 +155,6 @@ fn date(call: &Call) -> Result<Value, String> {
         }
     };
     outcome.map(|()| written.into()).map_err(|_| call.fault(1, "no strftime format for this date"))
-}
-
-fn from_unix(count: i64) -> Option<DateTime<Utc>> {
-    // As seconds, that would be past the year 5000.
-    let is_millis = count.unsigned_abs() >= 100_000_000_000;
-    if is_millis { DateTime::from_timestamp_millis(count) } else { DateTime::from_timestamp(count, 0) }
 }
 
 /// Works on the digits, since a float would change large ids and round 1.005 down.

@@ -1,10 +1,11 @@
 //! Handlebars templates over a [`Scope`], strict and always escaped.
 
+mod comparison;
 mod compile;
-mod equality;
 pub mod escape;
 mod helpers;
 mod json_template;
+mod length;
 
 use std::fmt;
 use std::sync::Arc;
@@ -85,6 +86,9 @@ impl Template {
         self.0.registry.render_with_context(MAIN, &Context::from(Value::Object(values))).map_err(|error| {
             Failure::reject(match error.reason() {
                 RenderErrorReason::MissingVariable(Some(path)) => format!("`{path}` is missing"),
+                RenderErrorReason::InvalidJsonIndex(field) => {
+                    format!("`{field}` is asked of a list; go through its items with `#each`, or name one as `.[0]`")
+                }
                 reason => reason.to_string(),
             })
         })

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_core::{ConfigError, Failure, Secret, Tls};
+use eventfan_core::{ConfigError, Failure, Login, Secret, ServerUrl, Tls};
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::{AMQPScheme, AMQPUri};
 use lapin::{Channel, Connection, ConnectionProperties, DefaultConnectionBuilder};
@@ -24,11 +24,27 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Checks the settings without connecting. Errors are placed at the keys `url`, `tls` and `declare`.
-    pub fn new(url: &Secret, tls: &Tls, topology: Topology, client_name: String) -> Result<Self, ConfigError> {
-        let mut uri: AMQPUri = url.expose().parse().map_err(|error| {
-            ConfigError::new(format!("{error}; write it like amqp://user:password@host:5672/vhost")).at("url")
-        })?;
+    /// Checks the settings without connecting. Errors are placed at the keys `url`, `auth`, `tls` and `declare`.
+    pub fn new(
+        url: &Secret,
+        auth: Option<&Login>,
+        tls: &Tls,
+        topology: Topology,
+        client_name: String,
+    ) -> Result<Self, ConfigError> {
+        let at_url = |problem: String| ConfigError::new(problem).at("url");
+        let server = ServerUrl::parse(url.expose(), ["amqp", "amqps"]).map_err(at_url)?;
+        let mut uri: AMQPUri = url
+            .expose()
+            .parse()
+            .map_err(|error| at_url(format!("{error}; write it like amqp://user:password@host:5672/vhost")))?;
+        if auth.is_some() && server.login.is_some() {
+            return Err(ConfigError::new("give the login either in `url` or here").at("auth"));
+        }
+        if let Some(login) = auth {
+            uri.authority.userinfo.username = login.username.clone();
+            uri.authority.userinfo.password = login.password.expose().into();
+        }
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }

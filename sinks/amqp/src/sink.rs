@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_core::{ConfigError, Delivery, Done, Failure, Secret, Setup, Sink, Tls, Verdict};
+use eventfan_core::{ConfigError, Delivery, Done, Failure, Login, Secret, Setup, Sink, Tls, Verdict};
 use lapin::options::ExchangeDeclareOptions;
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::{Channel, ErrorKind, ExchangeKind};
@@ -25,6 +25,8 @@ use crate::{Broker, Format, Name, Topology, With};
 pub struct Config {
     /// Such as `amqps://user:password@host:5671/vhost`.
     url: Secret,
+    /// The login, unless it is in `url`.
+    auth: Option<Login>,
     /// Certificates for `amqps://`.
     #[serde(default)]
     tls: Tls,
@@ -61,7 +63,7 @@ impl Sink for Amqp {
     fn build(config: Config, setup: &Setup) -> Result<Self, ConfigError> {
         let client_name = format!("eventfan {} sink {}", setup.worker.name(), setup.name);
         Ok(Self {
-            broker: Broker::new(&config.url, &config.tls, config.declare, client_name)?,
+            broker: Broker::new(&config.url, config.auth.as_ref(), &config.tls, config.declare, client_name)?,
             exchange: config.exchange,
             format: config.format,
             patience: setup.timeout.mul_f64(0.99),

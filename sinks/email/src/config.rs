@@ -1,6 +1,6 @@
 //! What users write: the sink's table, and a route's `with`.
 
-use eventfan_core::{List, Secret, Template, Tls};
+use eventfan_core::{List, Login, Template, Tls};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -17,8 +17,8 @@ pub struct Config {
     pub from: String,
     /// Where replies go, if not to the sender.
     pub reply_to: Option<String>,
-    /// The login. Without TLS, it is sent only to this machine.
-    pub auth: Option<Auth>,
+    /// The login, by AUTH PLAIN or LOGIN. Without TLS, it is sent only to this machine.
+    pub auth: Option<Login>,
     /// Whether an `smtp://` connection is upgraded to TLS.
     #[serde(default)]
     pub starttls: StartTls,
@@ -29,16 +29,6 @@ pub struct Config {
     pub hello: Option<String>,
     /// The translation for recipients who have no locale, or one that a template lacks.
     pub locale: Option<String>,
-}
-
-/// A login by AUTH PLAIN or LOGIN.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Auth {
-    /// The user.
-    pub username: String,
-    /// Their password.
-    pub password: Secret,
 }
 
 /// When to use STARTTLS.

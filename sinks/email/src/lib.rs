@@ -15,7 +15,7 @@ use eventfan_core::{ConfigError, Delivery, Done, Failure, FailureKind, Reply, Se
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-pub use self::config::{Auth, Config, StartTls, With};
+pub use self::config::{Config, StartTls, With};
 use self::content::{Content, Translations};
 use self::message::Letterhead;
 use self::pool::Pool;

@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use eventfan_core::{ConfigError, Failure, Secret, Tls};
+use eventfan_core::{ConfigError, Failure, Login, Secret, ServerUrl, Tls};
 use lettre::transport::smtp::authentication::{Credentials, Mechanism};
 use lettre::transport::smtp::client::{AsyncSmtpConnection, Certificate, Identity, TlsParameters};
 use lettre::transport::smtp::extension::ClientId;
-use percent_encoding::percent_decode_str;
-use url::Url;
 
 use crate::config::{Config, StartTls};
 
@@ -26,16 +24,15 @@ pub struct Relay {
 
 impl Relay {
     pub fn new(config: &Config, timeout: Duration) -> Result<Self, ConfigError> {
-        let url = Url::parse(&config.url).ok().filter(|url| matches!(url.scheme(), "smtp" | "smtps"));
-        let url = url.filter(|url| url.has_host() && url.query().is_none());
-        let url = url.ok_or_else(|| ConfigError::new("write it like smtp://host:587 or smtps://host:465").at("url"))?;
+        let ServerUrl { url, login } =
+            ServerUrl::parse(&config.url, ["smtp", "smtps"]).map_err(|problem| ConfigError::new(problem).at("url"))?;
+        if !url.has_host() || url.query().is_some() {
+            return Err(ConfigError::new("write it like smtp://host:587 or smtps://host:465").at("url"));
+        }
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_ascii_lowercase();
         let implicit_tls = url.scheme() == "smtps";
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let credentials = match (&config.auth, url.password()) {
-            (Some(auth), _) => Some(credentials(auth.username.clone(), auth.password.expose().into())),
-            (None, password) => password.map(|password| credentials(decode(url.username()), decode(password))),
-        };
+        let in_url = login.filter(|login| !login.password.expose().is_empty());
+        let credentials = config.auth.as_ref().or(in_url.as_ref()).map(credentials);
         let is_local = host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
         let starttls = match config.starttls {
             _ if implicit_tls => StartTls::Off,
@@ -88,12 +85,13 @@ impl Relay {
     }
 }
 
-fn credentials(user: String, password: String) -> Credentials {
+fn credentials(login: &Login) -> Credentials {
+    let (user, password) = (&login.username, login.password.expose());
     // A relay may quote the line that it refuses.
-    for spelling in [BASE64.encode(format!("\0{user}\0{password}")), BASE64.encode(&password), password.clone()] {
+    for spelling in [BASE64.encode(format!("\0{user}\0{password}")), BASE64.encode(password)] {
         drop(Secret::from(spelling));
     }
-    Credentials::new(user, password)
+    Credentials::new(user.clone(), password.into())
 }
 
 fn tls(host: &str, config: &Tls) -> Result<TlsParameters, ConfigError> {

@@ -70,7 +70,7 @@ impl Credentials {
                 ];
                 let given = fields.into_iter().filter_map(|(name, value)| Some((name, value?)));
                 let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
-                let url = parse_url(url).map_err(at("token_url"))?;
+                let url = parse_url(url).map_err(at("token_url"))?.url;
                 let (pool, target) =
                     (Pool::new(&url, "token_url", &http.network)?, target_of(&url).map_err(at("token_url"))?);
                 Ok(Self::OAuth(Box::new(OAuth { pool, target, client, form, timeout, last: Mutex::default() })))

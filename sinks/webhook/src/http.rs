@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use eventfan_core::{ConfigError, Failure, Setup, escape};
+use eventfan_core::{ConfigError, Failure, ServerUrl, Setup, escape};
 use hyper::{HeaderMap, StatusCode, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
 use percent_encoding::percent_decode_str;
@@ -35,9 +35,9 @@ pub struct Response {
 
 impl Http {
     pub fn new(config: &Config, url: &Url, setup: &Setup) -> Result<Self, ConfigError> {
-        let proxy = config.proxy.as_deref().map(parse_url).transpose().map_err(at("proxy"))?;
-        let proxies = match &proxy {
+        let proxies = match &config.proxy {
             Some(proxy) => {
+                parse_url(proxy).map_err(at("proxy"))?;
                 Matcher::builder().all(proxy.as_str()).build_strict().map_err(|_| at("proxy")("not a URL"))?
             }
             None => Matcher::from_env(),
@@ -49,7 +49,7 @@ impl Http {
         let long_words = path.split('/').chain(query.split(['&', '='])).filter(|word| word.len() >= 12);
         [path, query].into_iter().chain(long_words).for_each(|part| http.hide(&decode(part)));
         config.headers.values().flat_map(|value| value.split(' ')).for_each(|word| http.hide(word));
-        http.hide(&decode(proxy.as_ref().and_then(Url::password).unwrap_or_default()));
+
         Ok(http)
     }
 
@@ -106,16 +106,14 @@ impl Http {
 }
 
 /// The error never quotes the text, which may be a credential.
-pub fn parse_url(text: &str) -> Result<Url, String> {
-    match Url::parse(text) {
-        _ if text.contains("{{") => Err("a URL is fixed; put templates into the `path` or `query` of `with`".into()),
-        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
-        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => Err("start the URL with https:// or http://".into()),
-        Err(error) => Err(format!("not a URL: {error}")),
+pub fn parse_url(text: &str) -> Result<ServerUrl, String> {
+    if text.contains("{{") {
+        return Err("a URL is fixed; put templates into the `path` or `query` of `with`".into());
     }
+    ServerUrl::parse(text, ["https", "http"])
 }
 
-pub fn decode(text: &str) -> String {
+fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 

@@ -17,8 +17,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eventfan_core::{
-    ConfigError, Delivery, DeliveryId, Done, Escape, Failure, HOPS_HEADER, Reply, Setup, Sink, Traits, Verdict, escape,
-    is_json_type,
+    ConfigError, Delivery, DeliveryId, Done, Escape, Failure, HOPS_HEADER, Reply, ServerUrl, Setup, Sink, Traits,
+    Verdict, escape, is_json_type,
 };
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, StatusCode, Uri};
@@ -57,15 +57,12 @@ impl Sink for Webhook {
     const CONCURRENCY: usize = 256;
 
     fn build(config: Config, setup: &Setup) -> Result<Self, ConfigError> {
-        let mut url = http::parse_url(&config.url).map_err(at("url"))?;
+        let ServerUrl { url, login } = http::parse_url(&config.url).map_err(at("url"))?;
         let mut http = Http::new(&config, &url, setup)?;
-        let (user, password) = (http::decode(url.username()), http::decode(url.password().unwrap_or_default()));
-        url.set_username("").and(url.set_password(None)).expect("an HTTP URL has a host");
-        http.hide(&password);
         let (pool, target) = (Pool::new(&url, "url", &http.network)?, http::target_of(&url).map_err(at("url"))?);
         let credentials = match &config.auth {
             Some(auth) => Some(Credentials::new(auth, &mut http, setup.timeout / 2).map_err(|error| error.at("auth"))?),
-            None => (!user.is_empty() || !password.is_empty()).then(|| Credentials::basic(&user, &password)),
+            None => login.map(|login| Credentials::basic(&login.username, login.password.expose())),
         };
         let is_slack = url.domain().is_some_and(|host| host == "slack.com" || host.ends_with(".slack.com"));
         let escape = config.escape.or(is_slack.then_some(Markup::Slack)).map(|markup| match markup {

@@ -6,10 +6,10 @@ use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use eventfan_audit::{Audit, Finding};
 
-use crate::audit::{Difference, Summary, Verification};
+use crate::audit::{Difference, Summary, Unchecked, Verification};
 use crate::cli::Invocation;
 use crate::cli::output::{self, say};
-use crate::moment::parse_moment_or_ago;
+use eventfan_core::time::parse_moment_or_ago;
 
 /// Compare the history with what Kafka still retains, and name missing and altered events
 #[derive(clap::Args)]
@@ -30,6 +30,7 @@ impl Verify {
             app.sinks().of_kind::<Audit>().filter(|(name, _)| !app.topics_of(name).is_empty()).collect();
         ensure!(!sinks.is_empty(), "no route leads to a sink of kind `audit`");
         let (mut missing, mut altered) = (0, 0);
+        let mut removed_topics = Vec::new();
         for sink in sinks {
             let mut verification = Verification::start(&app, sink, self.since, self.repair).await?;
             let bar = output::progress_bar(verification.reader.total());
@@ -42,6 +43,8 @@ impl Verify {
             let summary = verification.summary;
             missing += summary.missing - summary.repaired;
             altered += summary.altered;
+            let removed = summary.unchecked.iter().filter(|(_, why)| **why == Unchecked::AllRemoved);
+            removed_topics.extend(removed.map(|(topic, _)| topic.clone()));
             let _ = if invocation.json { output::json_lines([summary]) } else { print_summary(&summary) };
         }
         if self.repair {
@@ -49,6 +52,7 @@ impl Verify {
         }
         let hint = if missing > 0 { "; --repair stores the missing ones" } else { "" };
         ensure!(missing + altered == 0, "the history differs from Kafka: {missing} missing, {altered} altered{hint}");
+        ensure!(removed_topics.is_empty(), "nothing of {} could be checked", removed_topics.join(", "));
         Ok(())
     }
 }
@@ -68,11 +72,22 @@ fn print_differences(differences: Vec<Difference>, json: bool) -> io::Result<()>
 }
 
 fn print_summary(
-    Summary { checked, missing, altered, repaired, pending, expired, back_to }: &Summary,
+    Summary { checked, missing, altered, repaired, pending, expired, back_to, unchecked }: &Summary,
 ) -> io::Result<()> {
     let others = [(repaired, "repaired"), (pending, "still on their way"), (expired, "older than `retain`")];
     let others: String =
         others.iter().filter(|(count, _)| **count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
     say!("Checked {checked} events: {missing} missing, {altered} altered{others}.")?;
-    back_to.iter().try_for_each(|(topic, time)| say!("{topic} was checked back to {}.", output::time(*time)))
+    for (topic, time) in back_to {
+        say!("{topic} was checked back to {}.", output::time(*time))?;
+    }
+    for (topic, why) in unchecked {
+        let why = match why {
+            Unchecked::AllRemoved => "Kafka retains none of its records",
+            Unchecked::Empty => "it has never held a record",
+            Unchecked::NoneInRange => "it has no record in the time that was asked for",
+        };
+        say!("{topic} was not checked: {why}.")?;
+    }
+    Ok(())
 }

@@ -10,9 +10,9 @@ use elasticsearch::cert::{Certificate, CertificateValidation};
 use elasticsearch::http::Method;
 use elasticsearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderValue};
 use elasticsearch::http::transport::{SingleNodeConnectionPool, Transport, TransportBuilder};
-use eventfan_core::{ConfigError, Failure, Secret, root_cause};
+use eventfan_core::{ConfigError, Failure, Login, Secret, ServerUrl, root_cause};
 use openssl::{base64, pkcs12::Pkcs12, pkey::PKey, stack::Stack, x509::X509};
-use percent_encoding::percent_decode_str;
+
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
@@ -120,10 +120,9 @@ async fn exchange(
 }
 
 fn node(url: &str, config: &Config) -> Result<(Url, Transport), ConfigError> {
-    let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut url = url.ok_or_else(|| ConfigError::new("write it like http://localhost:9200").at("url"))?;
-    let authorization = authorization(&url, config)?;
-    url.set_username("").and(url.set_password(None)).expect("an HTTP URL has a host");
+    let ServerUrl { url, login } =
+        ServerUrl::parse(url, ["https", "http"]).map_err(|problem| ConfigError::new(problem).at("url"))?;
+    let authorization = authorization(login, config)?;
 
     let mut builder = TransportBuilder::new(SingleNodeConnectionPool::new(url.clone()));
     if let Some(authorization) = authorization {
@@ -144,10 +143,10 @@ fn node(url: &str, config: &Config) -> Result<(Url, Transport), ConfigError> {
     Ok((url, builder.build().map_err(|error| ConfigError::new(error).at("tls"))?))
 }
 
-fn authorization(url: &Url, config: &Config) -> Result<Option<HeaderValue>, ConfigError> {
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let username = config.username.clone().or(Some(decode(url.username())).filter(|name| !name.is_empty()));
-    let password = config.password.clone().or(url.password().map(|password| decode(password).into()));
+fn authorization(in_url: Option<Login>, config: &Config) -> Result<Option<HeaderValue>, ConfigError> {
+    let (username, password) = in_url.map(|login| (login.username, login.password)).unzip();
+    let username = config.username.clone().or(username.filter(|name| !name.is_empty()));
+    let password = config.password.clone().or(password.filter(|password| !password.expose().is_empty()));
     let (scheme, token) = match (username, password, &config.api_key) {
         (None, None, None) => return Ok(None),
         (None, None, Some(key)) => ("ApiKey", key.clone()),

@@ -118,7 +118,7 @@ async fn trusts_a_private_authority_only_when_told() {
 fn a_bad_table_names_its_key() {
     let url = "http://127.0.0.1:9200";
     for (config, expected) in [
-        (json!({ "url": "localhost:9200" }), "url: write it like"),
+        (json!({ "url": "localhost:9200" }), "url: start the URL with"),
         (json!({ "url": [] }), "url: name at least one"),
         (json!({ "url": url, "path": "a.db" }), "path: give `url`"),
         (json!({ "url": url, "username": "ann" }), "both `username` and `password`"),

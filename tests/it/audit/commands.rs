@@ -163,3 +163,17 @@ async fn mistakes_are_named() {
         assert!(finished.code != Some(0) && finished.stderr.contains(expected), "{finished:?}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn verify_fails_a_topic_of_which_it_could_check_nothing() {
+    let shop = Shop::new(Cluster::real(), "").await;
+    let mut everything = rdkafka::TopicPartitionList::new();
+    for partition in 0..2 {
+        everything.add_partition_offset(&shop.topic, partition, rdkafka::Offset::End).unwrap();
+    }
+    shop.cluster.admin().delete_records(&everything, &<_>::default()).await.unwrap();
+    let verified = shop.run(&["audit", "verify"]).await;
+    assert_eq!(verified.code, Some(1), "{verified:?}");
+    assert!(verified.stdout.contains(&format!("{} was not checked: Kafka retains none", shop.topic)), "{verified:?}");
+}

@@ -13,7 +13,7 @@ async fn only_what_was_kept_leaves_the_queue() {
     for n in 0..500 {
         service.send(&name, BasicProperties::default().with_message_id(&n.to_string()), "{}").await;
     }
-    let broker = Broker::new(&url(port()).into(), &<_>::default(), <_>::default(), "test".into()).unwrap();
+    let broker = Broker::new(&url(port()).into(), None, &<_>::default(), <_>::default(), "test".into()).unwrap();
     let (queue, stop) = (Name::try_from(name.clone()).unwrap(), CancellationToken::new());
     let problem = &Mutex::default();
     let consumer =

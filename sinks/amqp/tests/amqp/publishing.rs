@@ -161,7 +161,7 @@ async fn publishes_over_mutual_tls() {
 #[test]
 fn config_errors_name_the_key() {
     for (config, expected) in [
-        (json!({ "url": "http://user:hunter22@host" }), "url: Invalid AMQP scheme"),
+        (json!({ "url": "http://user:hunter22@host" }), "url: start the URL with amqp://"),
         (json!({ "tls": { "ca": "pem" } }), "url: `tls` is set"),
         (json!({ "exchange": "x".repeat(256) }), "exchange: the name has 256 bytes"),
         (json!({ "declare": { "bindings": [{ "from": "a" }] } }), "declare.bindings.0: add `queue`"),
