@@ -86,6 +86,8 @@ pub struct Delivery {
     pub is_activity: bool,
     /// Somebody will read the receiver's answer: a lookup, an approval or an HTTP caller.
     pub wants_reply: bool,
+    /// An earlier attempt failed, and the receiver may still be working on it.
+    pub is_retry: bool,
     /// How often eventfan has already sent this event to one of its own inputs. See [`HOPS_HEADER`].
     pub hops: u32,
     /// Lets a calling sink take back a call that still waits for its turn. One that has begun runs to its end.
@@ -102,6 +104,7 @@ impl Delivery {
             position: None,
             is_activity: false,
             wants_reply: false,
+            is_retry: false,
             hops: 0,
             withdrawn: None,
         }

@@ -35,6 +35,7 @@ cluster.routing.allocation.disk.threshold_enabled: false
 cluster.max_shards_per_node: 10000
 # The serial collector fills the heap before it works, which this breaker would take for a shortage.
 indices.breaker.total.use_real_memory: false
+${EVENTFAN_SETTINGS:-}
 END
   export OPENSEARCH_JAVA_HOME=$prefix/lib/jvm OPENSEARCH_PATH_CONF=$PWD/config OPENSEARCH_TMPDIR=$PWD/tmp
   launch 9200 "$distribution/bin/opensearch"

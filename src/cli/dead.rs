@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Invocation;
 use super::output::{self, plain, say};
 use crate::config::Rate;
-use crate::dead::{self, DeadLetter, Recovered, Selection};
+use crate::dead::{self, DeadLetter, Recovered, Replayed, Selection};
 
 /// List, show, replay or drop dead letters
 #[derive(clap::Subcommand)]
@@ -67,9 +67,9 @@ impl Dead {
             Self::Show(_) => letters.iter().try_for_each(show),
             Self::Replay { rate, .. } => {
                 let bar = bar();
-                let recovered = dead::replay_letters(&app, &letters, rate, &actor, &|| bar.inc(1)).await?;
+                let replayed = dead::replay_letters(&app, &letters, rate, &actor, &|| bar.inc(1)).await?;
                 bar.finish_and_clear();
-                summarize(recovered, invocation.json)
+                summarize(replayed, invocation.json)
             }
             Self::Drop { selection, all, .. } => {
                 ensure!(all || !selection.is_everything(), "say which dead letters to drop, or pass --all");
@@ -134,9 +134,10 @@ fn show(letter: &DeadLetter) -> Result<()> {
     Ok(say!()?)
 }
 
-fn summarize(recovered: Recovered, json: bool) -> Result<()> {
+fn summarize(Replayed { recovered, problems }: Replayed, json: bool) -> Result<()> {
     let Recovered { delivered, refused, unrouted } = recovered;
     if json { output::json_lines([recovered]) } else { say!("Delivered and cleared {delivered}.") }?;
+    ensure!(problems.is_empty(), "some letters stay: {}", problems.join("; "));
     ensure!(
         refused + unrouted == 0,
         "{refused} were refused again, and {unrouted} are unreadable or have no route today; see `eventfan dead list`"

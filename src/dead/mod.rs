@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer};
 
 pub use self::letter::{Blob, DeadLetter, EventName, Omitted};
 pub use self::packed::Packed;
-pub use self::recover::{Recovered, drop_letters, replay_letters};
+pub use self::recover::{Recovered, Replayed, drop_letters, replay_letters};
 use crate::App;
 use crate::decode::Record;
 use eventfan_core::time::parse_moment_or_ago;

@@ -29,6 +29,13 @@ pub struct Recovered {
     pub unrouted: u64,
 }
 
+/// How a replay ended.
+pub struct Replayed {
+    pub recovered: Recovered,
+    /// Why some sinks or topics did not take all of their letters. Those letters stay.
+    pub problems: Vec<String>,
+}
+
 /// Delivers letters to their sinks, in the order given and with their ids, and clears each one that succeeds.
 ///
 /// A record that was unreadable, and no longer is, goes back to its topic. `progress` hears of each letter that ends.
@@ -38,26 +45,27 @@ pub async fn replay_letters(
     rate: Option<Rate>,
     actor: &str,
     progress: &(dyn Fn() + Sync),
-) -> Result<Recovered> {
+) -> Result<Replayed> {
     let mut recovery = Recovery { app, progress, recovered: Recovered::default(), to_clear: Vec::new() };
     let mut by_sink: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    let mut by_topic: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for letter in letters {
         match &letter.delivery {
             Some(refused) => by_sink.entry(&refused.sink).or_default().push((letter, refused)),
-            None => recovery.republish(letter).await?,
+            None => by_topic.entry(&letter.position.topic).or_default().push(letter),
         }
     }
-    // A sink that is down must not keep the others from their letters.
-    let mut outcome = Ok(());
+    // A sink or topic that is down, paused or gone must not keep the others from their letters.
+    let mut outcomes = Vec::new();
+    for letters in by_topic.into_values() {
+        outcomes.push(recovery.republish_all(&letters).await);
+    }
     for (sink, letters) in by_sink {
-        let (mut replay, mut under_way) = (Replay::new(app, sink, rate, actor)?, VecDeque::new());
-        outcome = outcome.and(recovery.replay(&mut replay, &letters, &mut under_way).await);
-        // Even after a failure, what was delivered must not be delivered again.
-        under_way.retain(|(number, _)| replay.is_finished(*number));
-        under_way.into_iter().for_each(|(number, letter)| recovery.conclude(&mut replay, number, letter));
+        outcomes.push(recovery.replay_to(sink, &letters, rate, actor).await);
         recovery.clear().await?;
     }
-    outcome.map(|()| recovery.recovered)
+    let problems = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}"));
+    Ok(Replayed { recovered: recovery.recovered, problems: problems.collect() })
 }
 
 /// Clears letters without delivering them, and leaves a receipt that says who did.
@@ -94,7 +102,7 @@ pub async fn drop_letters(app: &App, letters: &[DeadLetter], actor: &str, progre
 }
 
 struct Recovery<'a> {
-    app: &'a App,
+    app: &'a Arc<App>,
     progress: &'a (dyn Fn() + Sync),
     recovered: Recovered,
     /// Tombstones on their way to Kafka.
@@ -102,6 +110,30 @@ struct Recovery<'a> {
 }
 
 impl<'a> Recovery<'a> {
+    async fn replay_to(
+        &mut self,
+        sink: &str,
+        letters: &[(&'a DeadLetter, &Refused)],
+        rate: Option<Rate>,
+        actor: &str,
+    ) -> Result<()> {
+        let mut replay = Replay::new(self.app, sink, rate, actor)?;
+        let mut under_way = VecDeque::new();
+        let outcome = self.replay(&mut replay, letters, &mut under_way).await;
+        // Even after a failure, what was delivered must not be delivered again.
+        under_way.retain(|(number, _)| replay.is_finished(*number));
+        for (number, letter) in under_way {
+            self.conclude(&mut replay, number, letter);
+        }
+        outcome
+    }
+
+    async fn republish_all(&mut self, letters: &[&DeadLetter]) -> Result<()> {
+        for letter in letters {
+            self.republish(letter).await?;
+        }
+        Ok(())
+    }
     async fn replay(
         &mut self,
         replay: &mut Replay,

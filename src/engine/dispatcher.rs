@@ -100,7 +100,8 @@ impl Dispatcher {
     fn poll_step(&mut self, context: &mut Context) -> Poll<()> {
         loop {
             let now = Instant::now();
-            while let Some(call) = self.scheduler.next_call(now) {
+            while let Some(mut call) = self.scheduler.next_call(now) {
+                call.retried_payloads().for_each(|task| task.planned.delivery.is_retry = true);
                 let sink = self.sink.clone();
                 self.calls.push(Box::pin(async move {
                     let outcomes = task::attempt(&sink, call.payloads().collect()).await;

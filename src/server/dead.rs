@@ -77,7 +77,11 @@ async fn replay(
         server.totals.dead_changed();
         recovered
     });
-    Ok(Json(replaying.await.map_err(anyhow::Error::from)??))
+    let replayed = replaying.await.map_err(anyhow::Error::from)??;
+    match replayed.problems.first() {
+        Some(problem) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, problem)),
+        None => Ok(Json(replayed.recovered)),
+    }
 }
 
 async fn drop_letter(

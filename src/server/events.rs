@@ -3,27 +3,25 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use axum::Router;
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::routing::post;
 use eventfan_core::{Event, HOPS_HEADER, MAX_SIZE};
-use futures::StreamExt;
+
 use percent_encoding::percent_decode;
 use rdkafka::error::KafkaError;
 use regex::bytes::Regex;
 
 use super::requests::{Watch, patience};
-use super::{ApiError, Caller, Right, Shared};
+use super::{ApiError, Caller, Right, Shared, body};
 use crate::decode::Record;
 use crate::inputs::{self, Entrance, Request, RequestTag};
 
 const MAX_BATCH: usize = 10_000;
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn routes() -> Router<Shared> {
     Router::new().route("/events", post(publish))
@@ -39,7 +37,7 @@ async fn publish(
     let (app, patience) = (&server.app, patience(&headers)?);
     let hops = inputs::hops_in(headers.get(HOPS_HEADER).map(|value| value.as_bytes()));
     inputs::check_hops(hops).map_err(|error| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
-    let events = decode(&headers, &read(body).await?)?;
+    let events = decode(&headers, &body::read(body, MAX_SIZE).await?)?;
     if patience.is_some() && events.len() > 1 {
         return Err(ApiError::new(StatusCode::BAD_REQUEST, "`Prefer: wait` is for one event, not a batch"));
     }
@@ -60,28 +58,6 @@ async fn publish(
         Some(patience) => Ok(watch.answer(patience).await),
         None => Ok(watch.status(StatusCode::ACCEPTED, true)),
     }
-}
-
-async fn read(body: Body) -> Result<Vec<u8>, ApiError> {
-    let too_large =
-        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the body is over the limit of {MAX_SIZE} bytes"));
-    if body.size_hint().lower() > MAX_SIZE as u64 {
-        return Err(too_large());
-    }
-    let collect = async {
-        let (mut bytes, mut chunks) = (Vec::new(), body.into_data_stream());
-        while let Some(chunk) = chunks.next().await {
-            let chunk: Bytes = chunk.map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
-            if bytes.len() + chunk.len() > MAX_SIZE {
-                return Err(too_large());
-            }
-            bytes.extend_from_slice(&chunk);
-        }
-        Ok(bytes)
-    };
-    let late =
-        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format_args!("the body did not arrive within {BODY_TIMEOUT:?}"));
-    tokio::time::timeout(BODY_TIMEOUT, collect).await.map_err(late)?
 }
 
 /// All of the request's events, or none.

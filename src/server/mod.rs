@@ -3,6 +3,8 @@
 mod approvals;
 mod audit;
 mod auth;
+mod body;
+mod connections;
 mod console;
 mod dead;
 mod error;
@@ -20,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::routing::get;
-use axum::serve::ListenerExt;
+
 use axum::{Json, Router, middleware};
 use eventfan_core::{Secret, Worker};
 use tokio::net::TcpListener;
@@ -82,13 +84,11 @@ impl Serving {
             show_token(address, token);
         }
         let server = Arc::new(Server { app: app.clone(), tokens, totals: Totals::default(), closing: closing.clone() });
-        let service = routes().with_state(server).into_make_service_with_connect_info::<SocketAddr>();
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
-        let serve = axum::serve(listener, service).with_graceful_shutdown(closing.clone().cancelled_owned());
+        let serve = connections::serve(listener, routes().with_state(server), closing.clone());
         let app = app.clone();
         let task = tokio::spawn(async move {
             tokio::select! {
-                _ = serve => {}
+                () = serve => {}
                 () = app.requests.forget_expired(app.store()) => {}
             }
         });

@@ -16,6 +16,7 @@ mod library;
 mod manual;
 mod misreading;
 mod notifying;
+mod outages;
 mod rabbitmq;
 mod recovery;
 mod send;

@@ -38,6 +38,7 @@ pub struct Attempt<'a> {
     record: &'a Record,
     /// The same on every attempt at the task.
     id: DeliveryId,
+    is_retry: bool,
     /// The request, and `approval`.
     pub scope: Scope,
     withdrawn: &'a CancellationToken,
@@ -55,7 +56,8 @@ impl<'a> Attempt<'a> {
         scope.case = record.case.as_deref().map(Into::into);
         scope.lookups = driver.worker.lookups();
         let id = DeliveryId::hash(&[&record.id, &record.opened.to_rfc3339(), &task.to_string()]);
-        Ok(Self { driver, record, id, withdrawn, scope: scope.with("approval", json!(Summary::of(record))) })
+        let is_retry = record.tasks.iter().any(|known| known.id == task && known.problem.is_some());
+        Ok(Self { driver, record, id, is_retry, withdrawn, scope: scope.with("approval", json!(Summary::of(record))) })
     }
 
     async fn make(&self, job: &mut Job) -> Result<Progress, Failure> {
@@ -194,7 +196,7 @@ impl<'a> Attempt<'a> {
     /// Keeps `sent` true to whether the management API may have acted on a call of ours.
     async fn apply(&self, tell: &Tell, sent: &mut bool) -> Result<Progress, Failure> {
         if let Some(before) = &tell.before {
-            self.call("before", &before.call, &before.with).await?;
+            self.call("before", &before.call, &before.with, false).await?;
         }
         match self.read_back(tell.read_back.as_ref(), *sent).await {
             Ok(Some(ending)) => return Ok(ending),
@@ -204,7 +206,7 @@ impl<'a> Attempt<'a> {
             // A first call is safe even if the state cannot be read.
             Err(_) => {}
         }
-        let Err(failure) = self.call("call", &tell.call, &tell.with).await else { return Ok(Progress::Applied) };
+        let Err(failure) = self.call("call", &tell.call, &tell.with, *sent).await else { return Ok(Progress::Applied) };
         let status = failure.reply.as_ref().and_then(|reply| reply.status);
         *sent |= status.map_or(failure.kind != FailureKind::Reject, |status| status >= 500);
         let found = self.read_back(tell.read_back.as_ref(), *sent).await;
@@ -219,7 +221,7 @@ impl<'a> Attempt<'a> {
     /// How the approval ends, unless the management API still awaits the decision.
     async fn read_back(&self, read: Option<&ReadBack>, sent: bool) -> Result<Option<Progress>, Failure> {
         let Some(read) = read else { return Ok(None) };
-        let verdict = self.call("read_back", &read.call, &read.with).await;
+        let verdict = self.call("read_back", &read.call, &read.with, false).await;
         let reply = verdict.as_ref().map_or_else(|failure| failure.reply.as_deref(), |done| done.reply.as_ref());
         if let Some(reply) = reply {
             let scope = self.scope.clone().with("response", response(reply));
@@ -236,14 +238,20 @@ impl<'a> Attempt<'a> {
         verdict.map(|_| None)
     }
 
-    async fn call(&self, part: &str, sink: &str, with: &Map<String, Value>) -> Verdict {
-        let delivery = self.delivery(self.id.part(part), self.scope.clone(), true);
+    async fn call(&self, part: &str, sink: &str, with: &Map<String, Value>, is_retry: bool) -> Verdict {
+        let delivery = Delivery { is_retry, ..self.delivery(self.id.part(part), self.scope.clone(), true) };
         let verdict = self.driver.worker.call(sink, &with.clone().into(), &delivery).await;
         verdict.map_err(|failure| failure.context(format_args!("{part} to {sink}")))
     }
 
     fn delivery(&self, id: DeliveryId, scope: Scope, wants_reply: bool) -> Delivery {
-        Delivery { wants_reply, hops: self.hops(), withdrawn: Some(self.withdrawn.clone()), ..Delivery::new(id, scope) }
+        Delivery {
+            wants_reply,
+            is_retry: self.is_retry,
+            hops: self.hops(),
+            withdrawn: Some(self.withdrawn.clone()),
+            ..Delivery::new(id, scope)
+        }
     }
 }
 

@@ -6,8 +6,26 @@ use eventfan_core::Failure;
 use eventfan_core::FailureKind::{self, Reject, Retry, Unavailable};
 use lettre::transport::smtp::Error;
 
+/// Words by which providers refuse our whole account. Microsoft does so with the codes of a recipient's mailbox.
+const ABOUT_OUR_ACCOUNT: [&str; 4] = ["submissionquota", "sending quota", "sending paused", "access denied: user"];
+
 /// Relays often hold back a refusal of us until the recipient is named, and give it the code of a bad address.
 const ABOUT_US: [&str; 6] = ["relay", "authenticat", "sender", "client host", "helo", "starttls"];
+
+/// Words by which one recipient turns us away, or a relay with no enhanced codes says that there is no such mailbox.
+const ABOUT_THE_RECIPIENT: [&str; 9] = [
+    "does not accept mail from",
+    "delivery restriction",
+    "no such user",
+    "no such recipient",
+    "user unknown",
+    "unknown user",
+    "unknown recipient",
+    "invalid recipient",
+    "mailbox unavailable",
+];
+
+const ABOUT_THE_MESSAGE: [&str; 4] = ["message too large", "message too big", "message too long", "message size"];
 
 pub fn judge(error: &Error) -> Failure {
     let Some(code) = error.status() else { return Failure::retry(error) };
@@ -15,6 +33,8 @@ pub fn judge(error: &Error) -> Failure {
     Failure::new(kind(code.into(), &text), format_args!("SMTP {code} {text}"))
 }
 
+/// No list of the ways to refuse an account is complete. So a mail is rejected only if the reply clearly blames its
+/// recipient or its content. Other refusals are retried, and end in a dead letter only while other mail gets through.
 fn kind(code: u16, text: &str) -> FailureKind {
     let text = text.to_ascii_lowercase();
     // The subject and detail of an RFC 3463 code, such as `1.1` of `5.1.1`.
@@ -23,15 +43,26 @@ fn kind(code: u16, text: &str) -> FailureKind {
     // An address or host name may hold any word.
     let is_prose = |word: &&str| !word.trim_end_matches('.').contains(['@', '.']);
     let prose = text.split(' ').filter(is_prose).collect::<Vec<_>>().join(" ");
-    let is_about_mailbox = matches!(enhanced, "1.1" | "1.2" | "1.3" | "1.6" | "1.10") || enhanced.starts_with("2.");
-    let is_about_us = matches!(enhanced, "1.7" | "1.8" | "4.5") || ABOUT_US.iter().any(|word| prose.contains(word));
-    match code {
-        421 | 454 | 530 | 534 | 535 | 538 => Unavailable,
-        _ if is_about_us && !is_about_mailbox => Unavailable,
-        ..500 => Retry,
-        // A policy may bar this mail or all of ours. Retries end in a dead letter only while other mail gets through.
-        _ if enhanced.starts_with("7.") => Retry,
-        _ => Reject,
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| prose.contains(phrase));
+
+    let is_about_session = matches!(code, 421 | 454 | 530 | 534 | 535 | 538);
+    let is_about_mailbox = enhanced.starts_with("2.") && enhanced != "2.0";
+    let is_about_our_mailbox = is_about_mailbox && text.contains("storedrv.submission");
+    let is_about_account = is_about_our_mailbox || ABOUT_OUR_ACCOUNT.iter().any(|phrase| text.contains(phrase));
+    let is_about_address = matches!(enhanced, "1.1" | "1.2" | "1.3" | "1.6" | "1.10");
+    // A 554 fails the whole transaction, so the mailbox that it speaks of may be ours.
+    let is_about_recipient = is_about_address || (is_about_mailbox && code != 554) || says(&ABOUT_THE_RECIPIENT);
+    let is_about_message = enhanced == "3.4" || enhanced.starts_with("6.") || says(&ABOUT_THE_MESSAGE);
+    let is_about_us = matches!(enhanced, "1.7" | "1.8" | "4.5") || says(&ABOUT_US);
+
+    if is_about_session || is_about_account {
+        Unavailable
+    } else if is_about_recipient || is_about_message {
+        if code >= 500 { Reject } else { Retry }
+    } else if is_about_us {
+        Unavailable
+    } else {
+        Retry
     }
 }
 
@@ -52,6 +83,14 @@ mod tests {
             (530, "5.7.0 Authentication required", Unavailable),
             (421, "4.3.2 Shutting down", Unavailable),
             (450, "4.2.0 Greylisted", Retry),
+            (550, "5.7.1 <a@b.c> does not accept mail from this sender", Reject),
+            (552, "5.2.2 The recipient's inbox is out of storage space", Reject),
+            (554, "Access denied: User `arn:aws:iam::1:user/x' is not authorized", Unavailable),
+            (554, "5.2.0 STOREDRV.Submission.Exception:SubmissionQuotaExceededException", Unavailable),
+            (554, "5.2.2 mailbox full; STOREDRV.Submission.Exception:QuotaExceededException", Unavailable),
+            (554, "Message rejected: Email address is not verified", Retry),
+            (554, "5.2.2 mailbox full", Retry),
+            (550, "Your plan has ended", Retry),
             (554, "5.7.1 <a@b.c>: Recipient address rejected: Access denied", Retry),
         ] {
             assert_eq!(kind(code, text), expected, "{code} {text}");

@@ -14,10 +14,12 @@ use crate::plan::Plan;
 
 pub type Outcome = Result<(), FailureKind>;
 
-pub fn by_status(status: StatusCode, plan: &Plan) -> Outcome {
+pub fn by_status(status: StatusCode, plan: &Plan, is_retry: bool) -> Outcome {
     Err(match status.as_u16() {
         200..=299 => return Ok(()),
         300..=399 | 403..=405 | 410 if plan.target_varies => Retry,
+        // Under an `Idempotency-Key`, that says that the earlier request is still running.
+        409 if is_retry => Retry,
         415 if plan.body.is(Format::Binary) => Reject,
         300..=399 | 401..=405 | 407 | 410 | 415 | 429 | 502..=504 => Unavailable,
         408 | 423 | 425 | 500.. => Retry,

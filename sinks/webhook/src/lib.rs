@@ -149,7 +149,7 @@ impl Webhook {
         if let Some(failure) = response.cut_short.take().filter(|_| wants_body && response.status.is_success()) {
             return Err(failure);
         }
-        let mut outcome = judge::by_status(response.status, with.plan());
+        let mut outcome = judge::by_status(response.status, with.plan(), delivery.is_retry);
         if has_overrides {
             let overrides = [&with.verdict, &self.overrides];
             outcome = Box::pin(judge::by_overrides(overrides, &response, &delivery.scope)).await.unwrap_or(outcome);

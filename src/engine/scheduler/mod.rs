@@ -78,6 +78,11 @@ impl<T> Call<T> {
     pub fn payloads(&self) -> impl Iterator<Item = &T> {
         self.tickets.iter().map(|ticket| &ticket.job.payload)
     }
+
+    /// Those that have been attempted before.
+    pub fn retried_payloads(&mut self) -> impl Iterator<Item = &mut T> {
+        self.tickets.iter_mut().filter(|ticket| ticket.attempts > 1).map(|ticket| &mut ticket.job.payload)
+    }
 }
 
 type Queue<T> = VecDeque<Box<Ticket<T>>>;

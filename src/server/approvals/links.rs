@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
-use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::body::Body;
+use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use bytes::Bytes;
+
 use eventfan_approval::{Answer, DeskError, Refusal, Ticket};
 use serde_json::{Value, json};
 
 use super::{page, status_of};
-use crate::server::{ApiError, Shared};
+use crate::server::{ApiError, Shared, body};
 
 const MAX_BODY: usize = 64 << 10;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
@@ -21,7 +22,6 @@ pub fn routes() -> Router<Shared> {
     Router::new()
         .route("/approvals/{id}/decide/{token}", get(show).post(answer))
         .route("/approvals/{id}/status/{key}", get(status))
-        .layer(DefaultBodyLimit::max(MAX_BODY))
         .layer(middleware::map_response(keep_private))
 }
 
@@ -60,7 +60,11 @@ async fn show(State(server): State<Shared>, Path((id, token)): Path<(String, Str
 }
 
 /// A service posts JSON and gets JSON; the page posts its form and gets a page.
-async fn answer(State(server): State<Shared>, Path((id, token)): Path<(String, String)>, body: Bytes) -> Response {
+async fn answer(State(server): State<Shared>, Path((id, token)): Path<(String, String)>, body: Body) -> Response {
+    let body = match body::read(body, MAX_BODY).await {
+        Ok(body) => body,
+        Err(error) => return error.into_response(),
+    };
     let is_json = body.trim_ascii_start().starts_with(b"{");
     let read = match is_json {
         true => serde_json::from_slice(&body),

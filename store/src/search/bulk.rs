@@ -187,6 +187,19 @@ pub fn outcomes(answer: &Answer, count: usize) -> Result<Vec<Result<(), Failure>
     }
 }
 
+/// The engine's reason, if it turned down the request or one of its documents for lack of room.
+pub fn overload(answer: &Answer) -> Option<Value> {
+    let error = if answer.status == 429 {
+        answer.error()
+    } else {
+        let report = answer.read::<Report>().ok().filter(|report| report.errors)?;
+        let items: Vec<Item> = serde_json::from_str(report.items?.get()).ok()?;
+        json::to_value(items.iter().find(|item| item.create.status == 429)?.create.error?.get())
+    };
+    // A full disk blocks writes of any size.
+    (error["type"] != "cluster_block_exception").then_some(error)
+}
+
 impl Outcome<'_> {
     fn verdict(&self) -> Result<(), Failure> {
         if matches!(self.status, 200 | 201 | 409) {

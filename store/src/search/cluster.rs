@@ -85,11 +85,17 @@ impl Answer {
             .map_err(|error| Failure::unavailable(format!("the answer is not a search engine's: {error}")))
     }
 
+    /// The engine's account of why it refused the request as a whole. It is null if there is none.
+    pub fn error(&self) -> Value {
+        let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        body.get("error").filter(|error| error.is_object()).cloned().unwrap_or_default()
+    }
+
     /// A request that is refused as a whole is never the fault of one event.
     pub fn failure(&self) -> Failure {
-        let cause = match serde_json::from_slice::<Value>(&self.body) {
-            Ok(body) if body["error"].is_object() => describe(&body["error"]),
-            _ => String::from_utf8_lossy(&self.body).trim().to_owned(),
+        let cause = match self.error() {
+            Value::Null => String::from_utf8_lossy(&self.body).trim().to_owned(),
+            error => describe(&error),
         };
         let hint = if self.status == 401 { " (check the credentials in [store])" } else { "" };
         let failure = Failure::unavailable(format!("the store answered {}{hint}: {cause}", self.status));

@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::SearchEngine;
+use super::{Found, SearchEngine};
 use crate::from_millis;
 
 #[derive(Serialize, Deserialize)]
@@ -92,14 +92,14 @@ impl Documents for SearchEngine {
         if let (Some((created, id)), None) = (&query.after, query.due_by) {
             body["search_after"] = json!([created.timestamp_millis(), id]);
         }
-        let found = self.find::<Stored>(&self.index_to_search(collection, query.fresh).await?, &body).await?;
-        Ok(found.hits.hits.into_iter().map(Into::into).collect())
+        let found = self.find_documents(collection, query.fresh, &body).await?;
+        Ok(found.into_iter().flat_map(|found| found.hits.hits).map(Into::into).collect())
     }
 
     async fn tally(&self, collection: &str, query: &DocumentQuery) -> Result<u64, Failure> {
         let body = json!({ "query": filter(query), "size": 0, "track_total_hits": true });
-        let found = self.find::<Stored>(&self.index_to_search(collection, query.fresh).await?, &body).await?;
-        Ok(found.hits.total["value"].as_u64().unwrap_or_default())
+        let found = self.find_documents(collection, query.fresh, &body).await?;
+        Ok(found.and_then(|found| found.hits.total["value"].as_u64()).unwrap_or(0))
     }
 
     async fn remove_due(&self, collection: &str, time: DateTime<Utc>) -> Result<(), Failure> {
@@ -111,6 +111,20 @@ impl Documents for SearchEngine {
 impl SearchEngine {
     fn path(&self, collection: &str, id: &str) -> String {
         format!("{}/_doc/{}", self.documents.index(collection), utf8_percent_encode(id, NON_ALPHANUMERIC))
+    }
+
+    /// `None` if nothing was ever written to the collection.
+    async fn find_documents(
+        &self,
+        collection: &str,
+        fresh: bool,
+        body: &Value,
+    ) -> Result<Option<Found<Stored>>, Failure> {
+        let answer = self.ask(&self.index_to_search(collection, fresh).await?, body).await?;
+        if answer.status == 404 && answer.error()["type"] == "index_not_found_exception" {
+            return Ok(None);
+        }
+        Found::read(&answer).map(Some)
     }
 
     async fn index_to_search(&self, collection: &str, fresh: bool) -> Result<String, Failure> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use elasticsearch::http::Method;
 use eventfan_core::store::{Cursor, EARLIEST_REAL_TIME, Entry, Fields, Group, Grouping, History, Hit, Query};
 use eventfan_core::{Failure, Pattern};
@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::cluster::describe;
-use super::{SearchEngine, bulk};
+use super::{Found, SearchEngine, bulk, pressure};
 use crate::from_millis;
 use crate::terms::Needle;
 
@@ -21,6 +21,8 @@ use crate::terms::Needle;
 pub const MAX_BULK: usize = 8 << 20;
 const BULK: &str = "_bulk?filter_path=errors,items.*.status,items.*.error";
 const SOURCE: &str = "raw,time,order,case,activity,position";
+/// An event of this many bytes may be more than a small heap takes.
+const LARGE_EVENT: usize = 1 << 20;
 const GROUPS_AT_ONCE: usize = 5000;
 
 #[derive(Deserialize)]
@@ -95,7 +97,7 @@ impl History for SearchEngine {
         if let Some(Cursor(time, order)) = after {
             body["search_after"] = json!([time, order]);
         }
-        let found = self.find::<Stored>(&self.all_history(), &body).await?;
+        let found = self.find_entries(query, &body).await?;
         Ok(found.hits.hits.into_iter().filter_map(Stored::into_hit).collect())
     }
 
@@ -110,7 +112,7 @@ impl History for SearchEngine {
         let mut counts = Vec::new();
         loop {
             let body = json!({ "query": filter(query), "size": 0, "aggs": { "groups": { "composite": groups } } });
-            let page = self.find::<Stored>(&self.all_history(), &body).await?.aggregations["groups"].take();
+            let page = self.find_entries(query, &body).await?.aggregations["groups"].take();
             let buckets = page["buckets"].as_array().map_or(&[][..], Vec::as_slice);
             counts.extend(buckets.iter().map(|bucket| {
                 let key = &bucket["key"]["group"];
@@ -151,6 +153,34 @@ impl SearchEngine {
         self.history.index("*")
     }
 
+    /// Passes over a closed index only if it can hold no match.
+    async fn find_entries(&self, query: &Query, body: &Value) -> Result<Found<Stored>, Failure> {
+        let mut indices = self.all_history();
+        loop {
+            let answer = self.ask(&indices, body).await?;
+            let error = if answer.status == 400 { answer.error() } else { Value::Null };
+            let Some(closed) = error["index"].as_str().filter(|_| error["type"] == "index_closed_exception") else {
+                return Found::read(&answer);
+            };
+            if self.may_hold_matches(closed, query) || indices.contains(closed) {
+                return Err(Failure::unavailable(format_args!(
+                    "the index {closed} is closed, and may hold matches; open it, or search a time that it does not cover"
+                )));
+            }
+            indices.extend([",-", closed]);
+        }
+    }
+
+    /// The names of dated indices sort by their time.
+    fn may_hold_matches(&self, index: &str, query: &Query) -> bool {
+        let index_at = |time: DateTime<Utc>| Some(self.history.index(&bulk::period(time)?));
+        let last_moment = query.until.map(|until| until - TimeDelta::milliseconds(1));
+        let is_earlier = query.since.and_then(index_at).is_some_and(|first| index < first.as_str());
+        let is_later = last_moment.and_then(index_at).is_some_and(|last| index > last.as_str());
+        // A closed index takes no writes, so it has nothing new for whoever follows the history.
+        query.stored_since.is_none() && (index.ends_with("undated") || !(is_earlier || is_later))
+    }
+
     /// The outcomes of as many of the first entries as fit in a request: none, if that proved too large.
     async fn append_some(&self, entries: &[Entry], fields: &Fields) -> Result<Vec<Result<(), Failure>>, Failure> {
         self.history.ensure(&self.cluster).await?;
@@ -158,18 +188,26 @@ impl SearchEngine {
         let (body, count) = bulk::body(&self.history, entries, fields, limit);
         let size = body.len();
         let answer = self.cluster.send(Method::Post, BULK, Some(body.into())).await?;
-        match (answer.status, count) {
-            (413, 1) => Ok(vec![Err(Failure::reject(format!("the store answered 413 to this event's {size} bytes")))]),
-            (413, _) => {
-                self.bulk_limit.store(size / 2, Ordering::Relaxed);
-                Ok(Vec::new())
-            }
-            _ => {
-                // The limit creeps back, in case the server's has been raised.
-                self.bulk_limit.store(MAX_BULK.min(limit + limit / 64 + 1), Ordering::Relaxed);
-                bulk::outcomes(&answer, count)
-            }
+        let overload = bulk::overload(&answer);
+        let is_too_large =
+            answer.status == 413 || overload.as_ref().is_some_and(|error| pressure::can_never_fit(error, size));
+        let has_large_event = || entries[..count].iter().any(|entry| entry.event.json().len() > LARGE_EVENT);
+        let may_be_too_large = is_too_large || (overload.is_some() && has_large_event());
+        if !may_be_too_large {
+            // The limit creeps back, in case the server's has been raised.
+            self.bulk_limit.store(MAX_BULK.min(limit + limit / 64 + 1), Ordering::Relaxed);
+            return bulk::outcomes(&answer, count);
         }
+        if count > 1 {
+            self.bulk_limit.store(size / 2, Ordering::Relaxed);
+            return Ok(Vec::new());
+        }
+        let cause = match &overload {
+            Some(error) => format!("the store answered 429 to this event's {size} bytes: {}", describe(error)),
+            None => format!("the store answered 413 to this event's {size} bytes"),
+        };
+        // Without proof, it becomes a dead letter only if it keeps failing while other events are stored.
+        Ok(vec![Err(if is_too_large { Failure::reject(cause) } else { Failure::retry(cause) })])
     }
 }
 

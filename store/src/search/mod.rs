@@ -4,6 +4,7 @@ mod bulk;
 mod cluster;
 mod documents;
 mod history;
+mod pressure;
 mod template;
 
 use std::sync::atomic::AtomicUsize;
@@ -16,7 +17,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use self::cluster::Cluster;
+use self::cluster::{Answer, Cluster};
 use self::template::Template;
 use crate::Config;
 
@@ -45,6 +46,17 @@ struct Hits<H> {
     total: Value,
 }
 
+impl<H: DeserializeOwned> Found<H> {
+    /// Fails rather than give a part of the answer.
+    fn read(answer: &Answer) -> Result<Self, Failure> {
+        let found: Self = answer.read()?;
+        if found.timed_out || found.shards["failed"] != 0 {
+            return Err(Failure::unavailable(format!("only a part of the store answered: {}", found.shards)));
+        }
+        Ok(found)
+    }
+}
+
 impl SearchEngine {
     pub fn new(urls: &[String], config: &Config, name: &str) -> Result<Self, ConfigError> {
         Ok(Self {
@@ -59,14 +71,10 @@ impl SearchEngine {
         self.cluster.send_json(method, path, body).await?.read()
     }
 
-    /// Searches, and fails rather than give a part of the answer.
-    async fn find<H: DeserializeOwned>(&self, indices: &str, body: &Value) -> Result<Found<H>, Failure> {
-        let path = format!("{indices}/_search?ignore_unavailable=true&allow_partial_search_results=false");
-        let found: Found<H> = self.call(Method::Post, &path, body).await?;
-        match found.timed_out || found.shards["failed"] != 0 {
-            true => Err(Failure::unavailable(format!("only a part of the store answered: {}", found.shards))),
-            false => Ok(found),
-        }
+    /// Searches. By default the engine would leave closed indices and failed shards out without a word.
+    async fn ask(&self, indices: &str, body: &Value) -> Result<Answer, Failure> {
+        let path = format!("{indices}/_search?expand_wildcards=open,closed&allow_partial_search_results=false");
+        self.cluster.send_json(Method::Post, &path, body).await
     }
 
     async fn make_searchable(&self, indices: &str) -> Result<(), Failure> {

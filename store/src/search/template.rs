@@ -36,12 +36,24 @@ impl Template {
             return Ok(());
         }
         let path = format!("_index_template/{}", self.prefix);
-        if cluster.send(Method::Head, &path, None).await?.status != 200 {
-            let template = json::to_value(self.content);
-            let body = json!({ "index_patterns": [self.index("*")], "priority": 200, "template": template });
-            cluster.send_json(Method::Put, &path, &body).await?.read::<IgnoredAny>()?;
+        let found = cluster.send(Method::Head, &path, None).await?;
+        match found.status {
+            200 => {}
+            404 => self.create(cluster, &path).await?,
+            _ => return Err(found.failure()),
         }
         *self.checked.lock() = Some(Instant::now());
         Ok(())
+    }
+
+    /// With `create`, not even a proxy's stray 404 leads to a template being replaced.
+    async fn create(&self, cluster: &Cluster, path: &str) -> Result<(), Failure> {
+        let template = json::to_value(self.content);
+        let body = json!({ "index_patterns": [self.index("*")], "priority": 200, "template": template });
+        let answer = cluster.send_json(Method::Put, &format!("{path}?create=true"), &body).await?;
+        match answer.read::<IgnoredAny>() {
+            Err(failure) if !failure.cause.contains("already exists") => Err(failure),
+            _ => Ok(()),
+        }
     }
 }

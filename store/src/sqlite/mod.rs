@@ -4,8 +4,9 @@ mod append;
 mod documents;
 mod history;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -29,12 +30,13 @@ pub struct Sqlite {
 
 impl Sqlite {
     pub fn at(path: PathBuf) -> Self {
-        Self { writer: Pool::new(path.clone(), 1), readers: Pool::new(path, READERS) }
+        let file = Arc::new(File { path, identity: OnceLock::new() });
+        Self { writer: Pool::new(file.clone(), 1), readers: Pool::new(file, READERS) }
     }
 
     /// Such a database belongs to one connection.
     pub fn in_memory() -> Self {
-        let writer = Pool::new(":memory:".into(), 1);
+        let writer = Pool::new(Arc::new(File { path: ":memory:".into(), identity: OnceLock::new() }), 1);
         Self { readers: writer.clone(), writer }
     }
 }
@@ -43,20 +45,38 @@ impl Sqlite {
 impl Store for Sqlite {
     async fn check(&self) -> Result<String, Failure> {
         self.writer.run(|db| db.transaction_with_behavior(TransactionBehavior::Immediate)?.commit()).await?;
-        Ok(format!("SQLite {} at {}", rusqlite::version(), self.writer.path.display()))
+        Ok(format!("SQLite {} at {}", rusqlite::version(), self.writer.file.path.display()))
+    }
+}
+
+struct File {
+    path: PathBuf,
+    /// Its device and inode when it was first opened. A database in memory has none.
+    identity: OnceLock<Option<(u64, u64)>>,
+}
+
+impl File {
+    /// SQLite goes on writing to a file that was deleted, and all of that is gone when the process ends.
+    fn check_is_in_place(&self) -> anyhow::Result<()> {
+        let found = std::fs::metadata(&self.path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+        anyhow::ensure!(
+            *self.identity.get_or_init(|| found) == found,
+            "the file was deleted or replaced while in use; restore it, or restart to begin an empty one"
+        );
+        Ok(())
     }
 }
 
 /// Connections that are opened when needed, and used off the runtime's threads.
 struct Pool {
-    path: PathBuf,
+    file: Arc<File>,
     turns: Arc<Semaphore>,
     idle: Mutex<Vec<Connection>>,
 }
 
 impl Pool {
-    fn new(path: PathBuf, size: usize) -> Arc<Self> {
-        Arc::new(Self { path, turns: Arc::new(Semaphore::new(size)), idle: Mutex::default() })
+    fn new(file: Arc<File>, size: usize) -> Arc<Self> {
+        Arc::new(Self { file, turns: Arc::new(Semaphore::new(size)), idle: Mutex::default() })
     }
 
     async fn run<T: Send + 'static>(
@@ -67,14 +87,19 @@ impl Pool {
         let pool = self.clone();
         let outcome = tokio::task::spawn_blocking(move || {
             let _turn = turn;
+            // Connecting would make a new file in place of one that is gone.
+            if pool.file.identity.get().is_some() {
+                pool.file.check_is_in_place()?;
+            }
             let idle = pool.idle.lock().pop();
-            let mut db = idle.map_or_else(|| connect(&pool.path), Ok)?;
+            let mut db = idle.map_or_else(|| connect(&pool.file.path), Ok)?;
             let result = work(&mut db);
             pool.idle.lock().push(db);
+            pool.file.check_is_in_place()?;
             anyhow::Ok(result?)
         });
         let outcome = outcome.await.unwrap_or_else(|panic| Err(panic.into()));
-        outcome.map_err(|error| Failure::unavailable(error).context(self.path.display()))
+        outcome.map_err(|error| Failure::unavailable(error).context(self.file.path.display()))
     }
 }
 

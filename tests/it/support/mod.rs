@@ -50,8 +50,13 @@ pub fn free_port() -> u16 {
 
 /// Runs `scripts/services`, for the shared servers (offset 0) or for a test's own, and gives what it prints.
 pub async fn services(port_offset: u16, arguments: &[&str]) -> String {
-    let output = tokio::process::Command::from(services_command(port_offset, arguments)).output().await.unwrap();
-    assert!(output.status.success(), "services {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    output_of(services_command(port_offset, arguments)).await
+}
+
+async fn output_of(command: std::process::Command) -> String {
+    let mut command = tokio::process::Command::from(command);
+    let output = command.output().await.unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
