@@ -51,6 +51,12 @@ groups:
         annotations:
           summary: "{{ $labels.sink }} has {{ $value }} dead letters. See `eventfan dead list`."
 
+      - alert: EventfanTopicLost
+        expr: increase(eventfan_topics_lost_total[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The topic of dead letters or of activity was deleted or cut short. The log says which."
+
       - alert: EventfanApprovalsFailed
         expr: max by (job) (eventfan_approvals_failed) > 0
         for: 5m

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use eventfan_approval::Desk;
 use eventfan_core::store::Store;
-use eventfan_core::{AnyWith, ConfigError, Delivery, Event, Failure, Lookups, Sink, Verdict, Worker, settings};
+use eventfan_core::{
+    AnyWith, ConfigError, Delivery, Event, Failure, Lookups, Sink, Verdict, Worker, activity, settings,
+};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -18,7 +21,7 @@ use crate::config::{Config, LoadError, Source};
 use crate::decode::Decoder;
 use crate::engine::Receipt;
 use crate::inputs::{Input, Requests};
-use crate::kafka::Kafka;
+use crate::kafka::{Kafka, is_too_large};
 use crate::kinds::Kinds;
 use crate::routes::Routing;
 use crate::sink_handle::SinkHandle;
@@ -33,6 +36,8 @@ pub struct App {
     pub(crate) decoder: Decoder,
     /// Why the worker cannot work, if it cannot.
     pub(crate) not_ready: Mutex<Option<String>>,
+    /// How often one of our own topics has been found deleted or cut short.
+    pub(crate) topics_lost: AtomicU64,
     /// Activity on its way to Kafka that no record waits for.
     pub(crate) announcements: TaskTracker,
     pub(crate) inputs: Vec<Input>,
@@ -102,6 +107,7 @@ impl App {
                 kafka: Kafka::new(&config).map_err(|error| error.at("kafka"))?,
                 decoder: Decoder::new(&config.outbox),
                 not_ready: Mutex::new(Some("starting".into())),
+                topics_lost: AtomicU64::default(),
                 announcements: TaskTracker::new(),
                 activity_decoder: Decoder::for_activity(),
                 inputs: Input::all_of(&config)?,
@@ -287,6 +293,11 @@ impl Worker for App {
     }
 
     async fn emit(&self, event: Event, hops: u32) -> Result<(), Failure> {
-        self.kafka.emit(&event, hops).await.map_err(Failure::unavailable)
+        let mut sent = self.kafka.emit(&event, hops).await;
+        if sent.as_ref().is_err_and(is_too_large) {
+            // Echoes go first: the history could not find those of a value that is left out.
+            sent = self.kafka.emit(&activity::shortened(&self.conceal(event.clone(), &event)), hops).await;
+        }
+        sent.map_err(Failure::unavailable)
     }
 }

@@ -41,7 +41,7 @@ pub struct Route {
     /// `with` has `reply = true`, so this is where a waiting caller's answer comes from.
     pub asks: bool,
     /// The `with` table as it goes into delivery ids.
-    with_text: String,
+    pub with_text: String,
     keeps_records: bool,
     pub counts: Arc<RouteCounts>,
 }

@@ -41,3 +41,38 @@ impl<D: Serialize> Activity<'_, D> {
         Event::written_here(&text)
     }
 }
+
+/// The activity without its largest values, for a topic that cannot take it whole. Its data says `shortened`.
+///
+/// No text is cut, since masks could not find their paths in half of an encoded payload.
+pub fn shortened(activity: &Event) -> Event {
+    const ROOM: usize = 256 << 10;
+    let mut event = activity.to_value();
+    fit(&mut event, ROOM);
+    event["data"]["shortened"] = true.into();
+    Event::parse(&event.to_string()).expect("the attributes of activity are small")
+}
+
+/// The smallest values are kept first, and each of the rest gets an even share of the room that is left.
+fn fit(value: &mut Value, mut room: usize) {
+    const LEAST_SHARE: usize = 64;
+    let size_of = |value: &Value| value.to_string().len();
+    if size_of(value) <= room {
+        return;
+    }
+    let (names, mut children): (usize, Vec<&mut Value>) = match value {
+        Value::Object(fields) => (fields.keys().map(|name| name.len() + 4).sum(), fields.values_mut().collect()),
+        Value::Array(items) => (items.len(), items.iter_mut().collect()),
+        _ => (0, Vec::new()),
+    };
+    room = room.saturating_sub(names);
+    if children.is_empty() || room / children.len() < LEAST_SHARE {
+        *value = "[left out]".into();
+        return;
+    }
+    children.sort_by_cached_key(|child| size_of(child));
+    for (others, child) in (1..=children.len()).rev().zip(children) {
+        fit(child, room / others);
+        room = room.saturating_sub(size_of(child));
+    }
+}

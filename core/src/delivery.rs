@@ -6,6 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{Event, Scope};
 
@@ -18,7 +19,21 @@ pub struct DeliveryId(pub u128);
 
 impl DeliveryId {
     /// The id of delivering `event` to `sink`, where `with` is the route's table as compact JSON with sorted keys.
+    ///
+    /// An event's identity is its source, id, type, subject and data. Its time does not count, since an SDK stamps an
+    /// event anew when it is sent again. Its data does, since some producers reuse their ids.
     pub fn new(event: &Event, sink: &str, with: &str) -> Self {
+        let data = event.member("data_base64").or(event.member("data")).unwrap_or("null");
+        // Data can be large, and need only be told from other data of the same source and id, so a fast hash will do.
+        let data = xxh3_128(data.as_bytes()).to_be_bytes();
+        let subject = event.attribute("subject").unwrap_or_default();
+        let names = [event.source(), event.id(), event.ty(), &subject, sink, with];
+        Self::hash_bytes(names.map(str::as_bytes).into_iter().chain([&data[..]]))
+    }
+
+    /// The id by source, id and time, by which stored formats of version 1 name a delivery: the finished parts in a
+    /// commit, and the dead letters and approvals of release 0.1.
+    pub fn by_time(event: &Event, sink: &str, with: &str) -> Self {
         Self::hash(&[event.source(), event.id(), &event.attribute("time").unwrap_or_default(), sink, with])
     }
 
@@ -29,6 +44,10 @@ impl DeliveryId {
 
     /// An id that depends on these parts alone.
     pub fn hash(parts: &[&str]) -> Self {
+        Self::hash_bytes(parts.iter().map(|part| part.as_bytes()))
+    }
+
+    fn hash_bytes<'a>(parts: impl Iterator<Item = &'a [u8]>) -> Self {
         let mut hasher = Sha256::new();
         for part in parts {
             hasher.update((part.len() as u64).to_be_bytes());

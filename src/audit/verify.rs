@@ -87,7 +87,7 @@ impl Verification {
         let partitions: Vec<_> = reader.ranges.iter().map(|(partition, _)| partition.clone()).collect();
         let group = app.config.group(name);
         let commits = app.kafka.group_inspector(&group)?.committed(&partitions).await?;
-        let committed: Offsets = commits.into_iter().map(|(partition, (offset, _))| (partition, offset)).collect();
+        let committed: Offsets = commits.into_iter().map(|(partition, commit)| (partition, commit.offset)).collect();
         let is_behind = reader
             .ranges
             .iter()

@@ -87,6 +87,9 @@ async fn kafka(app: &App) -> Result<String> {
             found += &format!("; `run` will create {topic}");
         }
     }
+    for topic in app.kafka.check_own_topics().await? {
+        found += &format!("; the broker does not show the settings of {topic}, so they are not checked");
+    }
     Ok(found)
 }
 
@@ -103,8 +106,12 @@ fn permissions(app: &App) -> Vec<[String; 3]> {
     for topic in config.kafka.topics.iter() {
         need("Kafka topic", topic, "Read, Describe; Write if inputs or `send` publish to it");
     }
-    need("Kafka topic", &app.kafka.activity_topic, "Read, Write, Describe; Create unless it exists");
-    need("Kafka topic", &app.kafka.dead_topic, "Read, Write, Describe; Create unless it exists, compacted");
+    need("Kafka topic", &app.kafka.activity_topic, "Read, Write, Describe, DescribeConfigs; Create unless it exists");
+    need(
+        "Kafka topic",
+        &app.kafka.dead_topic,
+        "Read, Write, Describe, DescribeConfigs; Create unless it exists, compacted",
+    );
     for group in groups(app) {
         need("Kafka group", &group, "Read, Describe");
     }

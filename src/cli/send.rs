@@ -82,7 +82,8 @@ async fn publish(
         match confirm.await {
             Ok(()) => *sent += 1,
             Err(error) => {
-                let cause = if inputs::is_too_large(&error) { inputs::TOO_LARGE.into() } else { error.to_string() };
+                let cause =
+                    if crate::kafka::is_too_large(&error) { inputs::TOO_LARGE.into() } else { error.to_string() };
                 outcome = outcome.and(Err(anyhow!("Kafka did not take the event {:?}: {cause}", event.id())));
             }
         }

@@ -5,15 +5,25 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::{DateTime, Utc};
 use eventfan_core::activity::Activity;
 use eventfan_core::{DeliveryId, Event, Position};
+use futures::TryFutureExt;
+use futures::future::try_join_all;
+use rdkafka::error::KafkaResult;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+
+use super::pieces::{self, PIECE_BYTES};
 
 use crate::decode::Record;
 use crate::engine::Task;
 use crate::kafka::{Kafka, Outgoing};
 
-pub const VERSION: u32 = 1;
-/// With anything longer, the letter might never fit into Kafka.
+/// The format of a letter that is one Kafka record.
+const VERSION: u32 = 1;
+/// The format of a letter whose record lies in [`pieces`]. There is no later one.
+pub const VERSION_IN_PIECES: u32 = 2;
+
+/// A longer value is four times past the limit of an event, and is not copied.
 const MAX_VALUE: usize = 32 << 20;
 
 /// A delivery that was refused, or a record that could not be read. `R` is what is kept of the record.
@@ -31,6 +41,22 @@ pub struct DeadLetter<R = Original> {
     pub delivery: Option<Refused>,
     pub position: Position,
     pub record: R,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pieces: Option<usize>,
+}
+
+/// What is kept of a letter's record when it is read.
+pub trait Kept: DeserializeOwned {
+    /// Whether it takes the record's pieces.
+    const IS_WHOLE: bool;
+}
+
+impl Kept for Original {
+    const IS_WHOLE: bool = true;
+}
+
+impl Kept for Omitted {
+    const IS_WHOLE: bool = false;
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -58,7 +84,7 @@ impl<'a, T: From<&'a str>> EventName<T> {
 }
 
 /// The record as it came. Of a batch, it holds only the elements that the letter is about.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Original {
     pub key: Option<Blob>,
     pub headers: Vec<(String, Option<Blob>)>,
@@ -134,6 +160,7 @@ impl DeadLetter {
             }),
             position: delivery.position.clone().expect("a task comes from a record"),
             record: Original::of(&task.original.unpack(event)),
+            pieces: None,
         }
     }
 
@@ -153,6 +180,7 @@ impl DeadLetter {
             delivery: None,
             position,
             record: Original::of(&record),
+            pieces: None,
         }
     }
 
@@ -174,12 +202,40 @@ impl DeadLetter {
 
     /// Returns when Kafka has the letter.
     pub async fn write(self, kafka: &Kafka) {
-        let value = serde_json::to_vec(&self).expect("a dead letter is always JSON");
-        kafka.send_surely(Outgoing { value: Some(&value), ..self.tombstone(kafka) }).await;
+        if !kafka.send_if_it_fits(keyed(kafka, &self.id, Some(&to_json(&self)))).await {
+            self.write_in_pieces(kafka).await;
+        }
     }
 
-    /// The record that clears this letter.
-    pub fn tombstone<'a>(&'a self, kafka: &'a Kafka) -> Outgoing<'a> {
-        Outgoing { topic: &kafka.dead_topic, key: Some(self.id.as_bytes()), ..Outgoing::default() }
+    async fn write_in_pieces(mut self, kafka: &Kafka) {
+        const LONGEST_NAME: usize = 4096;
+        let record = to_json(&std::mem::take(&mut self.record));
+        for (number, piece) in record.chunks(PIECE_BYTES).enumerate() {
+            kafka.send_surely(keyed(kafka, &pieces::key(&self.id, number), Some(piece))).await;
+        }
+        self.version = VERSION_IN_PIECES;
+        self.pieces = Some(record.len().div_ceil(PIECE_BYTES));
+        // A producer can make these as long as it likes, and the record has them whole.
+        if let Some(Refused { event, case, recipient, .. }) = &mut self.delivery {
+            for name in [&mut event.source, &mut event.id, &mut event.ty].into_iter().chain(case).chain(recipient) {
+                name.truncate(name.floor_char_boundary(LONGEST_NAME));
+            }
+        }
+        kafka.send_surely(keyed(kafka, &self.id, Some(&to_json(&self)))).await;
     }
+
+    /// Queues the tombstones of the letter and its pieces. The future ends when Kafka has them.
+    pub fn clear(&self, kafka: &Kafka) -> impl Future<Output = KafkaResult<()>> + Send + use<> {
+        let piece_keys = (0..self.pieces.unwrap_or(0)).map(|number| pieces::key(&self.id, number));
+        let keys = std::iter::once(self.id.clone()).chain(piece_keys);
+        try_join_all(keys.map(|key| kafka.send(keyed(kafka, &key, None))).collect::<Vec<_>>()).map_ok(drop)
+    }
+}
+
+fn keyed<'a>(kafka: &'a Kafka, key: &'a str, value: Option<&'a [u8]>) -> Outgoing<'a> {
+    Outgoing { topic: &kafka.dead_topic, key: Some(key.as_bytes()), value, ..Outgoing::default() }
+}
+
+fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("a dead letter is always JSON")
 }

@@ -2,6 +2,7 @@
 
 mod letter;
 mod packed;
+mod pieces;
 mod recover;
 
 use std::collections::HashMap;
@@ -9,11 +10,13 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail};
 use chrono::{DateTime, Utc};
 use eventfan_core::Position;
-use serde::de::DeserializeOwned;
+
 use serde::{Deserialize, Deserializer};
 
+use self::letter::Kept;
 pub use self::letter::{Blob, DeadLetter, EventName, Omitted};
 pub use self::packed::Packed;
+use self::pieces::Pieces;
 pub use self::recover::{Recovered, Replayed, drop_letters, replay_letters};
 use crate::App;
 use crate::decode::Record;
@@ -73,8 +76,8 @@ impl Selection {
 }
 
 /// The selected letters that still stand, in their records' order.
-pub async fn find<R: DeserializeOwned>(app: &App, selection: &Selection) -> Result<Vec<DeadLetter<R>>> {
-    let mut letters = standing(app, selection, |letter| letter).await?;
+pub async fn find<R: Kept>(app: &App, selection: &Selection) -> Result<Vec<DeadLetter<R>>> {
+    let mut letters = standing(app, selection, |letter| selection.matches_content(&letter).then_some(letter)).await?;
     letters.sort_by_cached_key(|DeadLetter { position, time, .. }| {
         (position.topic.clone(), position.partition, position.offset, *time)
     });
@@ -87,36 +90,55 @@ pub async fn find<R: DeserializeOwned>(app: &App, selection: &Selection) -> Resu
 /// How many letters stand for each sink. Unreadable records count under `None`.
 pub async fn count_by_sink(app: &App) -> Result<HashMap<Option<String>, usize>> {
     let mut counts = HashMap::new();
-    let sink_of = |letter: DeadLetter<Omitted>| letter.delivery.map(|refused| refused.sink);
+    let sink_of = |letter: DeadLetter<Omitted>| Some(letter.delivery.map(|refused| refused.sink));
     for sink in standing(app, &Selection::default(), sink_of).await? {
         *counts.entry(sink).or_default() += 1;
     }
     Ok(counts)
 }
 
-/// What `keep` makes of each selected letter that has not been cleared or replaced.
-async fn standing<R: DeserializeOwned, T>(
+/// What `keep` makes of each letter with a selected id that has not been cleared or replaced.
+async fn standing<R: Kept, T>(
     app: &App,
     selection: &Selection,
-    keep: impl Fn(DeadLetter<R>) -> T,
+    keep: impl Fn(DeadLetter<R>) -> Option<T>,
 ) -> Result<Vec<T>> {
     let mut reader = app.kafka.reader(std::slice::from_ref(&app.kafka.dead_topic), None).await?;
     let mut kept: HashMap<Vec<u8>, T> = HashMap::new();
+    let mut awaiting_pieces: HashMap<Vec<u8>, DeadLetter<R>> = HashMap::new();
+    let mut pieces = Pieces::default();
     let mut take = |record: &Record, position: Position| {
-        let key = record.key.unwrap_or_default();
-        match record.value.filter(|_| selection.matches_id(key)).map(parse).transpose() {
-            Ok(Some(letter)) if selection.matches_content(&letter) => drop(kept.insert(key.into(), keep(letter))),
-            Ok(_) => drop(kept.remove(key)),
-            Err(error) => tracing::warn!("passing over {position}: {error:#}"),
+        let Some(key) = record.key.filter(|key| selection.matches_id(key)) else { return };
+        if pieces::is_key(key) {
+            return pieces.note(key, record.value.filter(|_| R::IS_WHOLE));
+        }
+        let letter = match record.value.map(parse::<R>).transpose() {
+            Ok(letter) => letter,
+            Err(error) => return tracing::warn!("passing over {position}: {error:#}"),
+        };
+        kept.remove(key);
+        awaiting_pieces.remove(key);
+        match letter {
+            Some(letter) if R::IS_WHOLE && letter.pieces.is_some() => awaiting_pieces.extend([(key.into(), letter)]),
+            letter => kept.extend(letter.and_then(&keep).map(|value| (key.into(), value))),
         }
     };
     while reader.next(&mut take).await?.is_some() {}
-    Ok(kept.into_values().collect())
+
+    let mut kept: Vec<T> = kept.into_values().collect();
+    for letter in awaiting_pieces.into_values() {
+        let record = pieces.join(&letter.id, letter.pieces.unwrap_or(0));
+        match record.and_then(|record| serde_json::from_slice(&record).ok()) {
+            Some(record) => kept.extend(keep(DeadLetter { record, ..letter })),
+            None => tracing::warn!("passing over the letter {}: a piece of it is missing", letter.id),
+        }
+    }
+    Ok(kept)
 }
 
-fn parse<R: DeserializeOwned>(value: &[u8]) -> Result<DeadLetter<R>> {
+fn parse<R: Kept>(value: &[u8]) -> Result<DeadLetter<R>> {
     let letter: DeadLetter<R> = serde_json::from_slice(value).context("it is not a dead letter")?;
-    if letter.version > letter::VERSION {
+    if letter.version > letter::VERSION_IN_PIECES {
         bail!("it has format {}, which needs a later eventfan", letter.version);
     }
     Ok(letter)

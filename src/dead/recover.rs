@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use eventfan_core::DeliveryId;
+use eventfan_core::{DeliveryId, Worker};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
@@ -90,9 +90,11 @@ pub async fn drop_letters(app: &App, letters: &[DeadLetter], actor: &str, progre
                 Some(about) => app.concealed(receipt, about),
                 None => Receipt { case: None, recipient: None, cause: None, ..receipt }.into_event(&app.config.name),
             };
-            app.kafka.emit(&receipt, 0).await?;
+            app.emit(receipt, 0).await?;
         }
-        app.kafka.send(letter.tombstone(&app.kafka)).await.inspect(|()| progress())
+        letter.clear(&app.kafka).await?;
+        progress();
+        anyhow::Ok(())
     };
     for chunk in letters.chunks(CHUNK) {
         let drops: Vec<_> = chunk.iter().map(&drop_one).collect();
@@ -183,7 +185,7 @@ impl<'a> Recovery<'a> {
 
     fn end(&mut self, letter: &DeadLetter, is_delivered: bool, clears: bool) {
         if clears {
-            self.to_clear.push(Box::pin(self.app.kafka.send(letter.tombstone(&self.app.kafka))));
+            self.to_clear.push(Box::pin(letter.clear(&self.app.kafka)));
         }
         *(if is_delivered { &mut self.recovered.delivered } else { &mut self.recovered.refused }) += 1;
         (self.progress)();
@@ -210,7 +212,7 @@ fn task_for(letter: &DeadLetter, refused: &Refused, replay: &mut Replay) -> Opti
     if let Some(recipient) = &refused.recipient {
         tasks = tasks.iter().map(|task| task.to(recipient.clone())).collect();
     }
-    let same_id = tasks.iter().position(|task| task.delivery().id == id);
+    let same_id = tasks.iter().position(|task| task.delivery().id == id || task.id_by_time == id);
     let mut task =
         tasks.swap_remove(same_id.or_else(|| tasks.iter().position(|task| task.planned.route.name == refused.route))?);
     task.planned.delivery.id = id;

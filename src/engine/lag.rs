@@ -1,11 +1,13 @@
 //! How far a sink's whole consumer group is behind.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 
 use super::scheduler::Checkpoint;
 use crate::App;
 use crate::config::Start;
-use crate::kafka::{Edge, Inspector, Offsets};
+use crate::kafka::{Edge, Inspector, Offsets, Partition, ReadSoFar};
 use crate::sink_handle::SinkHandle;
 
 /// Reads a group's commits, without joining it.
@@ -39,17 +41,31 @@ impl<'a> GroupProgress<'a> {
             partitions.iter().filter(|partition| !committed.contains_key(partition)).cloned().collect();
         let beginnings = self.app.kafka.inspector()?.offsets(&uncommitted, edge).await?;
         let mut standing = Standing::default();
+        let mut reads = BTreeMap::new();
         for partition in &partitions {
             let checkpoint = match committed.get(partition) {
-                Some((offset, metadata)) => Checkpoint::decode(*offset, metadata),
+                Some(commit) => Checkpoint::decode(commit.offset, &commit.metadata),
                 None => Checkpoint::at(beginnings[partition]),
             };
             let end = ends[partition];
             let unfinished = checkpoint.unfinished.iter().filter(|offset| **offset < end).count();
             standing.lag += unfinished as u64 + (end - checkpoint.next).max(0).unsigned_abs();
             standing.failure = standing.failure.or(checkpoint.failure);
+            let leader_epoch = committed.get(partition).and_then(|commit| commit.leader_epoch);
+            reads.insert(partition.clone(), ReadSoFar { next: checkpoint.next, leader_epoch });
+        }
+        if standing.lag == 0 {
+            standing.lag = self.lag_behind_cuts(&partitions, &reads).await?;
         }
         Ok(standing)
+    }
+
+    /// A commit can lie at or past the end of a log that was cut, and hide the records that were written since.
+    async fn lag_behind_cuts(&self, partitions: &[Partition], reads: &BTreeMap<Partition, ReadSoFar>) -> Result<u64> {
+        let kafka = &self.app.kafka;
+        let bounds = kafka.inspector()?.bounds(partitions).await?;
+        let cuts = kafka.find_cuts(reads, &bounds).await?;
+        Ok(cuts.iter().map(|(partition, cut)| bounds[partition].end.abs_diff(*cut)).sum())
     }
 }
 

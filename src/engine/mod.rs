@@ -11,6 +11,7 @@ mod scheduler;
 mod sink_thread;
 mod status;
 mod task;
+mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,13 +30,12 @@ pub(crate) use self::scheduler::Pace;
 pub(crate) use self::sink_thread::unasked_history;
 pub(crate) use self::status::{RouteCounts, SinkStatus, State};
 pub(crate) use self::task::Task;
+use self::watch::Watch;
 use crate::App;
 use crate::inputs::read_queues;
 use crate::server::Serving;
 use crate::sink_handle::SinkHandle;
-use crate::throttle::Throttle;
 
-const WATCH_INTERVAL: Duration = Duration::from_secs(3);
 const DRAIN_INTERVAL: Duration = Duration::from_millis(50);
 
 /// How to [`run`].
@@ -58,7 +58,16 @@ pub async fn run(app: Arc<App>, options: RunOptions) -> Result<()> {
     let (stop, all_done) = (options.stop.child_token(), CancellationToken::new());
     let _end_threads = (stop.clone().drop_guard(), all_done.clone().drop_guard());
     let server = Serving::start(&app, !options.drain).await?;
-    let Some(connected) = stop.run_until_cancelled(connect(&app, options.drain)).await else { return Ok(()) };
+    let mut watch = Watch::new(app.clone());
+    let connect = async {
+        // A drain does not wait for its topics.
+        if !options.drain {
+            watch.until_ready().await;
+            return Ok(());
+        }
+        watch.check_readiness().await
+    };
+    let Some(connected) = stop.run_until_cancelled(connect).await else { return Ok(()) };
     connected?;
     let threads =
         sinks.iter().map(|sink| sink_thread::spawn(app.clone(), sink.clone(), stop.clone(), all_done.clone()));
@@ -74,7 +83,7 @@ pub async fn run(app: Arc<App>, options: RunOptions) -> Result<()> {
     let result = tokio::select! {
         () = stop.cancelled() => Ok(()),
         drained = drained_if_asked => drained,
-        never = watch(&app, &sinks) => never,
+        () = watch.follow(&sinks) => Ok(()),
         Some(Err(_)) = threads.next() => Err(anyhow::anyhow!("a sink's thread panicked")),
     };
 
@@ -93,45 +102,6 @@ pub async fn run(app: Arc<App>, options: RunOptions) -> Result<()> {
     }
     server.stop().await;
     result
-}
-
-/// Waits until all topics are there. A drain does not wait.
-async fn connect(app: &App, is_drain: bool) -> Result<()> {
-    let log = Throttle::new();
-    loop {
-        match check_topics(app, &log).await {
-            Err(_) if !is_drain => tokio::time::sleep(Duration::from_secs(1)).await,
-            checked => return checked,
-        }
-    }
-}
-
-/// Sets the worker's readiness by what it finds.
-async fn check_topics(app: &App, log: &Throttle) -> Result<()> {
-    let checked = async { app.kafka.check_input_topics().await.and(app.kafka.ensure_own_topics().await) }.await;
-    let problem = checked.as_ref().err().map(|error| format!("{error:#}"));
-    if let Some((problem, suppressed)) = problem.as_ref().and_then(|problem| Some((problem, log.allow()?))) {
-        tracing::error!(suppressed, "not ready: {problem}");
-    }
-    *app.not_ready.lock() = problem;
-    checked
-}
-
-/// Keeps readiness and each sink's lag up to date, for ever.
-async fn watch(app: &App, sinks: &[Arc<SinkHandle>]) -> Result<()> {
-    let log = Throttle::new();
-    let topics = app.all_topics();
-    loop {
-        tokio::time::sleep(WATCH_INTERVAL).await;
-        let Ok(ends) = async { check_topics(app, &log).await.and(ends_of(app, &topics).await) }.await else { continue };
-        for sink in sinks {
-            let mut status = sink.status.now.lock();
-            let lag_on =
-                |(partition, finished): (_, &i64)| Some((ends.get(partition)? - finished).max(0).unsigned_abs());
-            status.lag = status.finished.iter().filter_map(lag_on).sum();
-            status.ends = ends.clone();
-        }
-    }
 }
 
 /// Returns when the records that were there at the start are finished, and no activity is left or being made.

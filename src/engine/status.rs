@@ -12,7 +12,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use serde::Serialize;
 
 use crate::decode::Skip;
-use crate::kafka::Offsets;
+use crate::kafka::{Bounds, Offsets, Partition};
 
 pub struct SinkStatus {
     pub now: Mutex<Snapshot>,
@@ -42,9 +42,9 @@ pub struct Snapshot {
     /// For each of this worker's partitions: the next offset to read, less the unfinished records before it.
     #[serde(skip)]
     pub finished: Offsets,
-    /// Where those partitions ended a few seconds ago.
+    /// What each partition held a few seconds ago.
     #[serde(skip)]
-    pub ends: Offsets,
+    pub bounds: BTreeMap<Partition, Bounds>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -106,6 +106,12 @@ impl SinkStatus {
 }
 
 impl Snapshot {
+    pub fn note_bounds(&mut self, bounds: &BTreeMap<Partition, Bounds>) {
+        let lag_on =
+            |(partition, finished): (_, &i64)| Some((bounds.get(partition)?.end - finished).max(0).unsigned_abs());
+        self.lag = self.finished.iter().filter_map(lag_on).sum();
+        self.bounds = bounds.clone();
+    }
     /// The age of the oldest unfinished record.
     pub fn lag_seconds(&self) -> f64 {
         self.oldest.map_or(0.0, |oldest| (Utc::now() - oldest).as_seconds_f64().max(0.0))

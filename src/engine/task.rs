@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::task::Poll;
 
-use eventfan_core::{Delivery, Failure, HOPS_HEADER, Position};
+use eventfan_core::{Delivery, DeliveryId, Failure, HOPS_HEADER, Position};
 use futures::FutureExt;
 use futures::future::join_all;
 use rustc_hash::FxBuildHasher;
@@ -22,6 +22,8 @@ pub struct Task {
     pub original: Packed,
     /// The HTTP request that wants to know the outcome.
     pub request: Option<RequestTag>,
+    /// See [`DeliveryId::by_time`].
+    pub id_by_time: DeliveryId,
     key: Option<u64>,
     /// The event's place in its record, which tells apart twins in one batch.
     place: usize,
@@ -48,7 +50,8 @@ impl Task {
                     tasks.first().map_or_else(|| Packed::of(record, decoded.verbatim), |first| first.original.clone());
                 planned.delivery.position = Some(position.clone());
                 planned.delivery.wants_reply = request.is_some_and(|request| request.waits);
-                tasks.push(Self { planned, original, request, key, place });
+                let id_by_time = DeliveryId::by_time(planned.delivery.event(), &sink.name, &planned.route.with_text);
+                tasks.push(Self { planned, original, request, id_by_time, key, place });
             }
         }
         tasks
@@ -59,18 +62,19 @@ impl Task {
     }
 
     pub fn into_job(self) -> Job<Self> {
-        Job { key: self.key, mark: (self.delivery().id.0 as u64).wrapping_add(self.place as u64), payload: self }
+        Job { key: self.key, mark: (self.id_by_time.0 as u64).wrapping_add(self.place as u64), payload: self }
     }
 
     /// Each recipient has a lane of their own, so that one bad address holds up no other.
     pub fn to(&self, recipient: String) -> Self {
         let key = self.key.map(|key| FxBuildHasher.hash_one((key, &recipient)));
+        let id_by_time = self.id_by_time.part(&recipient);
         let planned = Planned {
             delivery: self.delivery().to(recipient),
             route: self.planned.route.clone(),
             undecided: Vec::new(),
         };
-        Self { planned, original: self.original.clone(), request: self.request, key, place: self.place }
+        Self { planned, original: self.original.clone(), request: self.request, id_by_time, key, place: self.place }
     }
 
     /// What this task comes to, if the sink is not to be called with it.

@@ -78,7 +78,7 @@ impl Message {
             rendered.map_err(|failure| EventError(format!("the input's `{key}`: {failure}")))
         };
         let given_id = render("id", config.id.as_ref())?.or(message_id.clone());
-        // Time is part of an event's identity, so a message that can be told again after a crash gets none.
+        // The history tells events apart by their whole text, so a message that can come again gets no time.
         let time = given_id.is_none().then(|| Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true));
         let attributes = [
             ("ce_specversion", Some("1.0".into())),

@@ -1,5 +1,6 @@
 //! The ways into the stream other than Kafka itself: HTTP, RabbitMQ queues and `send`.
 
+mod lease;
 mod ledger;
 mod message;
 mod queue;
@@ -8,7 +9,7 @@ mod request;
 use std::sync::{Arc, LazyLock};
 
 use eventfan_core::{Event, EventError, HOPS_HEADER, MAX_SIZE};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::KafkaResult;
 
 pub use self::ledger::{Listener, Requests};
 pub use self::queue::{Input, InputConfig, InputKind, read_queues};
@@ -82,11 +83,6 @@ pub fn check_hops(hops: u32) -> Result<(), EventError> {
             Err(EventError(format!("the event has come back over {MAX_HOPS} times: a sink feeds this input in a loop")))
         }
     }
-}
-
-pub fn is_too_large(error: &KafkaError) -> bool {
-    use RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge};
-    matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge))
 }
 
 /// A number that nobody can guess.

@@ -16,6 +16,7 @@ use serde::Deserialize;
 use tokio_util::sync::CancellationToken;
 
 use super::Entrance;
+use super::lease::{Lease, Ownership};
 use super::message::Message;
 use crate::App;
 use crate::config::Config;
@@ -137,7 +138,56 @@ impl Input {
 
     fn consumer<'a>(&'a self, queue: &'a Queue, until_empty: bool) -> Consumer<'a> {
         let (prefetch, exclusive) = (self.config.prefetch.get(), !self.config.shared);
-        Consumer { broker: &self.broker, queue: &queue.name, prefetch, exclusive, until_empty, problem: &queue.problem }
+        Consumer {
+            broker: &self.broker,
+            queue: &queue.name,
+            prefetch,
+            exclusive,
+            until_empty,
+            problem: &queue.problem,
+            bookmark: None,
+        }
+    }
+
+    async fn read(&self, app: &App, queue: &Queue, stop: &CancellationToken, until_empty: bool) {
+        let consumer = self.consumer(queue, until_empty);
+        match stop.run_until_cancelled(consumer.is_stream()).await {
+            Some(true) => self.read_stream(app, queue, stop, until_empty).await,
+            Some(false) => consumer.run(stop, |batch| self.keep(app, queue, batch)).await,
+            None => {}
+        }
+    }
+
+    /// Every consumer of a stream gets all of it, so workers take turns by a lease.
+    async fn read_stream(&self, app: &App, queue: &Queue, stop: &CancellationToken, until_empty: bool) {
+        let lease = Lease::new(app.store.clone(), &queue.input, queue.name.as_str());
+        let bookmark = Mutex::new(None);
+        let consumer = Consumer { bookmark: Some(&bookmark), ..self.consumer(queue, until_empty) };
+        let reached = || bookmark.lock().clone();
+        while let Some(ownership) = stop.run_until_cancelled(lease.hold(None)).await {
+            match ownership {
+                Ok(Ownership::Ours(stored)) => {
+                    *bookmark.lock() = stored;
+                    let keep_lease = async {
+                        while !matches!(lease.hold(reached()).await, Ok(Ownership::Anothers)) {
+                            tokio::time::sleep(RETRY).await;
+                        }
+                    };
+                    tokio::select! {
+                        () = consumer.run(stop, |batch| self.keep(app, queue, batch)) => break,
+                        () = keep_lease => *bookmark.lock() = None,
+                    }
+                }
+                Ok(Ownership::Anothers) => {
+                    consumer.report(&Failure::unavailable("another worker reads the stream, so this one stands by"))
+                }
+                Err(failure) => consumer.report(&failure.context("the store, which keeps the stream's place")),
+            }
+            stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
+        }
+        if let Err(failure) = lease.release(reached()).await {
+            queue.warn(format_args!("cannot store the stream's place, so some messages will be repeated: {failure}"));
+        }
     }
 
     /// Returns when every message is in Kafka, as events or as a dead letter.
@@ -163,7 +213,9 @@ impl Input {
             for sent in join_all(sends).await {
                 match sent {
                     Ok(()) => {}
-                    Err(error) if super::is_too_large(&error) => refusals[unsent[0].0] = Some(super::TOO_LARGE.into()),
+                    Err(error) if crate::kafka::is_too_large(&error) => {
+                        refusals[unsent[0].0] = Some(super::TOO_LARGE.into())
+                    }
                     Err(error) => {
                         queue.warn(format_args!("cannot write to Kafka, and will keep trying: {error}"));
                         tokio::time::sleep(RETRY).await;
@@ -204,13 +256,10 @@ impl Queue {
 
 /// Reads every input's queues until `stop`, or until they are empty.
 pub async fn read_queues(app: Arc<App>, stop: CancellationToken, until_empty: bool) {
-    let (app, stop) = (&app, &stop);
     let mut readers = Vec::new();
     for input in &app.inputs {
         for queue in &input.queues {
-            readers.push(async move {
-                input.consumer(queue, until_empty).run(stop, |batch| input.keep(app, queue, batch)).await
-            });
+            readers.push(input.read(&app, queue, &stop, until_empty));
         }
     }
     join_all(readers).await;

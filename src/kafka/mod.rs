@@ -2,11 +2,13 @@
 
 mod closer;
 mod context;
+mod native;
 mod oauth;
 mod offsets;
 mod producer;
 mod reader;
 mod topics;
+mod truncation;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -21,9 +23,11 @@ use rdkafka::producer::FutureProducer;
 use serde_json::{Map, Value};
 
 pub use self::context::{Context, Rebalance};
-pub use self::offsets::{Edge, Inspector, Offsets, Partition};
-pub use self::producer::Outgoing;
+pub use self::native::{leader_epoch_of, set_leader_epoch_at};
+pub use self::offsets::{Bounds, Commit, Edge, Inspector, Offsets, Partition};
+pub use self::producer::{Outgoing, is_too_large};
 pub use self::reader::{Reader, position_of, record_of};
+pub use self::truncation::ReadSoFar;
 use crate::config::{Config, KafkaOAuth};
 
 /// How long a question to the broker may take.
@@ -107,12 +111,19 @@ impl Kafka {
 
     /// A consumer that has joined nothing yet. Without a group, it can only ask questions.
     pub fn consumer(&self, group: Option<&str>) -> Result<BaseConsumer<Context>> {
+        self.consumer_with(group, &[])
+    }
+
+    fn consumer_with(&self, group: Option<&str>, overrides: Settings) -> Result<BaseConsumer<Context>> {
         let is_classic = !self.properties.iter().any(|(key, value)| key == "group.protocol" && value == "consumer");
         let mut config =
             self.client_config(&[CONSUMER, if is_classic { CLASSIC_GROUP } else { &[] }], FIXED_FOR_CONSUMERS);
         // It is about writing, yet librdkafka refuses a consumer whose fetches are smaller.
         let fetched: u64 = config.get("fetch.max.bytes").unwrap_or_default().parse().unwrap_or_default();
         config.set("message.max.bytes", fetched.clamp(1000, 1_000_000).to_string());
+        for (key, value) in overrides {
+            config.set(*key, *value);
+        }
         if let Some(group) = group {
             config.set("group.id", group);
         }

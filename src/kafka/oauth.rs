@@ -1,14 +1,11 @@
 //! Tokens for SASL OAUTHBEARER. librdkafka's own OIDC support would need libcurl.
 
-use std::ffi::CString;
-
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow};
 use chrono::Utc;
-use rdkafka::client::{Client, OAuthToken};
-use rdkafka::types::RDKafkaRespErr;
+use rdkafka::client::OAuthToken;
 use serde::Deserialize;
 
-use super::{Context, TIMEOUT};
+use super::TIMEOUT;
 use crate::config::KafkaOAuth;
 
 #[derive(Deserialize)]
@@ -35,27 +32,4 @@ async fn request(config: &KafkaOAuth) -> Result<Grant> {
     form.extend(config.scope.as_deref().map(|scope| ("scope", scope)));
     let request = client.post(&config.token_url).basic_auth(&config.client_id, Some(config.client_secret.expose()));
     request.form(&form).send().await?.error_for_status()?.json().await.context("the reply holds no access token")
-}
-
-/// Gives a token to an admin client, which rdkafka never polls for its requests for one.
-#[allow(unsafe_code)]
-pub fn log_in(client: &Client<Context>, config: &KafkaOAuth) -> Result<()> {
-    let granted = fetch_token(config)?;
-    let (token, principal) = (CString::new(granted.token)?, CString::new(granted.principal_name)?);
-    let mut problem = [0; 256];
-    // SAFETY: the client and the strings outlive the call, which copies them and writes at most `problem.len()` bytes.
-    let code = unsafe {
-        rdkafka::bindings::rd_kafka_oauthbearer_set_token(
-            client.native_ptr(),
-            token.as_ptr(),
-            granted.lifetime_ms,
-            principal.as_ptr(),
-            std::ptr::null_mut(),
-            0,
-            problem.as_mut_ptr(),
-            problem.len(),
-        )
-    };
-    ensure!(code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR, "the Kafka client refused the token: {code:?}");
-    Ok(())
 }

@@ -13,7 +13,7 @@ use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::closer::Closer;
-use super::{Context, Kafka, TIMEOUT};
+use super::{Context, Kafka, TIMEOUT, native};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Partition {
@@ -60,6 +60,24 @@ pub enum Edge {
     At(DateTime<Utc>),
 }
 
+/// What a partition holds now.
+#[derive(Debug, Clone, Copy)]
+pub struct Bounds {
+    pub start: i64,
+    pub end: i64,
+    /// It rises with each election. Some brokers do not tell it.
+    pub leader_epoch: Option<i32>,
+}
+
+/// What a group has committed for a partition.
+#[derive(Debug, Clone)]
+pub struct Commit {
+    pub offset: i64,
+    pub metadata: String,
+    /// That of the last record that had been read.
+    pub leader_epoch: Option<i32>,
+}
+
 /// Asks without blocking the caller's thread.
 #[derive(Clone)]
 pub struct Inspector {
@@ -80,8 +98,7 @@ impl Kafka {
 
     /// For questions about a group, which it does not join.
     pub fn group_inspector(&self, group: &str) -> Result<Inspector> {
-        let consumer = Arc::new(self.consumer(Some(group))?);
-        Ok(Inspector { _closer: Some(Closer::of(&consumer).into()), consumer, idle: true })
+        Ok(Inspector::owning(self.consumer(Some(group))?))
     }
 }
 
@@ -89,6 +106,11 @@ impl Inspector {
     /// Asks through a consumer that its owner polls.
     pub fn through(consumer: Arc<BaseConsumer<Context>>) -> Self {
         Self { consumer, idle: false, _closer: None }
+    }
+
+    pub(super) fn owning(consumer: BaseConsumer<Context>) -> Self {
+        let consumer = Arc::new(consumer);
+        Self { _closer: Some(Closer::of(&consumer).into()), consumer, idle: true }
     }
 
     /// A topic's partitions, or `None` if there is no such topic.
@@ -124,14 +146,25 @@ impl Inspector {
         if let Edge::At(time) = edge {
             offsets.extend(self.list_offsets(partitions, Offset::Offset(time.timestamp_millis().max(0))).await?);
         }
-        match partitions.iter().find(|partition| !offsets.contains_key(partition)) {
-            Some(partition) => bail!("the broker gave no offset for {partition}"),
-            None => Ok(offsets),
+        partitions.iter().map(|partition| Ok((partition.clone(), answer_for(partition, &offsets)?.0))).collect()
+    }
+
+    pub async fn bounds(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Bounds>> {
+        let (starts, ends) = tokio::try_join!(
+            self.list_offsets(partitions, Offset::Beginning),
+            self.list_offsets(partitions, Offset::End)
+        )?;
+        let mut bounds = BTreeMap::new();
+        for partition in partitions {
+            let (start, _) = answer_for(partition, &starts)?;
+            let (end, leader_epoch) = answer_for(partition, &ends)?;
+            bounds.insert(partition.clone(), Bounds { start, end, leader_epoch });
         }
+        Ok(bounds)
     }
 
     /// The group's commits, with their metadata. Partitions that have none are left out.
-    pub async fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, (i64, String)>> {
+    pub async fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
         let question = Partition::list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
         let answer =
             self.ask_about(question, |consumer, question| Ok(consumer.committed_offsets(question, TIMEOUT)?)).await?;
@@ -139,19 +172,23 @@ impl Inspector {
         let metadata = |element: &TopicPartitionListElem| {
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| element.metadata().to_owned()))
         };
-        known_offsets(&answer, |element, offset| (offset, metadata(element).unwrap_or_default()))
+        known_offsets(&answer, |element, (offset, leader_epoch)| Commit {
+            offset,
+            metadata: metadata(element).unwrap_or_default(),
+            leader_epoch,
+        })
     }
 
     /// How many consumers are in a group.
     pub async fn members(&self, group: String) -> Result<usize> {
-        self.ask(move |consumer| {
-            let groups = consumer.fetch_group_list(Some(&group), TIMEOUT)?;
-            Ok(groups.groups().iter().map(|group| group.members().len()).sum())
-        })
-        .await
+        self.ask(move |consumer| native::count_members(consumer.client(), &group, TIMEOUT)).await
     }
 
-    async fn list_offsets(&self, partitions: &[Partition], time: Offset) -> Result<Offsets> {
+    async fn list_offsets(
+        &self,
+        partitions: &[Partition],
+        time: Offset,
+    ) -> Result<BTreeMap<Partition, OffsetAndEpoch>> {
         let question = Partition::list(partitions.iter().map(|partition| (partition, time)));
         let answer =
             self.ask_about(question, |consumer, question| Ok(consumer.offsets_for_times(question, TIMEOUT)?)).await?;
@@ -183,16 +220,22 @@ impl Inspector {
     }
 }
 
+type OffsetAndEpoch = (i64, Option<i32>);
+
+fn answer_for(partition: &Partition, answers: &BTreeMap<Partition, OffsetAndEpoch>) -> Result<OffsetAndEpoch> {
+    answers.get(partition).copied().ok_or_else(|| anyhow!("the broker gave no offset for {partition}"))
+}
+
 fn known_offsets<T>(
     list: &TopicPartitionList,
-    value: impl Fn(&TopicPartitionListElem, i64) -> T,
+    value: impl Fn(&TopicPartitionListElem, OffsetAndEpoch) -> T,
 ) -> Result<BTreeMap<Partition, T>> {
     let mut known = BTreeMap::new();
-    for element in list.elements() {
+    for (index, element) in list.elements().into_iter().enumerate() {
         let partition = Partition::of(&element);
         element.error().map_err(|error| anyhow!("{partition}: {error}"))?;
         if let Offset::Offset(offset) = element.offset() {
-            known.insert(partition, value(&element, offset));
+            known.insert(partition, value(&element, (offset, native::leader_epoch_at(list, index))));
         }
     }
     Ok(known)

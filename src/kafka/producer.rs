@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_core::{Event, HOPS_HEADER};
+use eventfan_core::{Event, HOPS_HEADER, activity};
+use futures::FutureExt;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
@@ -58,6 +59,11 @@ impl Kafka {
         insist(record.topic, || self.send(record)).await;
     }
 
+    /// Like [`send_surely`](Self::send_surely), but gives up if the record is too large. Says whether Kafka has it.
+    pub async fn send_if_it_fits(&self, record: Outgoing<'_>) -> bool {
+        insist(record.topic, || self.send(record).map(fitted)).await
+    }
+
     /// Keyed by case, so that a case's activity stays in order. It has the hops of its cause, so that a loop ends.
     pub fn emit(&self, activity: &Event, hops: u32) -> impl Future<Output = KafkaResult<()>> + Send + use<> {
         // A receipt with no case is spared being read.
@@ -69,7 +75,11 @@ impl Kafka {
     }
 
     pub async fn emit_surely(&self, activity: &Event, hops: u32) {
-        insist(&self.activity_topic, || self.emit(activity, hops)).await;
+        let topic = &self.activity_topic;
+        if !insist(topic, || self.emit(activity, hops).map(fitted)).await {
+            let shortened = activity::shortened(activity);
+            insist(topic, || self.emit(&shortened, hops)).await;
+        }
     }
 
     fn producer(&self) -> KafkaResult<Arc<FutureProducer<Context>>> {
@@ -82,8 +92,25 @@ impl Kafka {
     }
 }
 
-async fn insist<F: Future<Output = KafkaResult<()>>>(topic: &str, send: impl Fn() -> F) {
-    while let Err(error) = send().await {
+pub fn is_too_large(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{MessageBatchTooLarge, MessageSizeTooLarge};
+    matches!(error.rdkafka_error_code(), Some(MessageSizeTooLarge | MessageBatchTooLarge))
+}
+
+/// Whether a record was small enough, which no retry would change.
+fn fitted(sent: KafkaResult<()>) -> KafkaResult<bool> {
+    match sent {
+        Err(error) if is_too_large(&error) => Ok(false),
+        other => other.map(|()| true),
+    }
+}
+
+async fn insist<T, F: Future<Output = KafkaResult<T>>>(topic: &str, send: impl Fn() -> F) -> T {
+    loop {
+        let error = match send().await {
+            Ok(outcome) => return outcome,
+            Err(error) => error,
+        };
         if let Some(suppressed) = FAILURES.allow() {
             tracing::error!(suppressed, "cannot write to the topic {topic}, and will keep trying: {error}");
         }

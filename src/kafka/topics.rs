@@ -1,27 +1,61 @@
-//! Makes eventfan's own topics, and names the input topics that are missing.
+//! Makes and checks eventfan's own topics, and names the input topics that are missing.
 
 use anyhow::{Result, bail};
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::{Context, Kafka, TIMEOUT, oauth};
+use super::{Context, Kafka, TIMEOUT, native, oauth};
 
 /// The broker's default.
 const REPLICATION: TopicReplication = TopicReplication::Fixed(-1);
-/// Own records wrap a producer's, so they must be allowed to be larger than any of those.
-const MAX_MESSAGE_BYTES: &str = "104857600";
+
+/// The most that Confluent Cloud has allowed. A larger dead letter is written in pieces.
+const WANTED_MESSAGE_BYTES: &str = "8388608";
+
+/// The producer's batches are up to this large, and a broker refuses a batch as a whole.
+const LEAST_MESSAGE_BYTES: u64 = 1_000_000;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Activity,
+    DeadLetters,
+}
 
 impl Kafka {
-    /// Creates the activity and dead-letter topics, unless they exist.
-    pub async fn ensure_own_topics(&self) -> Result<()> {
-        let own =
-            |name, partitions| NewTopic::new(name, partitions, REPLICATION).set("max.message.bytes", MAX_MESSAGE_BYTES);
-        for topic in [own(&self.activity_topic, 3), own(&self.dead_topic, 1).set("cleanup.policy", "compact")] {
-            if self.inspector()?.partitions_of(topic.name).await?.is_none() {
-                self.create(&topic).await?;
+    fn own_topics(&self) -> [(&str, Role); 2] {
+        [(&self.activity_topic, Role::Activity), (&self.dead_topic, Role::DeadLetters)]
+    }
+
+    /// Creates the activity and dead-letter topics unless they exist, and names those that were missing.
+    pub async fn ensure_own_topics(&self) -> Result<Vec<String>> {
+        let mut missing = Vec::new();
+        for (topic, role) in self.own_topics() {
+            if self.inspector()?.partitions_of(topic).await?.is_none() {
+                self.create(topic, role).await?;
+                missing.push(topic.to_owned());
             }
         }
-        Ok(())
+        Ok(missing)
+    }
+
+    /// Fails if one of our topics is set up to lose or refuse what we write. Names those whose settings the broker
+    /// will not show.
+    pub async fn check_own_topics(&self) -> Result<Vec<String>> {
+        let admin = self.admin()?;
+        let mut unchecked = Vec::new();
+        for (topic, role) in self.own_topics() {
+            if self.inspector()?.partitions_of(topic).await?.is_none() {
+                continue;
+            }
+            let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options()).await;
+            let settings = described.ok().and_then(|mut all| all.pop()?.ok());
+            match settings.filter(|settings| !settings.entries.is_empty()).map(|settings| fault_in(&settings, role)) {
+                Some(Some(fault)) => bail!("the topic `{topic}` {fault}"),
+                Some(None) => {}
+                None => unchecked.push(topic.to_owned()),
+            }
+        }
+        Ok(unchecked)
     }
 
     /// Fails unless every input topic exists.
@@ -32,32 +66,65 @@ impl Kafka {
                 missing.push(format!("`{topic}`"));
             }
         }
-        match missing.is_empty() {
-            true => Ok(()),
-            false => bail!("missing input topic {}: create it, or correct `kafka.topics`", missing.join(", ")),
+        if !missing.is_empty() {
+            bail!("missing input topic {}: create it, or correct `kafka.topics`", missing.join(", "));
         }
+        Ok(())
     }
 
-    async fn create(&self, topic: &NewTopic<'_>) -> Result<()> {
-        let admin: AdminClient<Context> = self.client_config(&[], &[]).create_with_context(self.context())?;
-        if let Some(config) = &self.oauth {
-            oauth::log_in(admin.inner(), config)?;
-        }
-        let options = AdminOptions::new().operation_timeout(Some(TIMEOUT)).request_timeout(Some(TIMEOUT));
-        match admin.create_topics([topic], &options).await?.pop() {
-            Some(Err((name, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => {
-                bail!("cannot create the topic `{name}`: {code}; create it beforehand, or name another under [kafka]")
+    async fn create(&self, name: &str, role: Role) -> Result<()> {
+        let plain = || match role {
+            Role::Activity => NewTopic::new(name, 3, REPLICATION).set("cleanup.policy", "delete"),
+            Role::DeadLetters => NewTopic::new(name, 1, REPLICATION).set("cleanup.policy", "compact"),
+        };
+        let admin = self.admin()?;
+        let mut refusal = None;
+        // A managed cluster may refuse the size, and then its own default will do.
+        for topic in [plain().set("max.message.bytes", WANTED_MESSAGE_BYTES), plain()] {
+            let created = admin.create_topics([&topic], &options()).await?.pop();
+            refusal = created.and_then(Result::err).map(|(_, code)| code);
+            if !matches!(refusal, Some(RDKafkaErrorCode::PolicyViolation | RDKafkaErrorCode::InvalidConfig)) {
+                break;
             }
-            _ => {}
+        }
+        if let Some(code) = refusal.filter(|code| *code != RDKafkaErrorCode::TopicAlreadyExists) {
+            bail!("cannot create the topic `{name}`: {code}; create it beforehand, or name another under [kafka]");
         }
         // Brokers learn of a new topic a moment after the controller has made it.
         for _ in 0..100 {
-            if self.inspector()?.partitions_of(topic.name).await.is_ok_and(|found| found.is_some()) {
-                tracing::info!("created the topic {}", topic.name);
+            if self.inspector()?.partitions_of(name).await.is_ok_and(|found| found.is_some()) {
+                tracing::info!("created the topic {name}");
                 return Ok(());
             }
             tokio::time::sleep(TIMEOUT / 100).await;
         }
-        bail!("the topic `{}` was created, but no broker has it yet", topic.name)
+        bail!("the topic `{name}` was created, but no broker has it yet")
     }
+
+    fn admin(&self) -> Result<AdminClient<Context>> {
+        let admin: AdminClient<Context> = self.client_config(&[], &[]).create_with_context(self.context())?;
+        if let Some(config) = &self.oauth {
+            native::set_token(admin.inner(), oauth::fetch_token(config)?)?;
+        }
+        Ok(admin)
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().operation_timeout(Some(TIMEOUT)).request_timeout(Some(TIMEOUT))
+}
+
+fn fault_in(settings: &ConfigResource, role: Role) -> Option<String> {
+    let setting = |name| settings.get(name).and_then(|entry| entry.value.as_deref());
+    let policy = setting("cleanup.policy").unwrap_or_default();
+    let has_retention = ["retention.ms", "retention.bytes"].into_iter().filter_map(setting).any(|limit| limit != "-1");
+    let message_bytes = setting("max.message.bytes").and_then(|bytes| bytes.parse().ok());
+    if role == Role::DeadLetters && policy.contains("delete") && has_retention {
+        return Some("would delete dead letters as they age; set its cleanup.policy to compact".into());
+    }
+    if role == Role::Activity && policy.contains("compact") {
+        return Some("is compacted, and would refuse or drop receipts; set its cleanup.policy to delete".into());
+    }
+    let too_few = message_bytes.filter(|bytes: &u64| *bytes < LEAST_MESSAGE_BYTES)?;
+    Some(format!("takes only {too_few} bytes at a time; set its max.message.bytes to {LEAST_MESSAGE_BYTES} or more"))
 }

@@ -62,9 +62,9 @@ struct IdleConnections(Mutex<BTreeMap<(Instant, u64), CancellationToken>>);
 impl IdleConnections {
     fn close_oldest(&self) {
         let mut idle = self.0.lock();
-if let Some(oldest) = idle.first_entry().filter(|entry| entry.key().0.elapsed() >= GRACE) {
-oldest.remove().cancel();
-}
+        if let Some(oldest) = idle.first_entry().filter(|entry| entry.key().0.elapsed() >= GRACE) {
+            oldest.remove().cancel();
+        }
     }
 }
 

@@ -93,7 +93,7 @@ fn unquote(value: &[u8]) -> Cow<'_, [u8]> {
 }
 
 fn refusal(error: &KafkaError) -> ApiError {
-    match inputs::is_too_large(error) {
+    match crate::kafka::is_too_large(error) {
         true => ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, inputs::TOO_LARGE),
         false => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("cannot write to Kafka: {error}")),
     }

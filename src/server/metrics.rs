@@ -34,6 +34,9 @@ async fn metrics(State(server): State<Shared>) -> impl IntoResponse {
     let (dead, approvals) = tokio::join!(server.totals.dead(app), server.totals.approvals(app));
     let mut scrape = Scrape(Registry::with_prefix("eventfan"));
     scrape.gauge("ready", "Whether the worker can reach Kafka and its topics").set(&[], app.not_ready.lock().is_none());
+    scrape
+        .counter("topics_lost", "Times that one of eventfan's own topics was deleted or cut short")
+        .set(&[], &app.topics_lost);
     scrape.deliveries(app);
     scrape.records(app);
     scrape.standing(app);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use axum::http::StatusCode;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
+use rdkafka::admin::{AdminOptions, ResourceSpecifier};
 use rdkafka::producer::{FutureProducer, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 use serde_json::{Value, json};
@@ -19,10 +19,6 @@ async fn site_with_hook(partitions: i32, settings: &str) -> (Site, Endpoint) {
     let (site, endpoint) = (Site::new(Cluster::real(), partitions).await, Endpoint::accepting().await);
     site.configure(&hook(&endpoint, settings));
     (site, endpoint)
-}
-
-async fn delete_topic(site: &Site) {
-    site.cluster.admin().delete_topics(&[&site.topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
 }
 
 async fn remove_records_before(site: &Site, offset: i64) {
@@ -86,14 +82,11 @@ async fn completions_beyond_a_stuck_event_survive_a_crash() {
 async fn a_record_is_unfinished_until_kafka_takes_its_receipt() {
     let (site, endpoint) = site_with_hook(1, "").await;
     let activity = format!("{}.activity", site.name);
-    let limit_receipts_to = async |bytes| {
-        let limit = AlterConfig::new(ResourceSpecifier::Topic(&activity)).set("max.message.bytes", bytes);
-        site.cluster.admin().alter_configs([&limit], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
-    };
-    site.cluster.create_topic(&activity, 1).await;
+    let limit_receipts_to = async |bytes| site.cluster.set_topic(&activity, &[("max.message.bytes", bytes)]).await;
+    let (worker, lag) = (site.worker(), async || site.json(&["status"]).await[0]["lag"].clone());
+    worker.logs("the worker is running").await;
     limit_receipts_to("100").await;
     site.produce(numbered(0..20, 20)).await;
-    let (worker, lag) = (site.worker(), async || site.json(&["status"]).await[0]["lag"].clone());
     worker.logs("cannot write to the topic").await;
     tokio::time::sleep(Duration::from_secs(1)).await;
     assert_eq!((endpoint.accepted_count(), lag().await), (20, json!(20)));
@@ -173,7 +166,7 @@ async fn a_recreated_topic_is_reported_and_read_from_its_start_even_if_it_has_gr
     let worker = site.worker();
     eventually("the commit", async || (site.json(&["status"]).await[0]["lag"] == 0).then_some(())).await;
     worker.signal("STOP");
-    delete_topic(&site).await;
+    site.cluster.delete_topic(&site.topic).await;
     site.cluster.create_topic(&site.topic, 1).await;
     Cluster::real().produce(&site.topic, numbered(5..20, 1)).await;
     worker.signal("CONT");
@@ -207,7 +200,7 @@ async fn a_missing_input_topic_is_named_and_waited_for_while_own_topics_are_made
     let (site, endpoint) = (Site::new(Cluster::real(), 1).await, Endpoint::accepting().await);
     let (port, dead) = (free_port(), format!("renamed.{}", site.name));
     site.configure(&format!("dead_topic = '{dead}'\n[server]\nlisten = '127.0.0.1:{port}'\n{}", hook(&endpoint, "")));
-    delete_topic(&site).await;
+    site.cluster.delete_topic(&site.topic).await;
     let worker = site.worker();
     worker.logs(&format!("missing input topic `{}`", site.topic)).await;
     let readiness = async || reqwest::get(format!("http://127.0.0.1:{port}/readyz")).await.unwrap().status();
@@ -313,8 +306,7 @@ async fn sigterm_exits_in_bounded_time_with_the_broker_gone_and_a_delivery_hangi
             std::future::pending().await
         }
     };
-    let (site, endpoint) =
-        (Site::new(Cluster::at(&format!("127.0.0.1:{}", broker.port(9092))), 1).await, Endpoint::start(hang).await);
+    let (site, endpoint) = (Site::new(broker.cluster(), 1).await, Endpoint::start(hang).await);
     site.configure(&hook(&endpoint, "timeout = '1h'"));
     site.produce(numbered(0..2, 1)).await;
     let mut worker = site.worker();

@@ -13,6 +13,7 @@ mod faults;
 mod http_input;
 mod kafka;
 mod library;
+mod losses;
 mod manual;
 mod misreading;
 mod notifying;

@@ -7,17 +7,20 @@ use futures::StreamExt;
 use lapin::Channel;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, QueueDeclareOptions};
-use lapin::types::ShortString;
+use lapin::types::{FieldTable, ShortString};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Broker, Name, fields};
+use crate::{Bookmark, Broker, Name, fields, stream};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// How long a queue must be quiet before it is asked whether it is empty.
 const QUIET: Duration = Duration::from_millis(200);
+
+/// A stream is never empty, so it counts as read once it has been quiet for this long.
+const STREAM_QUIET: Duration = Duration::from_secs(1);
 
 /// A message from a queue.
 #[derive(Debug, Clone, Default)]
@@ -65,9 +68,30 @@ pub struct Consumer<'a> {
     pub until_empty: bool,
     /// Is told why the queue is not being read, or `None` while it is.
     pub problem: &'a Mutex<Option<String>>,
+    /// For a stream: where to go on, which is moved along as batches are kept.
+    pub bookmark: Option<&'a Mutex<Option<Bookmark>>>,
 }
 
 impl Consumer<'_> {
+    /// Whether the queue is a stream. It asks until the broker answers.
+    pub async fn is_stream(&self) -> bool {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match stream::is_stream(self.broker, self.queue).await {
+                Ok(is_stream) => return is_stream,
+                Err(failure) => self.report(&failure),
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// Notes why the queue is not being read, and logs that if it is news.
+    pub fn report(&self, failure: &Failure) {
+        if self.problem.lock().replace(failure.cause.clone()).as_ref() != Some(&failure.cause) {
+            tracing::warn!(queue = self.queue.as_str(), "cannot read the queue, and will keep trying: {failure}");
+        }
+    }
     /// Hands batches to `keep`, one at a time, until `stop`. It connects again whenever it must.
     ///
     /// A batch is acknowledged when `keep` returns, so `keep` retries until the batch is safe. Handing messages back
@@ -88,9 +112,7 @@ impl Consumer<'_> {
                     }
                 }
             };
-            if self.problem.lock().replace(failure.cause.clone()).as_ref() != Some(&failure.cause) {
-                tracing::warn!(queue = self.queue.as_str(), "cannot read the queue, and will keep trying: {failure}");
-            }
+            self.report(&failure);
             stop.run_until_cancelled(tokio::time::sleep(pause)).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
@@ -107,10 +129,14 @@ impl Consumer<'_> {
 
     async fn subscribe(&self) -> Result<(Channel, lapin::Consumer), Failure> {
         let channel = self.broker.declared_channel().await?;
+        let arguments = match self.bookmark.map(|bookmark| bookmark.lock().clone()) {
+            Some(bookmark) => stream::resume_after(self.broker, self.queue, bookmark).await?,
+            None => FieldTable::default(),
+        };
         let subscribed = async {
             channel.basic_qos(self.prefetch, <_>::default()).await?;
             let options = BasicConsumeOptions { exclusive: self.exclusive, ..Default::default() };
-            channel.basic_consume(self.queue.short(), "".into(), options, <_>::default()).await
+            channel.basic_consume(self.queue.short(), "".into(), options, arguments).await
         };
         let messages = subscribed.await.map_err(|error| match error.to_string().contains("in exclusive use") {
             true => Failure::unavailable("another consumer has the queue, so this worker stands by; see `shared`"),
@@ -134,7 +160,8 @@ impl Consumer<'_> {
                 biased;
                 () = stop.cancelled() => break,
                 batch = batches.next() => batch,
-                () = tokio::time::sleep(QUIET), if self.until_empty => match self.backlog(channel).await? {
+                () = tokio::time::sleep(STREAM_QUIET), if self.until_empty && self.bookmark.is_some() => break,
+                () = tokio::time::sleep(QUIET), if self.until_empty && self.bookmark.is_none() => match self.backlog(channel).await? {
                     0 => break,
                     _ => continue,
                 },
@@ -142,7 +169,12 @@ impl Consumer<'_> {
             let batch = batch.ok_or_else(|| self.broker.unavailable("it cancelled the subscription"))?;
             let batch: Vec<Delivery> = batch.into_iter().collect::<Result<_, _>>().map_err(lost)?;
             let last = batch.last().expect("a chunk is never empty").acker.clone();
-            keep(batch.into_iter().map(Incoming::from).collect()).await;
+            let batch: Vec<Incoming> = batch.into_iter().map(Incoming::from).collect();
+            let reached = batch.last().and_then(Bookmark::of);
+            keep(batch).await;
+            if let Some(bookmark) = self.bookmark {
+                *bookmark.lock() = reached;
+            }
             last.ack(BasicAckOptions { multiple: true }).await.map_err(lost)?;
         }
         // The broker's answer shows that it has read every acknowledgement.

@@ -8,6 +8,7 @@ mod publisher;
 mod replies;
 mod sink;
 mod slot;
+mod stream;
 mod topology;
 
 pub use broker::Broker;
@@ -15,4 +16,5 @@ pub use consumer::{Consumer, Incoming};
 pub use fields::Name;
 pub use message::{Format, With};
 pub use sink::{Amqp, Config};
+pub use stream::Bookmark;
 pub use topology::Topology;

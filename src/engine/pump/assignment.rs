@@ -13,13 +13,14 @@ use super::{Holding, Pump};
 use crate::config::Start;
 use crate::engine::alarm::{announce, news};
 use crate::engine::scheduler::{Checkpoint, Claim, Scheduler};
-use crate::kafka::{Edge, Inspector, Offsets, Partition, Rebalance};
+use crate::kafka::{Bounds, Commit, Edge, Inspector, Kafka, Offsets, Partition, ReadSoFar, Rebalance};
 
 /// What the broker says of some partitions.
 struct Survey {
-    committed: BTreeMap<Partition, (i64, String)>,
-    starts: Offsets,
-    ends: Offsets,
+    committed: BTreeMap<Partition, Commit>,
+    bounds: BTreeMap<Partition, Bounds>,
+    /// Where logs were cut, below what had been read of them.
+    cuts: Offsets,
     /// Where to begin without a commit.
     beginnings: Offsets,
 }
@@ -41,9 +42,12 @@ impl Pump {
             self.distrust_positions(&partitions)?;
             self.has_more.notify_one();
         }
-        if std::mem::take(&mut self.is_lost) {
-            // The client does not say which partition it was, and only assigning one anew makes it fetch again.
-            let partitions = self.held.partitions();
+        let mut partitions = std::mem::take(&mut self.in_doubt);
+        partitions.sort();
+        partitions.dedup();
+        partitions.retain(|partition| self.held.get_mut(&partition.topic, partition.number).is_some());
+        if !partitions.is_empty() {
+            // Only assigning a partition anew makes the client fetch it again after an error.
             let positions = self.take_on(&partitions).await?;
             self.consumer.incremental_unassign(&positions)?;
             self.consumer.incremental_assign(&positions)?;
@@ -98,23 +102,38 @@ impl Pump {
     /// Holds these partitions, if it does not yet, and gives the offsets to read them from.
     async fn take_on(&mut self, partitions: &[Partition]) -> Result<TopicPartitionList> {
         let (inspector, start) = (Inspector::through(self.consumer.clone()), self.sink.settings.start);
-        let survey = self.dispatcher.meanwhile(survey_patiently(&inspector, partitions, start)).await?;
+        let mut reads = BTreeMap::new();
+        for partition in partitions {
+            if let Some(holding) = self.held.get_mut(&partition.topic, partition.number) {
+                let next = self.dispatcher.scheduler.ledger(holding.claim).checkpoint().next;
+                let leader_epoch = holding.read_epoch.filter(|_| !holding.commit_vanished);
+                reads.insert(partition.clone(), ReadSoFar { next, leader_epoch });
+            }
+        }
+        let app = self.app.clone();
+        let survey =
+            self.dispatcher.meanwhile(survey_patiently(&app.kafka, &inspector, partitions, &reads, start)).await?;
         let mut fresh_topics = Vec::new();
         let mut positions = Vec::new();
         for partition in partitions {
             if self.held.get_mut(&partition.topic, partition.number).is_none() {
-                let committed =
-                    survey.committed.get(partition).map(|(offset, metadata)| Checkpoint::decode(*offset, metadata));
+                let commit = survey.committed.get(partition);
+                let committed = commit.map(|commit| Checkpoint::decode(commit.offset, &commit.metadata));
                 if committed.is_none() && !fresh_topics.contains(&partition.topic) {
                     fresh_topics.push(partition.topic.clone());
                 }
-                self.hold(
-                    partition,
-                    committed.clone().unwrap_or(Checkpoint::at(survey.beginnings[partition])),
-                    committed,
-                );
+                let from = committed.clone().unwrap_or(Checkpoint::at(survey.beginnings[partition]));
+                let holding = self.hold(partition, from);
+                holding.committed = committed;
+                holding.read_epoch = commit.and_then(|commit| commit.leader_epoch);
             }
-            positions.push((partition, Offset::Offset(self.position_within(partition, &survey))));
+            if let Some(cut) = survey.cuts.get(partition) {
+                self.rewind(partition, *cut).await;
+            }
+            let bounds = survey.bounds[partition];
+            positions.push((partition, Offset::Offset(self.position_within(partition, bounds))));
+            let holding = self.holding(partition);
+            holding.verified_epoch = holding.verified_epoch.max(bounds.leader_epoch);
         }
         for topic in fresh_topics {
             let message = "starting with no committed offset: the sink or partition is new, or the topic was recreated";
@@ -123,54 +142,65 @@ impl Pump {
         Ok(Partition::list(positions))
     }
 
-    fn hold(&mut self, partition: &Partition, from: Checkpoint, committed: Option<Checkpoint>) -> Claim {
-        let claim = self.dispatcher.scheduler.assign(&from);
-        let partition = partition.clone();
+    fn hold(&mut self, partition: &Partition, from: Checkpoint) -> &mut Holding {
         self.held.insert(Holding {
-            partition,
-            claim,
-            committed,
+            partition: partition.clone(),
+            claim: self.dispatcher.scheduler.assign(&from),
+            committed: None,
+            committed_at: None,
+            read_epoch: None,
+            verified_epoch: None,
             commit_vanished: false,
             pause: None,
             stale_position: None,
         });
-        claim
+        self.holding(partition)
+    }
+
+    fn holding(&mut self, partition: &Partition) -> &mut Holding {
+        self.held.get_mut(&partition.topic, partition.number).expect("the partition is held")
+    }
+
+    fn start_over(&mut self, partition: &Partition, from: Checkpoint) -> &mut Holding {
+        let _ = self.consumer.resume(&Partition::list([(partition, Offset::Invalid)]));
+        self.forget(partition);
+        self.hold(partition, from)
+    }
+
+    /// Goes back to where the log was cut, keeping what is known of the records before that.
+    async fn rewind(&mut self, partition: &Partition, cut: i64) {
+        let Holding { claim, read_epoch, .. } = *self.holding(partition);
+        self.drain(&[claim]).await;
+        let checkpoint = self.dispatcher.scheduler.ledger(claim).checkpoint();
+        self.report_gap(partition, "an unclean leader election cut the log", cut, checkpoint.next - cut, cut);
+        self.start_over(partition, checkpoint.cut_at(cut)).read_epoch = read_epoch;
     }
 
     /// The offset to read next. If Kafka no longer has it, that is said loudly, and reading goes on from the earliest.
-    fn position_within(&mut self, partition: &Partition, survey: &Survey) -> i64 {
-        let holding = self.held.get_mut(&partition.topic, partition.number).expect("the partition is held");
-        let (claim, commit_vanished, start) = (holding.claim, holding.commit_vanished, survey.starts[partition]);
+    fn position_within(&mut self, partition: &Partition, Bounds { start, end, .. }: Bounds) -> i64 {
+        let Holding { claim, commit_vanished, .. } = *self.holding(partition);
         let ledger = self.dispatcher.scheduler.ledger(claim);
         let (position, checkpoint) = (ledger.read_position(), ledger.checkpoint());
-        if commit_vanished || checkpoint.next > survey.ends[partition] {
-            let known_end = self
-                .sink
-                .status
-                .now
-                .lock()
-                .ends
-                .get(partition)
-                .map_or(checkpoint.next, |end| checkpoint.next.max(*end));
-            self.report_gap(partition, "the topic was recreated or cut short", position, known_end - ledger.finished());
-            let _ = self.consumer.resume(&Partition::list([(partition, Offset::Invalid)]));
-            self.forget(partition);
-            self.hold(partition, Checkpoint::at(start), None);
+        if commit_vanished || checkpoint.next > end {
+            let last_seen_end = self.sink.status.now.lock().bounds.get(partition).map_or(0, |bounds| bounds.end);
+            let missed = checkpoint.next.max(last_seen_end) - ledger.finished();
+            self.report_gap(partition, "the topic was recreated or cut short", position, missed, start);
+            self.start_over(partition, Checkpoint::at(start));
             return start;
         }
         if position < start {
             let expected =
                 checkpoint.unfinished.iter().filter(|offset| (position..start).contains(offset)).count() as i64;
             let missed = expected + (start - checkpoint.next).max(0);
-            self.report_gap(partition, "retention passed the sink", position, missed);
+            self.report_gap(partition, "retention passed the sink", position, missed, start);
             self.dispatcher.scheduler.advance(claim, start);
         }
         position.max(start)
     }
 
-    fn report_gap(&self, partition: &Partition, cause: &str, offset: i64, missed: i64) {
+    fn report_gap(&self, partition: &Partition, cause: &str, offset: i64, missed: i64, resumes_at: i64) {
         let message = format!(
-            "{cause}: a gap of {missed} records on {partition} at offset {offset}; going on from the earliest record"
+            "{cause}: a gap of {missed} records on {partition} at offset {offset}; going on from offset {resumes_at}"
         );
         tracing::error!(sink = self.sink.name, missed, "{message}");
         self.sink.status.set_error(&message);
@@ -193,24 +223,40 @@ impl Pump {
 }
 
 /// A partition that has just been made or moved takes a moment to answer. After that, the sink starts over.
-async fn survey_patiently(inspector: &Inspector, partitions: &[Partition], start: Option<Start>) -> Result<Survey> {
+async fn survey_patiently(
+    kafka: &Kafka,
+    inspector: &Inspector,
+    partitions: &[Partition],
+    reads: &BTreeMap<Partition, ReadSoFar>,
+    start: Option<Start>,
+) -> Result<Survey> {
     let deadline = Instant::now() + Duration::from_secs(10);
     loop {
-        match survey(inspector, partitions, start).await {
+        match survey(kafka, inspector, partitions, reads.clone(), start).await {
             Err(_) if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(200)).await,
             survey => return survey,
         }
     }
 }
 
-async fn survey(inspector: &Inspector, partitions: &[Partition], start: Option<Start>) -> Result<Survey> {
+async fn survey(
+    kafka: &Kafka,
+    inspector: &Inspector,
+    partitions: &[Partition],
+    mut reads: BTreeMap<Partition, ReadSoFar>,
+    start: Option<Start>,
+) -> Result<Survey> {
     // Commits come first, so that none can lie beyond the ends.
     let committed = inspector.committed(partitions).await?;
-    let (starts, ends) =
-        tokio::try_join!(inspector.offsets(partitions, Edge::Start), inspector.offsets(partitions, Edge::End))?;
+    let bounds = inspector.bounds(partitions).await?;
+    for (partition, commit) in &committed {
+        let next = Checkpoint::decode(commit.offset, &commit.metadata).next;
+        reads.entry(partition.clone()).or_insert(ReadSoFar { next, leader_epoch: commit.leader_epoch });
+    }
+    let cuts = kafka.find_cuts(&reads, &bounds).await?;
     let beginnings = match start {
         Some(Start::At(time)) => inspector.offsets(partitions, Edge::At(time)).await?,
-        _ => starts.clone(),
+        _ => bounds.iter().map(|(partition, bounds)| (partition.clone(), bounds.start)).collect(),
     };
-    Ok(Survey { committed, starts, ends, beginnings })
+    Ok(Survey { committed, bounds, cuts, beginnings })
 }

@@ -9,11 +9,15 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::{FAREWELL, Pump};
 use crate::engine::scheduler::{Checkpoint, Claim};
-use crate::kafka::{Inspector, Partition};
+use crate::kafka::{Inspector, Partition, set_leader_epoch_at};
 use crate::throttle::Throttle;
 
 /// How often commits are looked at when there is nothing to commit.
 const IDLE_CHECK: Duration = Duration::from_secs(3);
+
+/// How often a commit is made again. Under `group.protocol = "consumer"`, one that is older than the broker's
+/// `offsets.retention.minutes` is deleted as soon as the group is empty, even for a restart.
+const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 static FAILURES: Throttle = Throttle::new();
 
@@ -25,11 +29,13 @@ struct Entry {
     claim: Claim,
     previous: Option<Checkpoint>,
     current: Checkpoint,
+    leader_epoch: Option<i32>,
+    is_stale: bool,
 }
 
 impl Entry {
     fn is_due(&self) -> bool {
-        self.previous.as_ref() != Some(&self.current)
+        self.is_stale || self.previous.as_ref() != Some(&self.current)
     }
 }
 
@@ -46,6 +52,8 @@ impl Pump {
             partition: holding.partition.clone(),
             claim: holding.claim,
             previous: holding.committed.clone(),
+            leader_epoch: holding.read_epoch,
+            is_stale: holding.committed_at.is_none_or(|time| time.elapsed() > KEEP_ALIVE),
             current: Checkpoint { failure: failure.clone(), ..scheduler.ledger(holding.claim).checkpoint() },
         });
         let entries: Vec<Entry> = entries.collect();
@@ -72,8 +80,14 @@ impl Pump {
         let mut results: rustc_hash::FxHashMap<_, _> = results.into_iter().collect();
         for holding in self.held.iter_mut() {
             match results.remove(&holding.claim) {
-                Some(None) => (holding.commit_vanished, self.is_lost) = (true, true),
-                Some(checkpoint) => holding.committed = checkpoint,
+                Some(None) => {
+                    holding.commit_vanished = true;
+                    self.in_doubt.push(holding.partition.clone());
+                }
+                Some(checkpoint) => {
+                    holding.committed = checkpoint;
+                    holding.committed_at = Some(Instant::now());
+                }
                 None => {}
             }
         }
@@ -131,9 +145,11 @@ async fn commit(inspector: Inspector, entries: Vec<Entry>) -> Committed {
         if entry.previous.is_some() && !found.contains_key(&entry.partition) {
             results.push((entry.claim, None));
         } else if entry.is_due() {
+            let index = list.count();
             let mut element = list.add_partition(&entry.partition.topic, entry.partition.number);
             element.set_offset(Offset::Offset(entry.current.offset()))?;
             element.set_metadata(entry.current.encode());
+            set_leader_epoch_at(&mut list, index, entry.leader_epoch);
             results.push((entry.claim, Some(entry.current)));
         }
     }

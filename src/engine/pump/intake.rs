@@ -14,7 +14,7 @@ use super::{Pause, Pump};
 use crate::dead::DeadLetter;
 use crate::engine::scheduler::RecordInfo;
 use crate::engine::task::Task;
-use crate::kafka::{Partition, position_of, record_of};
+use crate::kafka::{Partition, leader_epoch_of, position_of, record_of};
 use crate::throttle::Throttle;
 
 /// The most records that are read before deliveries get their turn.
@@ -35,13 +35,19 @@ impl Pump {
             }
             self.blocked = self.blocked.filter(|(claim, _)| self.dispatcher.scheduler.fill(*claim) >= 1.0);
             let must_poll = std::mem::take(&mut self.must_poll);
-            if self.blocked.is_some() || self.is_lost || (self.dispatcher.scheduler.is_stocked(now) && !must_poll) {
+            if self.blocked.is_some()
+                || !self.in_doubt.is_empty()
+                || (self.dispatcher.scheduler.is_stocked(now) && !must_poll)
+            {
                 return Ok(false);
             }
             match consumer.poll(Duration::ZERO) {
                 None => return Ok(false),
                 Some(Ok(message)) => self.take(&message),
-                Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => self.is_lost = true,
+                // The client does not say which partition it was.
+                Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
+                    self.in_doubt = self.held.partitions()
+                }
                 Some(Err(KafkaError::MessageConsumptionFatal(code))) => bail!("the Kafka client failed: {code}"),
                 // The client has logged it, and recovers by itself.
                 Some(Err(_)) => {}
@@ -54,7 +60,15 @@ impl Pump {
         let Some(holding) = self.held.get_mut(message.topic(), message.partition()) else { return };
         let (claim, offset, status) = (holding.claim, message.offset(), &self.sink.status);
         let ledger = self.dispatcher.scheduler.ledger(claim);
+        let leader_epoch = leader_epoch_of(message);
+        if leader_epoch > holding.verified_epoch {
+            // A new leader may have cut the log, so the record is fetched again once that is known.
+            holding.verified_epoch = leader_epoch;
+            holding.stale_position = Some(Offset::Offset(offset + 1));
+            return self.in_doubt.push(holding.partition.clone());
+        }
         holding.stale_position = None;
+        holding.read_epoch = holding.read_epoch.max(leader_epoch);
         // The client can fetch a record again after a pause. A recreated topic shows in its vanished commit instead.
         if offset < ledger.read_position() {
             return;

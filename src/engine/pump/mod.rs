@@ -43,8 +43,8 @@ pub struct Pump {
     blocked: Option<(Claim, Instant)>,
     /// Set at each tick: however slow the sink is, the consumer must hear from its group.
     must_poll: bool,
-    /// Some partition's position is no longer in Kafka.
-    is_lost: bool,
+    /// Partitions whose position may no longer be in Kafka. Nothing is read until they have been looked at.
+    in_doubt: Vec<Partition>,
     /// The rebalance that is being worked on. The group waits for it.
     rebalance: Option<Rebalance>,
     commit: Option<JoinHandle<Committed>>,
@@ -60,6 +60,11 @@ struct Holding {
     claim: Claim,
     /// What the broker is known to have.
     committed: Option<Checkpoint>,
+    committed_at: Option<Instant>,
+    /// The leader epoch of the last record that was read.
+    read_epoch: Option<i32>,
+    /// The leader epoch at which the log was last found to hold all that was read.
+    verified_epoch: Option<i32>,
     /// The broker has dropped that commit, as it does when a topic is deleted.
     commit_vanished: bool,
     pause: Option<Pause>,
@@ -111,7 +116,7 @@ impl Pump {
             held: Held::default(),
             blocked: None,
             must_poll: false,
-            is_lost: false,
+            in_doubt: Vec::new(),
             rebalance: None,
             commit: None,
             last_commit: Instant::now(),
@@ -128,21 +133,22 @@ impl Pump {
             let has_more = self.read_records()?;
             self.follow_group().await?;
             tokio::select! {
-                biased;
-                _ = ticks.tick() => {
-                    if !Arc::ptr_eq(&self.router.routing, &self.app.routing()) {
-                        return Ok(());
-                    }
-                    self.must_poll = true;
-                    self.pause_and_resume()?;
-                    self.start_commit();
-                    self.publish_status();
-                }
-                Some(committed) = OptionFuture::from(self.commit.as_mut()) => self.end_commit(committed?),
-                () = self.dispatcher.step() => {}
-                () = tokio::task::yield_now(), if has_more => {}
-                () = self.has_more.notified(), if self.blocked.is_none() => {}
-            }
+                            biased;
+                            _ = ticks.tick() => {
+                                if !Arc::ptr_eq(&self.router.routing, &self.app.routing()) {
+                                    return Ok(());
+                                }
+                                self.must_poll = true;
+                                self.notice_elections();
+            self.pause_and_resume()?;
+                                self.start_commit();
+                                self.publish_status();
+                            }
+                            Some(committed) = OptionFuture::from(self.commit.as_mut()) => self.end_commit(committed?),
+                            () = self.dispatcher.step() => {}
+                            () = tokio::task::yield_now(), if has_more => {}
+                            () = self.has_more.notified(), if self.blocked.is_none() => {}
+                        }
         }
     }
 
@@ -156,6 +162,18 @@ impl Pump {
             Context::stop_deferring(&consumer);
         });
         let _ = tokio::time::timeout(FAREWELL, closing).await;
+    }
+
+    /// A log that is cut and then stays quiet brings no record to tell of its new leader.
+    fn notice_elections(&mut self) {
+        let status = self.sink.status.now.lock();
+        for holding in self.held.iter_mut() {
+            let leader_epoch = status.bounds.get(&holding.partition).and_then(|bounds| bounds.leader_epoch);
+            if leader_epoch > holding.verified_epoch {
+                holding.verified_epoch = leader_epoch;
+                self.in_doubt.push(holding.partition.clone());
+            }
+        }
     }
 
     fn publish_status(&mut self) {

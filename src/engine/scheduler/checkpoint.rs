@@ -28,6 +28,14 @@ impl Checkpoint {
         Self { next: offset, unfinished: Vec::new(), finished_parts: Vec::new(), failure: None }
     }
 
+    /// What still holds of it once the log has been cut at this offset.
+    pub fn cut_at(mut self, offset: i64) -> Self {
+        self.next = self.next.min(offset);
+        self.unfinished.retain(|record| *record < offset);
+        self.finished_parts.retain(|(record, _)| *record < offset);
+        self
+    }
+
     /// The offset to commit.
     pub fn offset(&self) -> i64 {
         self.unfinished.first().copied().unwrap_or(self.next)

@@ -1,10 +1,12 @@
 //! Queues as inputs.
 
+use amqprs::channel::{QueueDeclareArguments, QueueDeleteArguments};
 use amqprs::{BasicProperties, FieldTable};
 use rdkafka::admin::{AdminOptions, NewTopic, TopicReplication};
 use serde_json::json;
 
 use super::service::{Service, port, unique, url};
+use crate::delivery::accepted_numbers;
 use crate::support::{Api, Cluster, Endpoint, SERVER, Site, event, eventually, until};
 
 fn config(queue: &str, input: &str, hook: &Endpoint) -> String {
@@ -146,4 +148,45 @@ async fn one_worker_reads_a_queue_in_order_and_another_stands_by() {
     }
     until("every step", || hook.accepted_count() >= 200).await;
     assert_eq!(hook.accepted_ids(), (0..200).map(|number| number.to_string()).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_stream_is_read_once_from_where_it_was_left_by_one_worker_at_a_time() {
+    let (service, stream) = (Service::connect(port()).await, unique("stream"));
+    let (site, hook) = (Site::new(Cluster::real(), 1).await, Endpoint::accepting().await);
+    site.configure(&config(&stream, "", &hook));
+    let declare = async || {
+        let mut arguments = FieldTable::new();
+        arguments.insert("x-queue-type".try_into().unwrap(), "stream".into());
+        let declaration = QueueDeclareArguments::durable_client_named(&stream).arguments(arguments).finish();
+        service.channel.queue_declare(declaration).await.unwrap();
+    };
+    let write = async |numbers: std::ops::Range<u64>| {
+        for number in numbers {
+            service.send(&stream, &mut BasicProperties::default(), event(number, "t", json!({})).to_string()).await;
+        }
+    };
+    declare().await;
+    for numbers in [0..3, 3..6] {
+        write(numbers).await;
+        site.drain().await;
+    }
+    assert_eq!(hook.accepted_count(), 6);
+
+    let mut workers = [site.worker(), site.worker()];
+    until("one worker to stand by", || workers.iter().any(|worker| worker.log().contains("stands by"))).await;
+    write(6..9).await;
+    until("the events", || hook.accepted_count() >= 9).await;
+    for worker in &mut workers {
+        worker.end("TERM").await;
+    }
+
+    service.channel.queue_delete(QueueDeleteArguments::new(&stream)).await.unwrap();
+    declare().await;
+    write(9..30).await;
+    assert!(site.drain().await.stderr.contains("made anew"));
+    let mut arrived = accepted_numbers(&hook);
+    arrived.sort();
+    assert_eq!(arrived, Vec::from_iter(0..30));
 }

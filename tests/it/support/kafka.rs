@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -70,6 +70,18 @@ impl Cluster {
             .set("max.message.bytes", "50000000");
         self.admin().create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
         self.await_leaders(topic, partitions).await;
+    }
+
+    /// Replaces all of a topic's own settings.
+    pub async fn set_topic(&self, topic: &str, settings: &[(&str, &str)]) {
+        let change = settings
+            .iter()
+            .fold(AlterConfig::new(ResourceSpecifier::Topic(topic)), |change, (key, value)| change.set(key, value));
+        self.admin().alter_configs([&change], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    }
+
+    pub async fn delete_topic(&self, topic: &str) {
+        self.admin().delete_topics(&[topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
     }
 
     pub async fn await_leaders(&self, topic: &str, partitions: i32) {

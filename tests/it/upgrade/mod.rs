@@ -17,9 +17,9 @@ const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/releases
 async fn opens(recording: &str, store: Store, port_offset: u16) {
     // A recording brings its own names of topics and groups, so it gets a broker to itself.
     let broker = OwnServer::start("kafka", port_offset).await;
-    let cluster = Cluster::at(&format!("127.0.0.1:{}", broker.port(9092)));
+
     let snapshot = Snapshot::read(&Path::new(RELEASES).join(recording));
-    let deployment = Deployment::new(snapshot.restore(cluster).await, store).await;
+    let deployment = Deployment::new(snapshot.restore(broker.cluster()).await, store).await;
     deployment.goes_on_from(&snapshot.notes).await;
     delete_indices(&deployment.site).await;
 }

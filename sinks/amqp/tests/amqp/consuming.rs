@@ -16,8 +16,15 @@ async fn only_what_was_kept_leaves_the_queue() {
     let broker = Broker::new(&url(port()).into(), None, &<_>::default(), <_>::default(), "test".into()).unwrap();
     let (queue, stop) = (Name::try_from(name.clone()).unwrap(), CancellationToken::new());
     let problem = &Mutex::default();
-    let consumer =
-        Consumer { broker: &broker, queue: &queue, prefetch: 32, exclusive: true, until_empty: true, problem };
+    let consumer = Consumer {
+        broker: &broker,
+        queue: &queue,
+        prefetch: 32,
+        exclusive: true,
+        until_empty: true,
+        problem,
+        bookmark: None,
+    };
     let all_wait = async || {
         while service.declare(&name).await < 500 {
             tokio::task::yield_now().await;

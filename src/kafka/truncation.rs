@@ -1,0 +1,105 @@
+//! Finds where an unclean leader election has cut a log.
+//!
+//! A leader that was behind drops the end of the log, and new records then take the same offsets. They differ from
+//! those that were read there in their leader epoch, which only ever rises along a log. librdkafka notices a cut only
+//! while it is fetching, and tells the place only in prose, so the place is found by reading records.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset};
+
+use super::{Bounds, Context, Inspector, Kafka, Offsets, Partition, TIMEOUT, leader_epoch_of};
+
+const PROBING: super::Settings = &[("enable.partition.eof", "true"), ("fetch.wait.max.ms", "10")];
+
+/// How far a log has been read.
+#[derive(Debug, Clone, Copy)]
+pub struct ReadSoFar {
+    /// The offset after the last one that was read.
+    pub next: i64,
+    /// The leader epoch of the last record that was read, if it is known.
+    pub leader_epoch: Option<i32>,
+}
+
+impl Kafka {
+    /// For each log that no longer holds what was read of it: the first offset that differs.
+    pub async fn find_cuts(
+        &self,
+        reads: &BTreeMap<Partition, ReadSoFar>,
+        bounds: &BTreeMap<Partition, Bounds>,
+    ) -> Result<Offsets> {
+        let mut suspects = Vec::new();
+        for (partition, read) in reads {
+            let bounds = bounds[partition];
+            if let Some(epoch) = read.leader_epoch
+                && bounds.leader_epoch > Some(epoch)
+                && read.next > bounds.start
+            {
+                suspects.push(Suspect { partition: partition.clone(), bounds, next: read.next, epoch });
+            }
+        }
+        if suspects.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let prober = Inspector::owning(self.consumer_with(Some(&self.reader_group), PROBING)?);
+        prober
+            .ask(move |consumer| {
+                let mut cuts = Offsets::new();
+                for suspect in suspects {
+                    cuts.extend(suspect.find_cut(consumer)?.map(|cut| (suspect.partition, cut)));
+                }
+                Ok(cuts)
+            })
+            .await
+    }
+}
+
+/// A partition whose leader has changed since it was read up to `next`.
+struct Suspect {
+    partition: Partition,
+    bounds: Bounds,
+    next: i64,
+    epoch: i32,
+}
+
+impl Suspect {
+    fn find_cut(&self, consumer: &BaseConsumer<Context>) -> Result<Option<i64>> {
+        // Bisects for the first offset from which no old record follows. Nearly every election is clean, so the
+        // first look is at the last offset that was read.
+        let (mut low, mut high) = (self.bounds.start, self.next.min(self.bounds.end));
+        let mut look_at = high - 1;
+        while low < high {
+            match self.first_record_from(consumer, look_at)? {
+                Some((offset, epoch)) if epoch <= Some(self.epoch) => low = offset + 1,
+                _ => high = look_at,
+            }
+            look_at = low.midpoint(high);
+        }
+        if low >= self.next {
+            return Ok(None);
+        }
+        // Transaction markers and compaction leave offsets with no record, which is no cut.
+        let first_new = self.first_record_from(consumer, low)?.map_or(self.bounds.end, |(offset, _)| offset);
+        Ok((first_new < self.next).then_some(first_new))
+    }
+
+    /// Its offset and leader epoch, or `None` at the end of the log.
+    fn first_record_from(&self, consumer: &BaseConsumer<Context>, offset: i64) -> Result<Option<(i64, Option<i32>)>> {
+        consumer.assign(&Partition::list([(&self.partition, Offset::Offset(offset))]))?;
+        let deadline = Instant::now() + TIMEOUT;
+        while Instant::now() < deadline {
+            match consumer.poll(Duration::from_millis(100)) {
+                Some(Ok(message)) => return Ok(Some((message.offset(), leader_epoch_of(&message)))),
+                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(None),
+                Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => break,
+                // The client recovers from other errors by itself.
+                Some(Err(_)) | None => {}
+            }
+        }
+        bail!("cannot read {} at offset {offset}", self.partition)
+    }
+}
