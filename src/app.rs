@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use eventfan_approval::Desk;
+use eventfan_core::mask::Masks;
 use eventfan_core::store::Store;
 use eventfan_core::{
     AnyWith, ConfigError, Delivery, Event, Failure, Lookups, Sink, Verdict, Worker, activity, settings,
@@ -19,7 +20,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::{Config, LoadError, Source};
 use crate::decode::Decoder;
-use crate::engine::Receipt;
+use crate::engine::{Receipt, SinkStatus};
 use crate::inputs::{Input, Requests};
 use crate::kafka::{Kafka, is_too_large};
 use crate::kinds::Kinds;
@@ -50,6 +51,7 @@ pub struct App {
     public_url: OnceLock<String>,
     /// Set right after the sinks are built, since those need the app.
     sinks: OnceLock<Sinks>,
+    masks: OnceLock<Arc<Masks>>,
     routing: OnceLock<watch::Sender<Arc<Routing>>>,
     /// The `with` tables of calls between sinks, by sink and table.
     prepared: Mutex<HashMap<(String, String), AnyWith>>,
@@ -115,6 +117,7 @@ impl App {
                 public_url: OnceLock::new(),
                 mailbox: OnceLock::new(),
                 sinks: OnceLock::new(),
+                masks: OnceLock::new(),
                 routing: OnceLock::new(),
                 prepared: Mutex::default(),
                 config,
@@ -193,14 +196,9 @@ impl App {
         (if is_activity { &self.activity_decoder } else { &self.decoder }, is_activity)
     }
 
-    /// A receipt's event, without what the history masks in the event that it is about.
+    /// A receipt's event, without what is masked in the event that it is about.
     pub(crate) fn concealed(&self, receipt: Receipt, about: &Event) -> Event {
-        self.conceal(receipt.into_event(&self.config.name), about)
-    }
-
-    /// The same for any activity.
-    pub(crate) fn conceal(&self, activity: Event, about: &Event) -> Event {
-        self.sinks().iter().fold(activity, |activity, handle| handle.sink.conceal_in(activity, about))
+        self.masks().conceal(receipt.into_event(&self.config.name), about)
     }
 
     fn prepared(&self, sink: &SinkHandle, with: &Value) -> Result<AnyWith, ConfigError> {
@@ -249,6 +247,11 @@ impl Worker for App {
         &self.store
     }
 
+    fn masks(&self) -> &Masks {
+        self.masks
+            .get_or_init(|| self.sinks().iter().find_map(|handle| handle.sink.declared_masks()).unwrap_or_default())
+    }
+
     fn lookups(&self) -> Option<Arc<dyn Lookups>> {
         self.routing().lookups.clone()
     }
@@ -272,10 +275,13 @@ impl Worker for App {
             let slot = slot.ok_or_else(|| Failure::reject("the call was withdrawn"))?;
             let outcome = sink.attempt(&[(&with, part)]).await.remove(0);
             drop(slot);
-            sink.status.count_call(&outcome);
+            sink.status.route(SinkStatus::CALLS).count(&outcome);
+            if let Err(failure) = &outcome {
+                sink.status.set_error(&self.masks().hide(&failure.cause, part.scope.about()));
+            }
             if outcome.is_ok() && !sink.traits.record_keeper {
                 self.kafka
-                    .emit_surely(&self.concealed(Receipt::new("done", &sink.name, part), part.event()), part.hops)
+                    .emit_surely(&self.concealed(Receipt::new("done", &sink.name, part), part.scope.about()), part.hops)
                     .await;
             }
             verdict = verdict.and(outcome);
@@ -296,7 +302,7 @@ impl Worker for App {
         let mut sent = self.kafka.emit(&event, hops).await;
         if sent.as_ref().is_err_and(is_too_large) {
             // Echoes go first: the history could not find those of a value that is left out.
-            sent = self.kafka.emit(&activity::shortened(&self.conceal(event.clone(), &event)), hops).await;
+            sent = self.kafka.emit(&activity::shortened(&self.masks().conceal(event.clone(), &event)), hops).await;
         }
         sent.map_err(Failure::unavailable)
     }

@@ -64,8 +64,10 @@ impl LookupCache {
 impl Lookups for LookupCache {
     async fn fetch(&self, name: &str, scope: &Scope) -> Result<Arc<Value>, Failure> {
         let lookup = self.0.get(name).ok_or_else(|| Failure::reject("the config has no such lookup"))?;
+        // A lookup is about the request, and must not be sent the link in a question about it.
+        let scope = scope.clone().sending(scope.about().clone());
         let id = DeliveryId::new(&scope.event, &lookup.sink.name, name);
-        let delivery = Delivery { wants_reply: true, ..Delivery::new(id, scope.clone()) };
+        let delivery = Delivery { wants_reply: true, ..Delivery::new(id, scope) };
         let request = lookup.sink.sink.show(&lookup.with, &delivery).await?;
         let cell = lookup.cell(DeliveryId::hash(&[&request.to_string()]));
         let fetch = || async { Fetched { reply: lookup.call(&delivery).await, at: Instant::now() } };

@@ -9,7 +9,8 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::{CallSite, ConfigError, Delivery, Event, Failure, Setup, Sink, Traits, Verdict, settings};
+use crate::mask::Masks;
+use crate::{CallSite, ConfigError, Delivery, Failure, Setup, Sink, Traits, Verdict, settings};
 
 /// A prepared `with` table. Only the sink that prepared it can use it.
 pub type AnyWith = Arc<dyn Any + Send + Sync>;
@@ -55,7 +56,7 @@ pub trait AnySink: Any + Send + Sync {
     ) -> BoxFuture<'a, Result<Option<Vec<String>>, Failure>>;
     fn attempt<'a>(&'a self, batch: &'a [(&'a AnyWith, &'a Delivery)]) -> BoxFuture<'a, Vec<Verdict>>;
     fn show<'a>(&'a self, with: &'a AnyWith, delivery: &'a Delivery) -> BoxFuture<'a, Result<Value, Failure>>;
-    fn conceal_in(&self, receipt: Event, about: &Event) -> Event;
+    fn declared_masks(&self) -> Option<Arc<Masks>>;
     fn check_live(&self) -> BoxFuture<'_, Result<String, Failure>>;
     fn run_background(&self, stop: CancellationToken) -> BoxFuture<'_, ()>;
     fn background_is_idle(&self) -> BoxFuture<'_, bool>;
@@ -97,8 +98,8 @@ impl<S: Sink> AnySink for S {
         self.preview(own::<S>(with), delivery).boxed()
     }
 
-    fn conceal_in(&self, receipt: Event, about: &Event) -> Event {
-        self.conceal(receipt, about)
+    fn declared_masks(&self) -> Option<Arc<Masks>> {
+        self.masks()
     }
 
     fn check_live(&self) -> BoxFuture<'_, Result<String, Failure>> {

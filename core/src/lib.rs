@@ -10,6 +10,7 @@ mod envelope;
 mod event;
 pub mod json;
 mod login;
+pub mod mask;
 mod needs;
 mod pattern;
 mod scope;

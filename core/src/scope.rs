@@ -18,8 +18,10 @@ pub trait Lookups: Send + Sync {
 /// An event's attributes and `data`, the same again under `event`, its `case`, `lookups`, and a sink's own names.
 #[derive(Clone)]
 pub struct Scope {
-    /// The event.
+    /// The event to send.
     pub event: Event,
+    /// The event that templates and conditions see, if that is another.
+    about: Option<Event>,
     /// What the event is about, by the config's `cases`.
     pub case: Option<Arc<str>>,
     /// Where `lookups` come from.
@@ -30,13 +32,23 @@ pub struct Scope {
 impl Scope {
     /// A scope with no case and no lookups.
     pub fn new(event: Event) -> Self {
-        Self { event, case: None, lookups: None, variables: Vec::new() }
+        Self { event, about: None, case: None, lookups: None, variables: Vec::new() }
     }
 
     /// Adds a name, such as `approval`. It hides an attribute or earlier variable of that name.
     pub fn with(mut self, name: &'static str, value: impl Into<Arc<Value>>) -> Self {
         self.variables.push((name, value.into()));
         self
+    }
+
+    /// Sends another event, such as a question about this one. Templates and conditions still see this one.
+    pub fn sending(self, event: Event) -> Self {
+        Self { event, about: Some(self.about().clone()), ..self }
+    }
+
+    /// The event that templates and conditions see.
+    pub fn about(&self) -> &Event {
+        self.about.as_ref().unwrap_or(&self.event)
     }
 
     /// What [`with`](Self::with) added under this name.
@@ -46,7 +58,7 @@ impl Scope {
 
     /// What is needed, except for lookups.
     pub(crate) fn at_hand(&self, needs: &Needs) -> Map<String, Value> {
-        let member = |name: &str, needs: &Needs| Some(needs.of_json(self.event.member(name)?));
+        let member = |name: &str, needs: &Needs| Some(needs.of_json(self.about().member(name)?));
         let mut values = if needs.whole { self.whole_event() } else { Map::new() };
         values.append(&mut needs.pick(|name, needs| match (self.variable(name), name) {
             (Some(value), _) => Some(needs.of_value(value)),
@@ -74,6 +86,6 @@ impl Scope {
     }
 
     fn whole_event(&self) -> Map<String, Value> {
-        self.event.members().map(|(name, value)| (name.to_owned(), crate::json::to_value(value))).collect()
+        self.about().members().map(|(name, value)| (name.to_owned(), crate::json::to_value(value))).collect()
     }
 }

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::{ConfigError, Delivery, Event, Failure, Verdict, Worker};
+use crate::mask::Masks;
+use crate::{ConfigError, Delivery, Failure, Verdict, Worker};
 
 /// A kind of destination.
 ///
@@ -78,9 +79,9 @@ pub trait Sink: Sized + Send + Sync + 'static {
         async { Ok(serde_json::json!({ "event": delivery.event().to_value() })) }
     }
 
-    /// Lets a record keeper hide, in a receipt, what it would hide in the event that the receipt is `about`.
-    fn conceal(&self, receipt: Event, _about: &Event) -> Event {
-        receipt
+    /// What the deployment keeps from whoever may only read, if this sink's config says so.
+    fn masks(&self) -> Option<Arc<Masks>> {
+        None
     }
 
     /// Tries the connection and credentials without delivering, for `check --live`, and says what it reached.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
+use crate::mask::Masks;
 use crate::store::Store;
 use crate::{Delivery, Event, Failure, Lookups, Verdict};
 
@@ -19,6 +20,9 @@ pub trait Worker: Send + Sync {
 
     /// The store that all workers share. It connects on first use.
     fn store(&self) -> &Arc<dyn Store>;
+
+    /// What must be hidden in anything that the sink logs or shows.
+    fn masks(&self) -> &Masks;
 
     /// The config's lookups, for a [`Scope`](crate::Scope) of the sink's own making.
     fn lookups(&self) -> Option<Arc<dyn Lookups>>;

@@ -1,7 +1,7 @@
 //! `eventfan approvals`.
 
 use anyhow::{Context, Result, ensure};
-use eventfan_approval::{Answer, Decision, Desk, Details, Filter, Standing};
+use eventfan_approval::{Actor, Answer, Decision, Desk, Details, Filter, Standing, Summary};
 
 use super::Invocation;
 use super::output::{self, plain, say};
@@ -17,13 +17,13 @@ pub enum Approvals {
     /// Show an approval with its history and request
     #[command(after_help = "Example:\n  eventfan approvals show contract/1041")]
     Show {
-        /// The approval's case or id
+        /// The approval's key, which by default is its case, or its id
         approval: String,
     },
-    /// Approve, whatever step the approval is in
+    /// Approve as one of those who are asked, or with --overrule past all steps
     #[command(after_help = "Example:\n  eventfan approvals approve contract/1041")]
     Approve(Ruling),
-    /// Reject, whatever step the approval is in
+    /// Reject as one of those who are asked, or with --overrule past all steps
     #[command(after_help = "Example:\n  eventfan approvals reject contract/1057 --reason 'Not a production client'")]
     Reject(Ruling),
     /// Try again a call or ask that was given up
@@ -46,7 +46,7 @@ pub struct Listing {
 
 #[derive(clap::Args)]
 pub struct Act {
-    /// The approval's case or id
+    /// The approval's key, which by default is its case, or its id
     approval: String,
     /// One of the config's `server.tokens`; the history gets its name
     #[arg(long, env = "EVENTFAN_TOKEN", hide_env_values = true)]
@@ -60,16 +60,25 @@ pub struct Ruling {
     /// Why; the requester may see it
     #[arg(long)]
     reason: Option<String>,
+    /// Decide it whatever step it is in; that takes the right `overrule`
+    #[arg(long, requires = "reason")]
+    overrule: bool,
 }
 
 impl Approvals {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
         let desk = app.desk();
-        let decide = async |Ruling { act, reason }, decision| {
-            let by = Act::caller(&act, &app, invocation, &[Right::Decide])?;
+        let decide = async |Ruling { act, reason, overrule }, decision| {
+            let right = if overrule { Right::Overrule } else { Right::Decide };
+            let actor = Act::caller(&act, &app, invocation, &[right])?;
             let answer = Answer { decision, reason: reason.unwrap_or_default() };
-            desk.decide(&act.approval, &by, &answer).await.context(act.approval)
+            let decided = if overrule {
+                desk.overrule(&act.approval, &actor, &answer).await
+            } else {
+                desk.answer_as(&act.approval, &actor, &answer).await
+            };
+            decided.context(act.approval)
         };
         let is_show = matches!(self, Self::Show { .. });
         let details = match self {
@@ -79,7 +88,7 @@ impl Approvals {
             Self::Reject(ruling) => decide(ruling, Decision::Reject).await?,
             Self::Retry(act) => {
                 let by = act.caller(&app, invocation, &[Right::Decide, Right::Operate])?;
-                desk.retry(&act.approval, &by).await.context(act.approval)?
+                desk.retry(&act.approval, &by.name).await.context(act.approval)?
             }
         };
         let summary = &details.summary;
@@ -87,8 +96,10 @@ impl Approvals {
             (true, _) => output::json_lines([&details])?,
             (false, true) => show(&details)?,
             (false, false) => {
-                let name = plain(summary.case.as_ref().unwrap_or(&summary.id));
-                say!("{name} is {}; a running worker takes it from here", summary.state)?;
+                say!("{} {}.", plain(summary.name()), summary.in_words())?;
+                if !summary.waiting_for.is_empty() {
+                    say!("It waits for {}.", plain(&summary.waiting_for.join(", ")))?;
+                }
                 let retried = details.history.last().filter(|change| change.kind == "retried");
                 if let Some(caveat) = retried.filter(|change| !change.note.is_empty()) {
                     say!("note: {}", caveat.note)?;
@@ -100,17 +111,21 @@ impl Approvals {
 }
 
 impl Act {
-    /// The name to act under, given any one of `rights`.
-    fn caller(&self, app: &App, invocation: &Invocation, rights: &[Right]) -> Result<String> {
+    /// Who acts, given any one of `rights`.
+    fn caller(&self, app: &App, invocation: &Invocation, rights: &[Right]) -> Result<Actor> {
         let tokens = &app.config.server.tokens;
         if tokens.is_empty() {
-            return Ok(invocation.actor());
+            return Ok(Actor::named(&invocation.actor()));
         }
         let given = self.token.as_ref().context("give one of `server.tokens`, by --token or EVENTFAN_TOKEN")?;
         let found = tokens.iter().find(|(_, known)| known.token.expose().trim() == given.trim());
         let (name, token) = found.context("the token is not one of `server.tokens`")?;
-        ensure!(token.can.iter().any(|right| rights.contains(right)), "the token `{name}` lacks the right `decide`");
-        Ok(name.clone())
+        ensure!(
+            token.can.iter().any(|right| rights.contains(right)),
+            "the token `{name}` lacks the right `{}`",
+            rights[0]
+        );
+        Ok(Actor { name: name.clone(), person: token.person.to_vec() })
     }
 }
 
@@ -146,8 +161,18 @@ impl Listing {
 
 fn row(details: Details) -> [String; 5] {
     let (standing, summary) = (standing(&details), details.summary);
-    let detail = if summary.problem.is_empty() { standing } else { summary.problem };
-    [summary.id, summary.case.unwrap_or_default(), summary.state.to_string(), output::time(summary.opened), detail]
+    let detail =
+        [standing, summary.problem.clone()].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ");
+    let name = summary.key.clone().or(summary.case.clone()).unwrap_or_default();
+    [summary.id.clone(), name, state_of(&summary), output::time(summary.opened), detail]
+}
+
+/// The decision comes first, since `applied` alone reads like a yes.
+fn state_of(summary: &Summary) -> String {
+    match summary.decision.map(Decision::state) {
+        Some(outcome) if outcome != summary.state => format!("{outcome}, {}", summary.state),
+        _ => summary.state.to_string(),
+    }
 }
 
 fn standing(Details { summary, .. }: &Details) -> String {
@@ -165,7 +190,8 @@ fn show(details: &Details) -> Result<()> {
         ("id", summary.id.clone()),
         ("sink", summary.sink.clone()),
         ("case", summary.case.clone().unwrap_or_default()),
-        ("state", summary.state.to_string()),
+        ("key", summary.key.clone().unwrap_or_default()),
+        ("state", state_of(summary)),
         ("detail", standing(details)),
         ("reason", summary.reason.clone()),
         ("problem", summary.problem.clone()),

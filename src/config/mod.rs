@@ -5,6 +5,7 @@ mod sink;
 mod source;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -119,6 +120,9 @@ pub struct TokenConfig {
     pub token: Secret,
     /// What it allows.
     pub can: List<Right>,
+    /// The address and any user names of its holder, as approvals know them. The default is the token's name.
+    #[serde(default)]
+    pub person: List<String>,
 }
 
 /// What a token allows.
@@ -129,10 +133,18 @@ pub enum Right {
     Read,
     /// Send events.
     Publish,
-    /// Approve and reject.
+    /// Answer the approvals in which the token's person is asked.
     Decide,
+    /// Decide an approval past its steps, with a reason.
+    Overrule,
     /// Replay and drop dead letters.
     Operate,
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 /// What some types of event are about.
@@ -262,7 +274,11 @@ impl ServerConfig {
             return Err(ConfigError::new("write it like https://eventfan.example.com").at("public_url"));
         }
         let mut holders = BTreeMap::new();
-        for (name, TokenConfig { token, .. }) in &self.tokens {
+        for (name, TokenConfig { token, can, person }) in &self.tokens {
+            if can.contains(&Right::Overrule) && person.is_empty() {
+                let problem = "a token that can `overrule` needs the key `person`: every address and user name of its holder, so that they cannot overrule their own request";
+                return Err(ConfigError::new(problem).at(name).at("tokens"));
+            }
             let token = token.expose().trim();
             let problem = match holders.insert(token, name) {
                 _ if token.is_empty() => "the token is empty".into(),

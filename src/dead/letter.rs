@@ -200,6 +200,11 @@ impl DeadLetter {
         Record { topic: &self.position.topic, key: bytes(&self.record.key), headers, value: bytes(&self.record.value) }
     }
 
+    pub fn without_record(self) -> DeadLetter<Omitted> {
+        let Self { version, id, time, cause, delivery, position, pieces, .. } = self;
+        DeadLetter { version, id, time, cause, delivery, position, pieces, record: Omitted {} }
+    }
+
     /// Returns when Kafka has the letter.
     pub async fn write(self, kafka: &Kafka) {
         if !kafka.send_if_it_fits(keyed(kafka, &self.id, Some(&to_json(&self)))).await {

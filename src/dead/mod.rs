@@ -1,6 +1,7 @@
 //! Dead letters: finding them, sending them again, and dropping them.
 
 mod letter;
+mod masked;
 mod packed;
 mod pieces;
 mod recover;
@@ -85,6 +86,16 @@ pub async fn find<R: Kept>(app: &App, selection: &Selection) -> Result<Vec<DeadL
         app.sink(sink)?;
     }
     Ok(letters)
+}
+
+/// The selected letters as a token that may only read sees them, in no order and without their records.
+///
+/// They are selected after masking, or a search by cause would tell what was masked.
+pub async fn find_masked(app: &App, selection: &Selection) -> Result<Vec<DeadLetter<Omitted>>> {
+    let keep = |letter: DeadLetter| {
+        Some(letter.masked(app).without_record()).filter(|letter| selection.matches_content(letter))
+    };
+    standing(app, selection, keep).await
 }
 
 /// How many letters stand for each sink. Unreadable records count under `None`.

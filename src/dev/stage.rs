@@ -61,7 +61,7 @@ impl Stage {
         // The written config has no token, so that other commands ask for none.
         let (token, mut guarded) = (format!("{:032x}", crate::inputs::random_id()), source.clone());
         guarded.tree["server"]["tokens"]["dev"] =
-            json!({ "token": token, "can": ["read", "publish", "decide", "operate"] });
+            json!({ "token": token, "can": ["read", "publish", "decide", "overrule", "operate"], "person": "dev" });
         let app = App::new(guarded, &invocation.kinds)?;
         app.mailbox.get_or_init(|| mailbox.clone());
         broker.create_topics(&app.config)?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use eventfan_core::activity::Activity;
-use eventfan_core::{Delivery, Event, Verdict};
+use eventfan_core::{Delivery, Event, Verdict, Worker};
 use serde_json::{Value, json};
 
 use crate::App;
@@ -38,22 +38,21 @@ impl Alarm {
             return;
         };
         self.failures = self.failures.saturating_add(1);
-        sink.status.set_error(&failure.cause);
+        let cause = app.masks().hide(&failure.cause, delivery.event());
+        sink.status.set_error(&cause);
         if let Some(suppressed) = self.log.allow() {
             let (event, verdict) = (delivery.event(), format!("{:?}", failure.kind).to_lowercase());
-            tracing::warn!(sink = sink.name, event = event.id(), source = event.source(), delivery = %delivery.id, verdict, suppressed, cause = failure.cause, "a delivery failed");
+            tracing::warn!(sink = sink.name, event = event.id(), source = event.source(), delivery = %delivery.id, verdict, suppressed, cause, "a delivery failed");
         }
         let is_due = !self.announced && self.last_announcement.is_none_or(|last| last.elapsed() >= QUIET_PERIOD);
         if self.failures < RUN || (self.cause.is_some() && !is_due) {
             return;
         }
-        let failing = news(app, "sink.failing", json!({ "sink": sink.name, "cause": failure.cause }));
-        let failing = app.conceal(failing, delivery.event());
-        self.cause = Some(failing.to_value()["data"]["cause"].as_str().unwrap_or_default().into());
+        self.cause = Some(cause.clone());
         if is_due {
             (self.announced, self.last_announcement) = (true, Some(Instant::now()));
-            tracing::error!(sink = sink.name, cause = failure.cause, "the sink is failing");
-            announce(app, failing);
+            tracing::error!(sink = sink.name, cause, "the sink is failing");
+            announce(app, news(app, "sink.failing", json!({ "sink": sink.name, "cause": cause })));
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Carries out what the scheduler decides: calls the sink, and reports the endings.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use eventfan_core::DeliveryId;
+use eventfan_core::{DeliveryId, Worker};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -128,7 +130,22 @@ impl Dispatcher {
         }
     }
 
-    fn settle(&mut self, call: Call<Task>, outcomes: Vec<Outcome<Task>>) {
+    /// One answer to a batch may echo any of its events, and afterwards each cause is known with its own event alone.
+    fn hide_echoes_of_batch(&self, call: &Call<Task>, outcomes: &mut [Outcome<Task>]) {
+        let hidden = LazyCell::new(|| self.app.masks().hidden_in(call.payloads().map(|task| task.delivery().event())));
+        let mut hidden_causes = HashMap::new();
+        for outcome in outcomes {
+            if let Outcome::Verdict(Err(failure)) = outcome {
+                let known = hidden_causes.entry(failure.cause.clone());
+                failure.cause = known.or_insert_with_key(|cause| hidden.hide_in(cause)).clone();
+            }
+        }
+    }
+
+    fn settle(&mut self, call: Call<Task>, mut outcomes: Vec<Outcome<Task>>) {
+        if outcomes.len() > 1 {
+            self.hide_echoes_of_batch(&call, &mut outcomes);
+        }
         for (task, outcome) in call.payloads().zip(&outcomes) {
             match outcome {
                 Outcome::Verdict(verdict) => {

@@ -37,7 +37,7 @@ impl<'a> Receipt<'a> {
             case: delivery.scope.case.as_deref(),
             delivery: delivery.id.to_string(),
             sink,
-            event: EventName::of(delivery.event()),
+            event: EventName::of(delivery.scope.about()),
             route: None,
             recipient: delivery.recipient.as_deref(),
             attempts: 1,

@@ -92,13 +92,6 @@ impl SinkStatus {
         self.routes.lock().entry(name.into()).or_default().clone()
     }
 
-    pub fn count_call(&self, verdict: &Verdict) {
-        self.route(Self::CALLS).count(verdict);
-        if let Err(failure) = verdict {
-            self.set_error(&failure.cause);
-        }
-    }
-
     pub fn set_error(&self, cause: &str) {
         let mut now = self.now.lock();
         (now.last_error, now.last_error_at) = (Some(cause.into()), Some(Utc::now()));

@@ -130,6 +130,15 @@ impl Inspector {
         .await
     }
 
+    /// The id of a broker that is up. Naming a topic spares the answer all the others.
+    pub(super) async fn any_broker(&self, topic: &str) -> Result<Option<i32>> {
+        let topic = topic.to_owned();
+        self.ask(move |consumer| {
+            Ok(consumer.fetch_metadata(Some(&topic), TIMEOUT)?.brokers().first().map(|broker| broker.id()))
+        })
+        .await
+    }
+
     /// The partitions of those topics that exist.
     pub async fn partitions(&self, topics: &[String]) -> Result<Vec<Partition>> {
         let mut partitions = Vec::new();

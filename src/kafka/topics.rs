@@ -42,12 +42,14 @@ impl Kafka {
     /// will not show.
     pub async fn check_own_topics(&self) -> Result<Vec<String>> {
         let admin = self.admin()?;
+        // Any broker knows a topic's settings. Asking the controller would wait in vain on one that names none.
+        let options = options().broker_id(self.inspector()?.any_broker(&self.dead_topic).await?);
         let mut unchecked = Vec::new();
         for (topic, role) in self.own_topics() {
             if self.inspector()?.partitions_of(topic).await?.is_none() {
                 continue;
             }
-            let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options()).await;
+            let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
             let settings = described.ok().and_then(|mut all| all.pop()?.ok());
             match settings.filter(|settings| !settings.entries.is_empty()).map(|settings| fault_in(&settings, role)) {
                 Some(Some(fault)) => bail!("the topic `{topic}` {fault}"),

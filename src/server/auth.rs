@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
+use eventfan_approval::Actor;
 use eventfan_core::Secret;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -19,15 +20,21 @@ pub struct Caller {
     /// The token's name in the config.
     pub name: String,
     can: Vec<Right>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    person: Vec<String>,
 }
 
 impl Caller {
+    pub fn actor(&self) -> Actor {
+        Actor { name: self.name.clone(), person: self.person.clone() }
+    }
+
     pub fn can(&self, right: Right) -> bool {
         self.can.contains(&right)
     }
 
     pub fn require(&self, right: Right) -> Result<(), ApiError> {
-        let refusal = || format!("the token `{}` lacks the right `{}`", self.name, format!("{right:?}").to_lowercase());
+        let refusal = || format!("the token `{}` lacks the right `{right}`", self.name);
         if self.can(right) { Ok(()) } else { Err(ApiError::new(StatusCode::FORBIDDEN, refusal())) }
     }
 }
@@ -41,13 +48,16 @@ pub struct Tokens {
 
 impl Tokens {
     pub fn new(config: &ServerConfig) -> Self {
-        let entry = |name: &str, token: &Secret, can: &[Right]| {
-            (digest(token.expose()), Caller { name: name.into(), can: can.into() })
+        let entry = |name: &str, token: &Secret, can: &[Right], person: &[String]| {
+            (digest(token.expose()), Caller { name: name.into(), can: can.into(), person: person.into() })
         };
         let generated = config.tokens.is_empty().then(|| Secret::from(format!("{:032x}", crate::inputs::random_id())));
-        let all = [Right::Read, Right::Publish, Right::Decide, Right::Operate];
-        let configured = config.tokens.iter().map(|(name, token)| entry(name, &token.token, &token.can));
-        Self { known: configured.chain(generated.iter().map(|token| entry("local", token, &all))).collect(), generated }
+        let all = [Right::Read, Right::Publish, Right::Decide, Right::Overrule, Right::Operate];
+        let configured = config.tokens.iter().map(|(name, token)| entry(name, &token.token, &token.can, &token.person));
+        Self {
+            known: configured.chain(generated.iter().map(|token| entry("local", token, &all, &[]))).collect(),
+            generated,
+        }
     }
 
     fn caller(&self, authorization: Option<&str>, peer: SocketAddr) -> Result<&Caller, ApiError> {

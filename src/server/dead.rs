@@ -44,7 +44,11 @@ async fn list(
     if let Some(sink) = &selection.sink {
         server.app.sink(sink).map_err(|error| bad(error.to_string()))?;
     }
-    let mut letters = dead::find::<Omitted>(&server.app, &selection).await?;
+    let mut letters = if server.masks_for(&caller) {
+        dead::find_masked(&server.app, &selection).await?
+    } else {
+        dead::find(&server.app, &selection).await?
+    };
     letters.sort_by_key(|letter| std::cmp::Reverse(letter.time));
     let summary = |letter: &DeadLetter<Omitted>| {
         let mut fields = json!(letter);
@@ -61,7 +65,8 @@ async fn show(
     Path(id): Path<String>,
 ) -> Result<Json<DeadLetter>, ApiError> {
     caller.require(Right::Read)?;
-    Ok(Json(find(&server, &id).await?))
+    let letter = find(&server, &id).await?;
+    Ok(Json(if server.masks_for(&caller) { letter.masked(&server.app) } else { letter }))
 }
 
 async fn replay(

@@ -16,7 +16,7 @@ use percent_encoding::percent_decode;
 use rdkafka::error::KafkaError;
 use regex::bytes::Regex;
 
-use super::requests::{Watch, patience};
+use super::requests::{Viewer, Watch, patience};
 use super::{ApiError, Caller, Right, Shared, body};
 use crate::decode::Record;
 use crate::inputs::{self, Entrance, Request, RequestTag};
@@ -56,7 +56,7 @@ async fn publish(
     app.requests.events.fetch_add(events.len() as u64, Relaxed);
     match patience {
         Some(patience) => Ok(watch.answer(patience).await),
-        None => Ok(watch.status(StatusCode::ACCEPTED, true)),
+        None => Ok(watch.status(StatusCode::ACCEPTED, Viewer::Sender)),
     }
 }
 

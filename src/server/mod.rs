@@ -51,6 +51,13 @@ pub struct Server {
     closing: CancellationToken,
 }
 
+impl Server {
+    /// Whether deliveries must be masked for this caller. An operator needs the originals to mend them.
+    fn masks_for(&self, caller: &Caller) -> bool {
+        !self.app.masks().is_empty() && !caller.can(Right::Operate)
+    }
+}
+
 fn routes() -> Router<Shared> {
     Router::new()
         .merge(audit::routes())

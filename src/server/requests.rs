@@ -11,6 +11,7 @@ use axum::{Json, Router};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::{DateTime, Utc};
+use eventfan_core::mask::MASKED;
 use eventfan_core::{DeliveryId, Failure, Worker};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
@@ -38,7 +39,14 @@ async fn status(
     let (id, request) = find(&server, &id, |request| request.caller == caller.name || caller.can(Right::Read)).await?;
     let mut watch = Watch::new(&server, id, &request, &headers);
     watch.load().await?;
-    Ok(watch.status(StatusCode::OK, request.caller == caller.name))
+    let viewer = if request.caller == caller.name {
+        Viewer::Sender
+    } else if server.masks_for(&caller) {
+        Viewer::Reader
+    } else {
+        Viewer::Operator
+    };
+    Ok(watch.status(StatusCode::OK, viewer))
 }
 
 async fn reply(
@@ -72,6 +80,17 @@ pub fn patience(headers: &HeaderMap) -> Result<Option<Duration>, ApiError> {
             Err(ApiError::new(StatusCode::BAD_REQUEST, "give the wait in whole seconds, as in `Prefer: wait=30`"))
         }
     }
+}
+
+/// Who asks for a request's status.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Viewer {
+    /// Sees everything.
+    Sender,
+    /// Sees no replies.
+    Operator,
+    /// Sees no recipients or causes either. The events are not kept with the status, so those cannot be masked in part.
+    Reader,
 }
 
 /// Follows one request.
@@ -168,7 +187,7 @@ impl<'a> Watch<'a> {
         })
     }
 
-    pub fn status(&self, code: StatusCode, with_replies: bool) -> Response {
+    pub fn status(&self, code: StatusCode, viewer: Viewer) -> Response {
         let recipients: Vec<_> = (self.recipients())
             .map(|(Expected { event, sink, route, .. }, recipient, id)| {
                 let (state, cause, reply) = match self.endings.get(&id) {
@@ -176,7 +195,9 @@ impl<'a> Watch<'a> {
                     Some(Ending::Dead(cause, reply)) => ("dead", Some(cause.as_str()), reply.as_ref()),
                     _ => ("pending", None, None),
                 };
-                let reply = reply.filter(|_| with_replies).map(|reply| shown(&reply.body.0));
+                let reply = reply.filter(|_| viewer == Viewer::Sender).map(|reply| shown(&reply.body.0));
+                let [recipient, cause] = [recipient, cause]
+                    .map(|text| text.map(|text| if viewer == Viewer::Reader { MASKED } else { text }));
                 Recipient { event, sink, route, recipient, delivery: id.to_string(), state, cause, reply }
             })
             .collect();
@@ -191,7 +212,7 @@ impl<'a> Watch<'a> {
         let closing = self.server.closing.clone();
         let _ = tokio::time::timeout(patience, closing.run_until_cancelled(self.wait())).await;
         match self.standing() {
-            Wait::For(_) | Wait::NobodyReplied => self.status(StatusCode::ACCEPTED, true),
+            Wait::For(_) | Wait::NobodyReplied => self.status(StatusCode::ACCEPTED, Viewer::Sender),
             Wait::Replied(Answer { status, content_type, body }) => {
                 let refusal =
                     status.and_then(|status| StatusCode::from_u16(status).ok()).filter(|code| !code.is_success());

@@ -15,6 +15,7 @@ mod kafka;
 mod library;
 mod losses;
 mod manual;
+mod masking;
 mod misreading;
 mod notifying;
 mod outages;

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::mask::Masks;
 use crate::store::Store;
 use crate::{
     AnySink, AnyWith, ConfigError, Delivery, DeliveryId, Event, Failure, Lookups, Scope, Setup, Sink, Verdict, Worker,
@@ -24,6 +25,8 @@ pub struct TestWorker {
     pub store: Option<Arc<dyn Store>>,
     /// For templates and conditions that use them.
     pub lookups: Option<Arc<dyn Lookups>>,
+    /// For sinks that show or log what an event holds.
+    pub masks: Masks,
     /// The folder of templates.
     pub templates: PathBuf,
     /// Activity, oldest first.
@@ -71,6 +74,10 @@ impl Worker for TestWorker {
 
     fn store(&self) -> &Arc<dyn Store> {
         self.store.as_ref().expect("the test gave its worker a store")
+    }
+
+    fn masks(&self) -> &Masks {
+        &self.masks
     }
 
     fn lookups(&self) -> Option<Arc<dyn Lookups>> {

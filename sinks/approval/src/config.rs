@@ -1,23 +1,26 @@
-//! The sink's table. Each approval keeps a copy, and finishes by it.
+//! The sink's table.
 
 use std::time::Duration;
 
-use eventfan_core::{CallSite, Condition, ConfigError, Period};
+use eventfan_core::{CallSite, Condition, ConfigError, Period, Template};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::Decision;
 use crate::expressions::Expressions;
+use crate::workflow::{Decision, OnDeadline, Plan};
 
 const DAY: u64 = 86_400;
 
 /// An approval workflow.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Approval")]
 pub struct Config {
-    /// Run in order. If none approves, the approval waits for a decision by the API, console or command line.
+    /// A template for what one approval is about, such as `refund/{{data.refundId}}`. The default is the event's case.
+    #[serde(skip_serializing)]
+    pub key: Option<Template>,
+    /// Run in order. If none applies, the approval waits for a decision by the API, console or command line.
     pub steps: Vec<Step>,
     /// How long an approval may stay pending.
     pub deadline: Period,
@@ -37,6 +40,7 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            key: None,
             steps: Vec::new(),
             deadline: Period(Duration::from_secs(7 * DAY)),
             on_deadline: OnDeadline::Expire,
@@ -46,16 +50,6 @@ impl Default for Config {
             give_up_after: Period(Duration::from_secs(DAY)),
         }
     }
-}
-
-/// What happens to an approval that nobody decided in time.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum OnDeadline {
-    /// It expires, and no call is made.
-    Expire,
-    /// It expires, and is then rejected.
-    Reject,
 }
 
 /// A rule (`decide`), a question to a service (`ask`), or a question to people (`ask` and `people`).
@@ -147,11 +141,9 @@ pub struct With {
 }
 
 impl Config {
-    pub(crate) fn tell(&self, decision: Decision) -> Option<&Tell> {
-        match decision {
-            Decision::Approve => self.on_approved.as_ref(),
-            Decision::Reject => self.on_rejected.as_ref(),
-        }
+    /// What each new approval keeps, and finishes by.
+    pub(crate) fn plan(&self) -> Plan {
+        Plan::deserialize(json!(self)).expect("a config has every key of a plan")
     }
 
     fn tells(&self) -> impl Iterator<Item = (&'static str, &Tell)> {
@@ -183,6 +175,9 @@ impl Config {
         if let Some(site) = self.call_sites().into_iter().find(|site| site.sink == name) {
             return Err(ConfigError { path: site.path, ..ConfigError::new("an approval cannot call itself") });
         }
+        if self.key.as_ref().is_some_and(Template::uses_lookups) {
+            return Err(ConfigError::new("a key cannot use lookups").at("key"));
+        }
         compile(expressions, "requester", self.requester.as_ref())?;
         for (index, step) in self.steps.iter().enumerate() {
             step.check(self.deadline, expressions).map_err(|error| error.at(index).at("steps"))?;
@@ -198,10 +193,6 @@ impl Config {
 }
 
 impl Step {
-    pub(crate) fn quorum(&self) -> usize {
-        self.need.unwrap_or(1)
-    }
-
     fn check(&self, deadline: Period, expressions: &Expressions) -> Result<(), ConfigError> {
         if self.decide.is_some() == self.ask.is_some() {
             return Err(ConfigError::new("give a step either `decide` or `ask`"));

@@ -9,13 +9,15 @@ use eventfan_core::{Failure, Worker};
 use crate::driver::Driver;
 use crate::ledger::{self, Ledger};
 use crate::workflow::Record;
-use crate::{Answer, Approval, Details, Refusal, Standing, State, Summary, links};
+use crate::{Actor, Answer, Approval, Details, Refusal, Standing, State, Summary, ids, links};
 
 /// The approvals of all sinks.
 #[derive(Clone)]
 pub struct Desk {
     ledger: Ledger,
     drivers: Vec<Arc<Driver>>,
+    is_masked: bool,
+    voter: Option<Actor>,
 }
 
 /// Why the desk could not help.
@@ -25,7 +27,7 @@ pub enum DeskError {
     #[error("there is no such approval")]
     NotFound,
     /// Several sinks have an approval for this case.
-    #[error("several approvals have this case; name one by its id: {}", .0.join(", "))]
+    #[error("several approvals have this key; name one by its id: {}", .0.join(", "))]
     Ambiguous(Vec<String>),
     /// A cursor that no listing gave.
     #[error("`after` is not the `next` of a listing")]
@@ -76,7 +78,22 @@ pub struct Ticket {
 impl Desk {
     /// A desk on `worker`'s store, which has `sinks` act at once on what is decided here.
     pub fn new(worker: Arc<dyn Worker>, sinks: impl IntoIterator<Item = Arc<Approval>>) -> Self {
-        Self { ledger: Ledger(worker), drivers: sinks.into_iter().map(|sink| sink.driver.clone()).collect() }
+        Self {
+            ledger: Ledger(worker),
+            drivers: sinks.into_iter().map(|sink| sink.driver.clone()).collect(),
+            is_masked: false,
+            voter: None,
+        }
+    }
+
+    /// The same desk for whoever may only read: listings and details are masked.
+    pub fn masked(self) -> Self {
+        Self { is_masked: true, ..self }
+    }
+
+    /// The same desk, whose details say whether an approval waits for this actor.
+    pub fn for_voter(self, actor: Actor) -> Self {
+        Self { voter: Some(actor), ..self }
     }
 
     /// One page of approvals.
@@ -97,7 +114,7 @@ impl Desk {
         let last = records.last().filter(|_| records.len() == query.limit);
         Ok(Page {
             next: last.map(|record| format!("{}-{}", record.opened.timestamp_millis(), record.id)),
-            approvals: records.iter().map(Details::of).collect(),
+            approvals: records.iter().map(|record| self.details(record)).collect(),
         })
     }
 
@@ -106,29 +123,33 @@ impl Desk {
         self.ledger.count(None, state).await
     }
 
-    /// The approval with this id or case.
+    /// The approval with this id or key.
     pub async fn show(&self, name: &str) -> Result<Details, DeskError> {
-        Ok(Details::of(&self.find(name).await?))
+        Ok(self.details(&self.find(name).await?))
     }
 
-    /// Decides the whole approval with this id or case, whatever step it is in.
-    pub async fn decide(&self, name: &str, by: &str, answer: &Answer) -> Result<Details, DeskError> {
-        let id = self.find(name).await?.id;
-        let (record, result) = self.change(&id, |record, now| record.overrule(by, answer, now)).await?;
-        Ok(result.map(|()| Details::of(&record))?)
+    /// Casts the actor's own vote on the approval with this id or key.
+    pub async fn answer_as(&self, name: &str, actor: &Actor, answer: &Answer) -> Result<Details, DeskError> {
+        self.act_on(name, |record, now| record.answer_as(actor, answer, now)).await
+    }
+
+    /// Decides the whole approval with this id or key, whatever step it is in.
+    pub async fn overrule(&self, name: &str, actor: &Actor, answer: &Answer) -> Result<Details, DeskError> {
+        self.act_on(name, |record, now| record.overrule(actor, answer, now)).await
     }
 
     /// Takes up again a call or ask that was given up.
     pub async fn retry(&self, name: &str, by: &str) -> Result<Details, DeskError> {
-        let id = self.find(name).await?.id;
-        let (record, result) = self.change(&id, |record, now| record.retry(by, now)).await?;
-        Ok(result.map(|()| Details::of(&record))?)
+        self.act_on(name, |record, now| record.retry(by, now)).await
     }
 
-    /// What a status URL shows.
+    /// What a status URL shows. Whoever may read has that URL, so it is masked.
     pub async fn status(&self, id: &str, key: &str) -> Result<Summary, DeskError> {
         let record = self.get(id).await?;
-        links::opens_status(&record.status_url, key).then(|| Summary::of(&record)).ok_or(DeskError::NotFound)
+        if !links::opens_status(&record.status_url, key) {
+            return Err(DeskError::NotFound);
+        }
+        Ok(Details::masked(&record, self.ledger.0.masks()).summary)
     }
 
     /// What a link shows. It changes nothing.
@@ -149,28 +170,39 @@ impl Desk {
         Ok((ticket(&record, token)?, result))
     }
 
-    /// The approval as it stands now, even if no worker has seen to its deadline yet.
+    fn details(&self, record: &Record) -> Details {
+        let details = if self.is_masked { Details::masked(record, self.ledger.0.masks()) } else { Details::of(record) };
+        Details { waits_for_you: self.voter.as_ref().is_some_and(|actor| record.waits_for(actor)), ..details }
+    }
+
+    async fn act_on(
+        &self,
+        name: &str,
+        act: impl Fn(&mut Record, DateTime<Utc>) -> Result<(), Refusal>,
+    ) -> Result<Details, DeskError> {
+        let id = self.find(name).await?.id;
+        let (record, result) = self.change(&id, act).await?;
+        result?;
+        Ok(self.details(&record))
+    }
+
     async fn get(&self, id: &str) -> Result<Record, DeskError> {
-        let found = if ledger::is_id(id) { self.ledger.get(id).await? } else { None };
-        let mut record = found.ok_or(DeskError::NotFound)?;
-        record.tick(Utc::now());
-        Ok(record)
+        let found = if ids::is_id(id) { self.ledger.get(id).await? } else { None };
+        found.map(as_of_now).ok_or(DeskError::NotFound)
     }
 
     async fn find(&self, name: &str) -> Result<Record, DeskError> {
-        let by_case = self.drivers.iter().map(|driver| ledger::id_of_case(&driver.sink, name));
-        let ids: Vec<String> = by_case.chain([name.to_owned()]).collect();
         let mut found = Vec::new();
-        for id in ids {
-            match self.get(&id).await {
-                Err(DeskError::NotFound) => {}
-                other => found.push(other?),
-            }
+        for driver in &self.drivers {
+            found.extend(self.ledger.latest(&ids::of_key(&driver.sink, name)).await?);
+        }
+        if ids::is_id(name) {
+            found.extend(self.ledger.get(name).await?);
         }
         if found.len() > 1 {
             return Err(DeskError::Ambiguous(found.into_iter().map(|record| record.id).collect()));
         }
-        found.pop().ok_or(DeskError::NotFound)
+        found.pop().map(as_of_now).ok_or(DeskError::NotFound)
     }
 
     async fn change<T>(
@@ -182,6 +214,12 @@ impl Desk {
         self.drivers.iter().filter(|driver| driver.sink == record.sink).for_each(|driver| driver.wake(id));
         Ok((record, result))
     }
+}
+
+/// The approval as it stands, even if no worker has seen to its deadline yet.
+fn as_of_now(mut record: Record) -> Record {
+    record.tick(Utc::now());
+    record
 }
 
 fn ticket(record: &Record, token: &str) -> Result<Ticket, DeskError> {

@@ -5,25 +5,13 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use eventfan_core::store::{Document, DocumentQuery};
-use eventfan_core::{DeliveryId, Event, Failure, Worker};
+use eventfan_core::{Failure, Worker};
 use serde::Deserialize;
 
 use crate::workflow::{Record, VERSION};
-use crate::{Standing, State};
+use crate::{Standing, State, ids};
 
 const COLLECTION: &str = "approvals";
-
-pub fn id_of_case(sink: &str, case: &str) -> String {
-    DeliveryId::hash(&[sink, case]).to_string()
-}
-
-pub fn id_of_event(sink: &str, event: &Event) -> String {
-    DeliveryId::new(event, sink, "").to_string()
-}
-
-pub fn is_id(text: &str) -> bool {
-    text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
 
 /// A document is listed by its standing, and by whether it has tasks, which is what `--drain` waits for.
 fn word(standing: Standing, is_working: bool) -> String {
@@ -42,6 +30,17 @@ pub struct Ledger(pub Arc<dyn Worker>);
 impl Ledger {
     pub async fn get(&self, id: &str) -> Result<Option<Record>, Failure> {
         self.0.store().get(COLLECTION, id).await?.map(|(document, _)| read(&document)).transpose()
+    }
+
+    /// The approval with this id or, if that has expired and been followed by others, the last of those.
+    pub async fn latest(&self, id: &str) -> Result<Option<Record>, Failure> {
+        let Some(mut latest) = self.get(id).await? else { return Ok(None) };
+        while latest.has_expired()
+            && let Some(successor) = self.get(&ids::of_successor(&latest.id)).await?
+        {
+            latest = successor;
+        }
+        Ok(Some(latest))
     }
 
     /// Brings the approval up to the present and changes it, again and again until nobody else wrote first.

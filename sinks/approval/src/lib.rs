@@ -4,10 +4,12 @@
 //! what is still to do. The `driver` leases those tasks, and `perform` carries them out through other sinks.
 //! People and services answer at the [`Desk`].
 
+mod ask;
 mod config;
 mod desk;
 mod driver;
 mod expressions;
+mod ids;
 mod ledger;
 mod links;
 mod perform;
@@ -17,23 +19,24 @@ mod workflow;
 
 use std::sync::Arc;
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use eventfan_core::{CallSite, Condition, ConfigError, Delivery, Done, Failure, Scope, Setup, Sink, Verdict};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-pub use self::config::{Call, Config, Escalation, OnDeadline, ReadBack, Step, Tell, With};
+pub use self::config::{Call, Config, Escalation, ReadBack, Step, Tell, With};
 pub use self::desk::{Desk, DeskError, Filter, Page, Ticket};
 use self::driver::Driver;
 use self::expressions::Expressions;
 use self::preview::Preview;
 pub use self::view::{Details, Summary};
-pub use self::workflow::{Answer, Change, Decision, MAX_REASON, Refusal, Standing, State, Vote};
-use self::workflow::{Record, Request};
+pub use self::workflow::{Actor, Answer, Change, Decision, MAX_REASON, OnDeadline, Refusal, Standing, State, Vote};
+use self::workflow::{Opening, Plan, Record, Request};
 
 /// The sink of kind `approval`.
 pub struct Approval {
     config: Config,
+    plan: Plan,
     driver: Arc<Driver>,
 }
 
@@ -44,7 +47,7 @@ impl Sink for Approval {
     fn build(config: Config, setup: &Setup) -> Result<Self, ConfigError> {
         let expressions = Expressions::default();
         config.check(&setup.name, &expressions)?;
-        Ok(Self { config, driver: Arc::new(Driver::new(setup, expressions)) })
+        Ok(Self { plan: config.plan(), config, driver: Arc::new(Driver::new(setup, expressions)) })
     }
 
     fn prepare(&self, with: &mut With) -> Result<(), ConfigError> {
@@ -63,43 +66,23 @@ impl Sink for Approval {
         if delivery.is_activity {
             return Err(Failure::reject("eventfan's own activity cannot open or settle an approval: that would loop"));
         }
-        let settlement = settlement(with, scope).await?;
-        let request = match settlement {
-            Some(_) => None,
-            None => Some(Request {
-                id: scope.event.id().into(),
-                event: scope.event.json().into(),
-                requesters: self.requesters(scope).await?,
-                hops: delivery.hops,
-            }),
+        let key = self.key_of(scope)?;
+        let id = match self.settlement(with, scope).await? {
+            Some((by, answer)) => self.settle(scope, key.as_deref(), &by, &answer).await?,
+            None => self.open(delivery, key.as_deref()).await?,
         };
-
-        let (sink, case) = (&self.driver.sink, scope.case.as_deref());
-        let id = case.map_or_else(|| ledger::id_of_event(sink, &scope.event), |case| ledger::id_of_case(sink, case));
-        let blank = || {
-            let status_url = links::new_status_url(self.driver.worker.public_url(), &id);
-            Record::new(&id, sink, case, &self.config, status_url, Utc::now())
-        };
-        let change = |record: &mut Record, now| {
-            if let Some(request) = &request {
-                record.open(request, now);
-            }
-            if let Some((by, answer)) = &settlement {
-                record.settle(by, answer, scope.event.json(), now);
-            }
-        };
-        self.driver.ledger.update_or(&id, || Some(blank()), change).await?;
         self.driver.follow(&id).await;
         Ok(Done::default())
     }
 
     async fn preview(&self, with: &With, delivery: &Delivery) -> Result<Value, Failure> {
         let scope = &delivery.scope;
-        if let Some((by, answer)) = settlement(with, scope).await? {
+        let key = self.key_of(scope)?;
+        if let Some((by, answer)) = self.settlement(with, scope).await? {
             return Ok(json!({ "settle": answer.decision, "by": by, "reason": answer.reason }));
         }
         let requesters = self.requesters(scope).await?;
-        let mut shown = Preview::new(self, scope, requesters.clone()).show().await?;
+        let mut shown = Preview::new(self, scope, key, requesters.clone()).show().await?;
         (shown["requester"], shown["deadline"]) = (json!(requesters), json!(self.config.deadline));
         Ok(shown)
     }
@@ -123,6 +106,98 @@ impl Approval {
         self.driver.ledger.count(Some(&self.driver.sink), state).await
     }
 
+    /// Opens the request's approval unless it has one, and gives its id.
+    async fn open(&self, delivery: &Delivery, key: Option<&str>) -> Result<String, Failure> {
+        let scope = &delivery.scope;
+        let request = Request {
+            id: scope.event.id().into(),
+            event: scope.event.json().into(),
+            requesters: self.requesters(scope).await?,
+            hops: delivery.hops,
+        };
+        let mut id = self.first_id(scope, key).await?;
+        loop {
+            match self.update(&id, scope, key, |record, now| record.open(&request, now)).await? {
+                Opening::Taken => return Ok(id),
+                Opening::Expired => id = ids::of_successor(&id),
+                Opening::Conflict(first) => {
+                    let name = key.or(scope.case.as_deref()).unwrap_or_default();
+                    return Err(Failure::reject(format_args!(
+                        "`{name}` already has an approval, for event {first}, and this request has other data; to give each request its own, set the sink's `key` to what tells them apart"
+                    )));
+                }
+            }
+        }
+    }
+
+    /// Tells the approval of a decision that was made elsewhere, and gives its id.
+    async fn settle(&self, scope: &Scope, key: Option<&str>, by: &str, answer: &Answer) -> Result<String, Failure> {
+        let first = self.first_id(scope, key).await?;
+        let id = self.driver.ledger.latest(&first).await?.map_or(first, |latest| latest.id);
+        self.update(&id, scope, key, |record, now| record.settle(by, answer, scope.event.json(), now)).await?;
+        Ok(id)
+    }
+
+    /// Changes the approval with this id, which is made if there is none.
+    async fn update<T>(
+        &self,
+        id: &str,
+        scope: &Scope,
+        key: Option<&str>,
+        change: impl Fn(&mut Record, DateTime<Utc>) -> T,
+    ) -> Result<T, Failure> {
+        let blank = || {
+            let status_url = links::new_status_url(self.driver.worker.public_url(), id);
+            let record = Record::new(id, &self.driver.sink, scope.case.as_deref(), &self.plan, status_url, Utc::now());
+            Some(Record { key: key.map(Into::into), ..record })
+        };
+        let (_, outcome) = self.driver.ledger.update_or(id, blank, change).await?.expect("there is a blank one");
+        Ok(outcome)
+    }
+
+    fn key_of(&self, scope: &Scope) -> Result<Option<String>, Failure> {
+        let key = self.config.key.as_ref().map(|key| key.render_at_hand(scope));
+        key.transpose().map_err(|failure| failure.context("key"))
+    }
+
+    /// The id of the first approval that this event can be about. One that is stored keeps the id that it has.
+    async fn first_id(&self, scope: &Scope, key: Option<&str>) -> Result<String, Failure> {
+        let (sink, ledger) = (&self.driver.sink, &self.driver.ledger);
+        match (key, scope.case.as_deref()) {
+            (Some(key), Some(case)) => {
+                // The case's approval may have been opened before the sink had a `key`.
+                let of_case = ids::of_key(sink, case);
+                let request = ledger.latest(&of_case).await?.and_then(|record| record.request);
+                let earlier_key = request.and_then(|request| {
+                    let mut earlier = Scope::new(request.event());
+                    earlier.case = scope.case.clone();
+                    self.key_of(&earlier).ok()?
+                });
+                Ok(if earlier_key.as_deref() == Some(key) { of_case } else { ids::of_key(sink, key) })
+            }
+            (Some(key), None) | (None, Some(key)) => Ok(ids::of_key(sink, key)),
+            (None, None) => {
+                let stored = ledger.get(&ids::of_event_by_time(sink, &scope.event)).await?;
+                let stored = stored.filter(|record| record.was_opened_by(&scope.event));
+                Ok(stored.map_or_else(|| ids::of_event(sink, &scope.event), |record| record.id))
+            }
+        }
+    }
+
+    /// Who decided what elsewhere, if that is what this route is for.
+    async fn settlement(&self, with: &With, scope: &Scope) -> Result<Option<(String, Answer)>, Failure> {
+        let Some(settle) = &with.settle else { return Ok(None) };
+        if scope.case.is_none() && self.config.key.is_none() {
+            return Err(Failure::reject(
+                "`settle` finds its approval by case; add this event's type to `[[cases]]`, or give the sink a `key`",
+            ));
+        }
+        let decision = if settle.test(scope).await? { Decision::Approve } else { Decision::Reject };
+        let by = text_of(with.by.as_ref(), scope).await?.unwrap_or_else(|| scope.event.source().to_owned());
+        let reason = text_of(with.reason.as_ref(), scope).await?.unwrap_or_default();
+        Ok(Some((by, Answer { decision, reason })))
+    }
+
     /// Every name that the requester goes by.
     async fn requesters(&self, scope: &Scope) -> Result<Vec<String>, Failure> {
         let named = match &self.config.requester {
@@ -143,18 +218,6 @@ fn names_in(value: &Value) -> Vec<String> {
         Value::Object(_) => ["email", "username", "id"].iter().flat_map(|key| names_in(&value[key])).collect(),
         _ => Vec::new(),
     }
-}
-
-/// Who decided what elsewhere, if that is what this route is for.
-async fn settlement(with: &With, scope: &Scope) -> Result<Option<(String, Answer)>, Failure> {
-    let Some(settle) = &with.settle else { return Ok(None) };
-    if scope.case.is_none() {
-        return Err(Failure::reject("`settle` finds its approval by case; add this event's type to `[[cases]]`"));
-    }
-    let decision = if settle.test(scope).await? { Decision::Approve } else { Decision::Reject };
-    let by = text_of(with.by.as_ref(), scope).await?.unwrap_or_else(|| scope.event.source().to_owned());
-    let reason = text_of(with.reason.as_ref(), scope).await?.unwrap_or_default();
-    Ok(Some((by, Answer { decision, reason })))
 }
 
 async fn text_of(expression: Option<&Condition>, scope: &Scope) -> Result<Option<String>, Failure> {

@@ -1,23 +1,21 @@
 //! Carries out one task: evaluates steps, asks, tells the management API, or announces.
 
 use eventfan_core::activity::Activity;
-use eventfan_core::{Delivery, DeliveryId, Event, Failure, FailureKind, Reply, Scope, Verdict};
+use eventfan_core::{Delivery, DeliveryId, Failure, FailureKind, Reply, Scope, Verdict};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
+use crate::ask::Ask;
 use crate::driver::Driver;
-use crate::workflow::{Job, Outcome, Progress, Record, Task};
-use crate::{Answer, ReadBack, Refusal, State, Summary, Tell, links, view};
+use crate::workflow::{Job, Outcome, Progress, ReadBack, Record, Request, Step, Task, Tell};
+use crate::{Answer, Refusal, State, Summary, links, view};
 
 /// The most people that one expression may name.
 const MAX_PEOPLE: usize = 500;
 
 impl Driver {
     pub async fn perform(&self, record: &Record, mut task: Task, withdrawn: &CancellationToken) -> Outcome {
-        let result = match Attempt::new(self, record, task.id, withdrawn) {
-            Ok(attempt) => attempt.make(&mut task.job).await,
-            Err(failure) => Err(failure),
-        };
+        let result = Attempt::new(self, record, task.id, withdrawn).make(&mut task.job).await;
         if let Err(failure) = &result
             && !withdrawn.is_cancelled()
         {
@@ -27,7 +25,9 @@ impl Driver {
                 Job::Begin { .. } | Job::Escalate { .. } => "a step could not be evaluated",
                 Job::Announce => "a change could not be announced",
             };
-            self.warn(message, Some(&record.id), failure);
+            let request = record.request.as_ref().map(Request::event);
+            let cause = self.worker.masks().hidden_in(&request).hide_in(&failure.cause);
+            self.warn(message, Some(&record.id), &Failure { cause, ..failure.clone() });
         }
         Outcome { task, result }
     }
@@ -45,19 +45,14 @@ pub struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(
-        driver: &'a Driver,
-        record: &'a Record,
-        task: u64,
-        withdrawn: &'a CancellationToken,
-    ) -> Result<Self, Failure> {
+    pub fn new(driver: &'a Driver, record: &'a Record, task: u64, withdrawn: &'a CancellationToken) -> Self {
         let request = record.request.as_ref().expect("an approval has no tasks before its request");
-        let mut scope = Scope::new(Event::parse(&request.event).map_err(Failure::reject)?);
+        let mut scope = Scope::new(request.event());
         scope.case = record.case.as_deref().map(Into::into);
         scope.lookups = driver.worker.lookups();
         let id = DeliveryId::hash(&[&record.id, &record.opened.to_rfc3339(), &task.to_string()]);
         let is_retry = record.tasks.iter().any(|known| known.id == task && known.problem.is_some());
-        Ok(Self { driver, record, id, is_retry, withdrawn, scope: scope.with("approval", json!(Summary::of(record))) })
+        Self { driver, record, id, is_retry, withdrawn, scope: scope.with("approval", json!(Summary::of(record))) }
     }
 
     async fn make(&self, job: &mut Job) -> Result<Progress, Failure> {
@@ -80,10 +75,15 @@ impl<'a> Attempt<'a> {
             }
             Job::Ask { step, person, reminder, escalated } => {
                 let token = self.driver.signer.token(&self.record.id, *step, person);
-                let mut approval = json!(Summary::of(self.record));
-                approval["link"] = links::decision_url(self.driver.worker.public_url(), &self.record.id, &token).into();
-                (approval["reminder"], approval["escalated"]) = (json!(reminder), json!(escalated));
-                self.ask(*step, person, approval)
+                let ask = Ask {
+                    record: self.record,
+                    id: self.id,
+                    person: plan.steps[*step].people.is_some().then_some(person),
+                    link: links::decision_url(self.driver.worker.public_url(), &self.record.id, &token),
+                    is_reminder: *reminder,
+                    is_escalation: *escalated,
+                };
+                self.ask(&plan.steps[*step], &ask)
                     .await
                     .map_err(|failure| failure.context(format_args!("asking {person}")))
             }
@@ -153,17 +153,17 @@ impl<'a> Attempt<'a> {
         listed.iter().filter_map(address).collect()
     }
 
-    async fn ask(&self, index: usize, person: &str, approval: Value) -> Result<Progress, Failure> {
-        let step = &self.record.plan.steps[index];
-        let sink = step.ask.as_ref().expect("only such a step asks");
+    async fn ask(&self, step: &Step, ask: &Ask<'_>) -> Result<Progress, Failure> {
+        let (worker, sink) = (&self.driver.worker, step.ask.as_ref().expect("only such a step asks"));
         let with = step.with.clone().into();
-        if step.people.is_some() {
-            let delivery =
-                self.delivery(self.id, self.scope.clone().with("approval", approval), false).to(person.into());
-            return self.driver.worker.call(sink, &with, &delivery).await.map(|_| Progress::Asked(None));
+        let delivery = self.as_our_own(ask.delivery(self.scope.clone(), worker.name()));
+        let done = worker.call(sink, &with, &delivery).await?;
+        if ask.person.is_some() {
+            // The message went out all the same, since they may have a token to answer with.
+            let fault = worker.preview(sink, &with, &delivery).await.ok().and_then(|preview| ask.fault_in(&preview));
+            return fault.map_or(Ok(Progress::Asked(None)), |fault| Err(Failure::reject(fault)));
         }
-        let delivery = self.delivery(self.id, self.question(approval), true);
-        match self.driver.worker.call(sink, &with, &delivery).await?.reply {
+        match done.reply {
             None | Some(Reply { status: Some(202), .. }) => Ok(Progress::Asked(None)),
             Some(reply) => match serde_json::from_slice::<Answer>(&reply.body) {
                 Ok(answer) if answer.is_too_long() => Err(Failure::reject(Refusal::LongReason)),
@@ -171,26 +171,6 @@ impl<'a> Attempt<'a> {
                 Err(_) => Err(Failure::reject(r#"the reply is neither 202 nor {"decision": "approve" | "reject"}"#)),
             },
         }
-    }
-
-    /// A scope whose event is `eventfan.approval.ask`, and whose templates still see the request.
-    pub fn question(&self, approval: Value) -> Scope {
-        let (record, request) = (self.record, view::request_of(self.record));
-        let data = json!({
-            "approval": Summary::of(record),
-            "event": request,
-            "callback_url": approval["link"],
-            "status_url": record.status_url,
-            "deadline": record.deadline(),
-        });
-        let time = record.round.as_ref().map_or(record.opened, |round| round.reminded);
-        let ask = Activity { kind: "approval.ask", id: self.id.to_string(), time, case: record.case.as_deref(), data };
-        let mut scope = self.scope.clone().with("approval", approval);
-        scope.event = ask.into_event(self.driver.worker.name());
-        for name in ["id", "source", "type", "subject", "time", "data"] {
-            scope = scope.with(name, request[name].clone());
-        }
-        scope.with("event", request)
     }
 
     /// Keeps `sent` true to whether the management API may have acted on a call of ours.
@@ -239,19 +219,14 @@ impl<'a> Attempt<'a> {
     }
 
     async fn call(&self, part: &str, sink: &str, with: &Map<String, Value>, is_retry: bool) -> Verdict {
-        let delivery = Delivery { is_retry, ..self.delivery(self.id.part(part), self.scope.clone(), true) };
+        let delivery = self.as_our_own(Delivery::new(self.id.part(part), self.scope.clone()));
+        let delivery = Delivery { is_retry, wants_reply: true, ..delivery };
         let verdict = self.driver.worker.call(sink, &with.clone().into(), &delivery).await;
         verdict.map_err(|failure| failure.context(format_args!("{part} to {sink}")))
     }
 
-    fn delivery(&self, id: DeliveryId, scope: Scope, wants_reply: bool) -> Delivery {
-        Delivery {
-            wants_reply,
-            is_retry: self.is_retry,
-            hops: self.hops(),
-            withdrawn: Some(self.withdrawn.clone()),
-            ..Delivery::new(id, scope)
-        }
+    fn as_our_own(&self, delivery: Delivery) -> Delivery {
+        Delivery { is_retry: self.is_retry, hops: self.hops(), withdrawn: Some(self.withdrawn.clone()), ..delivery }
     }
 }
 

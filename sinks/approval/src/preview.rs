@@ -4,11 +4,13 @@ use eventfan_core::{Delivery, DeliveryId, Failure, FailureKind, Scope};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
+use crate::ask::Ask;
 use crate::perform::Attempt;
-use crate::workflow::{Job, Outcome, Progress, Record, Request};
-use crate::{Answer, Approval, Decision, Summary, Tell, links};
+use crate::workflow::{Job, Outcome, Progress, Record, Request, Tell};
+use crate::{Answer, Approval, Decision, links};
 
 const SAMPLE: &str = "sample";
+const SAMPLE_TOKEN: &str = "sample-token";
 const SAMPLE_DECIDER: &str = "approver@example.com";
 const SAMPLE_REASON: &str = "A sample reason.";
 
@@ -21,11 +23,12 @@ pub struct Preview<'a> {
 }
 
 impl<'a> Preview<'a> {
-    pub fn new(sink: &'a Approval, scope: &'a Scope, requesters: Vec<String>) -> Self {
+    pub fn new(sink: &'a Approval, scope: &'a Scope, key: Option<String>, requesters: Vec<String>) -> Self {
         let (event, driver) = (&scope.event, &sink.driver);
         let status_url = format!("{}/approvals/{SAMPLE}/status/{SAMPLE}", driver.worker.public_url());
         let time = event.time().unwrap_or_default();
-        let mut opened = Record::new(SAMPLE, &driver.sink, scope.case.as_deref(), &sink.config, status_url, time);
+        let mut opened = Record::new(SAMPLE, &driver.sink, scope.case.as_deref(), &sink.plan, status_url, time);
+        opened.key = key;
         opened.open(&Request { id: event.id().into(), event: event.json().into(), requesters, hops: 0 }, time);
         Self { sink, scope, opened, never_withdrawn: CancellationToken::new() }
     }
@@ -37,7 +40,7 @@ impl<'a> Preview<'a> {
             let place = |failure: Failure| failure.context(format_args!("step {}", index + 1));
             let mut shown = json!({ "step": index + 1, "ask": step.ask, "decide": step.decide });
             shown["need"] = json!(step.people.as_ref().map(|_| step.quorum()));
-            match self.attempt(&self.opened)?.begin(index).await {
+            match self.attempt(&self.opened).begin(index).await {
                 Ok(None) => continue,
                 Ok(Some(progress)) => {
                     last = self.after(progress);
@@ -64,10 +67,10 @@ impl<'a> Preview<'a> {
         Ok(shown)
     }
 
-    fn attempt<'r>(&'r self, record: &'r Record) -> Result<Attempt<'r>, Failure> {
-        let mut attempt = Attempt::new(&self.sink.driver, record, 0, &self.never_withdrawn)?;
+    fn attempt<'r>(&'r self, record: &'r Record) -> Attempt<'r> {
+        let mut attempt = Attempt::new(&self.sink.driver, record, 0, &self.never_withdrawn);
         attempt.scope.lookups = self.scope.lookups.clone();
-        Ok(attempt)
+        attempt
     }
 
     /// The approval once a step has begun.
@@ -82,39 +85,38 @@ impl<'a> Preview<'a> {
     /// Renders everybody's question, since languages differ, and gives the first.
     async fn ask(&self, record: &Record) -> Result<Value, Failure> {
         let Some((round, step)) = record.current() else { return Ok(Value::Null) };
-        let (attempt, sink) = (self.attempt(record)?, step.ask.as_ref().expect("only such a step has a round"));
-        let mut approval = json!(Summary::of(record));
-        approval["link"] = links::decision_url(self.sink.driver.worker.public_url(), SAMPLE, SAMPLE).into();
-        (approval["reminder"], approval["escalated"]) = (json!(false), json!(false));
-        if step.people.is_none() {
-            return self.call(sink, &step.with, attempt.question(approval), None).await;
-        }
-        let (scope, mut first) = (attempt.scope.with("approval", approval), None);
+        let (worker, sink) = (&self.sink.driver.worker, step.ask.as_ref().expect("only such a step has a round"));
+        let mut first = None;
         for person in &round.people {
-            first.get_or_insert(self.call(sink, &step.with, scope.clone(), Some(person.clone())).await?);
+            let ask = Ask {
+                record,
+                id: DeliveryId(0),
+                person: step.people.is_some().then_some(person),
+                link: links::decision_url(worker.public_url(), SAMPLE, SAMPLE_TOKEN),
+                is_reminder: false,
+                is_escalation: false,
+            };
+            let shown = self.call(sink, &step.with, ask.delivery(self.attempt(record).scope, worker.name())).await?;
+            if let Some(fault) = ask.fault_in(&shown).filter(|_| shown.get("unknown").is_none()) {
+                return Err(Failure::reject(fault));
+            }
+            first.get_or_insert(shown);
         }
         Ok(first.unwrap_or_default())
     }
 
     async fn tell(&self, tell: &Tell, record: &Record) -> Result<Value, Failure> {
-        let scope = self.attempt(record)?.scope;
-        let mut shown = self.call(&tell.call, &tell.with, scope.clone(), None).await?;
+        let delivery = Delivery::new(DeliveryId(0), self.attempt(record).scope);
+        let mut shown = self.call(&tell.call, &tell.with, delivery.clone()).await?;
         let before = tell.before.as_ref().map(|before| ("before", &before.call, &before.with));
         let read_back = tell.read_back.as_ref().map(|read| ("read_back", &read.call, &read.with));
         for (key, sink, with) in [before, read_back].into_iter().flatten() {
-            shown[key] = self.call(sink, with, scope.clone(), None).await.map_err(|failure| failure.context(key))?;
+            shown[key] = self.call(sink, with, delivery.clone()).await.map_err(|failure| failure.context(key))?;
         }
         Ok(shown)
     }
 
-    async fn call(
-        &self,
-        sink: &str,
-        with: &Map<String, Value>,
-        scope: Scope,
-        recipient: Option<String>,
-    ) -> Result<Value, Failure> {
-        let delivery = Delivery { recipient, ..Delivery::new(DeliveryId(0), scope) };
+    async fn call(&self, sink: &str, with: &Map<String, Value>, delivery: Delivery) -> Result<Value, Failure> {
         let mut shown = match self.sink.driver.worker.preview(sink, &with.clone().into(), &delivery).await {
             Ok(fields @ Value::Object(_)) => fields,
             Ok(other) => json!({ "preview": other }),

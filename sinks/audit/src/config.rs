@@ -1,7 +1,8 @@
 //! The sink's table.
 
+use eventfan_core::Period;
+use eventfan_core::mask::MaskConfig;
 use eventfan_core::store::Fields;
-use eventfan_core::{List, Pattern, Period, Secret};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,24 +11,12 @@ use serde::Deserialize;
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Audit")]
 pub struct Config {
-    /// What must not reach the history.
-    pub mask: Mask,
+    /// What must reach neither the history, nor the log, nor a token that may only read.
+    pub mask: MaskConfig,
     /// Paths to copy into typed fields, for ranges and aggregations in Kibana.
     pub fields: Fields,
     /// How long history is kept, such as `7y`. By default nothing is ever removed.
     pub retain: Option<Period>,
-}
-
-/// Paths such as `data.user.email`, where `*` is one key and `#` any keys. A path covers all that lies below it.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Mask {
-    /// Paths to leave out.
-    pub drop: List<Pattern>,
-    /// Paths whose values are replaced by a keyed hash. They can still be searched for.
-    pub hash: List<Pattern>,
-    /// The key of those hashes: 16 or more random characters.
-    pub key: Option<Secret>,
 }
 
 /// A route to the audit sink has no settings.

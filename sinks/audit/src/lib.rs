@@ -1,14 +1,14 @@
 //! The audit sink: keeps every event in the store's history, and answers questions about it.
 
 mod config;
-mod mask;
+
 mod reader;
-mod rewrite;
+
 mod sink;
 mod timeline;
 mod verify;
 
-pub use config::{Config, Mask, With};
+pub use config::{Config, With};
 pub use reader::{Histogram, Reader};
 pub use sink::Audit;
 pub use timeline::{Step, Timeline, short_type};

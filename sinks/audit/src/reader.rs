@@ -9,7 +9,7 @@ use eventfan_core::Failure;
 use eventfan_core::store::{Cursor, Group, Grouping, Hit, Query, Store, Term};
 use futures::{Stream, TryStreamExt, stream};
 
-use crate::mask::Masks;
+use eventfan_core::mask::Masks;
 
 /// Pages grow from this many hits to the next number, while they stay near `PAGE_BYTES`.
 const FIRST_PAGE: usize = 100;
@@ -29,7 +29,7 @@ const MOST_BARS: u64 = 120;
 #[derive(Clone)]
 pub struct Reader {
     pub(crate) store: Arc<dyn Store>,
-    pub(crate) masks: Option<Arc<Masks>>,
+    pub(crate) masks: Arc<Masks>,
 }
 
 /// Counts over time.
@@ -44,7 +44,7 @@ pub struct Histogram {
 impl Reader {
     /// A reader that knows of no masks. [`Audit::reader`](crate::Audit::reader) gives one that does.
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, masks: None }
+        Self { store, masks: Arc::default() }
     }
 
     /// Up to `limit` matches, at most 10,000, newest first.
@@ -141,7 +141,7 @@ impl Reader {
     /// Lets each term also find its hash.
     fn with_hashes(&self, query: &Query) -> Query {
         let mut query = query.clone();
-        let Some(masks) = &self.masks else { return query };
+        let masks = &self.masks;
         let hashed = |term: &Term| match term {
             Term::Word(word) => masks.hash(word).map(Term::Word),
             Term::Value { path, value } if path != "id" => masks.hash(value).map(|hash| Term::value(path, hash)),

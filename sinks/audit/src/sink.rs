@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
-use crate::mask::Masks;
 use crate::{Config, Reader, With};
+use eventfan_core::mask::Masks;
 
 /// `7m` is seven minutes, and whoever meant months would lose the history.
 const SHORTEST_RETENTION: Duration = Duration::from_secs(86_400);
@@ -24,7 +24,7 @@ const LAST_REFRESH: Duration = Duration::from_secs(3);
 /// The audit sink.
 pub struct Audit {
     pub(crate) store: Arc<dyn Store>,
-    masks: Option<Arc<Masks>>,
+    masks: Arc<Masks>,
     fields: Fields,
     retain: Option<Period>,
     has_swept: AtomicBool,
@@ -42,7 +42,7 @@ impl Sink for Audit {
                 ConfigError::new("keep history for a day or more; months are written like 6months").at("retain")
             );
         }
-        let masks = Masks::new(&mask).map_err(|error| error.at("mask"))?.map(Arc::new);
+        let masks = Arc::new(Masks::new(&mask).map_err(|error| error.at("mask"))?);
         Ok(Self { store: setup.worker.store().clone(), masks, fields, retain, has_swept: retain.is_none().into() })
     }
 
@@ -62,11 +62,8 @@ impl Sink for Audit {
         Ok(json!({ "event": self.entry(delivery).event.to_value() }))
     }
 
-    fn conceal(&self, receipt: Event, about: &Event) -> Event {
-        match &self.masks {
-            Some(masks) => masks.conceal(receipt, about),
-            None => receipt,
-        }
+    fn masks(&self) -> Option<Arc<Masks>> {
+        (!self.masks.is_empty()).then(|| self.masks.clone())
     }
 
     async fn check(&self) -> Result<String, Failure> {
@@ -93,7 +90,7 @@ impl Audit {
 
     /// Whether it has `mask` or `retain`.
     pub fn masks_or_removes(&self) -> bool {
-        self.masks.is_some() || self.retain.is_some()
+        !self.masks.is_empty() || self.retain.is_some()
     }
 
     /// Stores the events that are not too old to keep, and gives a verdict on each.
@@ -111,10 +108,7 @@ impl Audit {
     }
 
     pub(crate) fn entry(&self, delivery: &Delivery) -> Entry {
-        let (event, case) = match &self.masks {
-            Some(masks) => masks.apply(delivery.event(), delivery.scope.case.as_deref(), delivery.is_activity),
-            None => (delivery.event().clone(), delivery.scope.case.clone()),
-        };
+        let (event, case) = self.masks.apply(delivery.event(), delivery.scope.case.clone(), delivery.is_activity);
         let own_time = event.time();
         let recorded = || delivery.position.as_ref()?.timestamp.filter(|time| (0..=9999).contains(&time.year()));
         Entry {

@@ -71,7 +71,7 @@ impl Reader {
                     .await?,
             );
         }
-        // An ask of a service is on no topic, so only the case leads to its receipts.
+        // In the history of release 0.1, the receipt of an ask of a service names the ask, and only the case leads to it.
         let cases: BTreeSet<_> = approvals.iter().filter_map(|event| event.attribute("case")).collect();
         let cases = cases.into_iter().take(IDS_AT_ONCE).map(|case| Term::Case(case.into())).collect();
         let asks = vec![Term::value("data.event.type", "eventfan.approval.ask")];
@@ -133,7 +133,14 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
             )
         }
         ("approval", change) => {
+            // These say what became of a decision, and must not be read as a yes.
+            let outcome = match approval["decision"].as_str().filter(|_| matches!(change, "applied" | "failed")) {
+                Some("approve") => Some("approved".into()),
+                Some(_) => Some("rejected".into()),
+                None => None,
+            };
             let parts = vec![
+                outcome,
                 say("", &approval["sink"]),
                 say("by ", &approval["deciders"]).filter(|_| matches!(change, "approved" | "rejected")).or(actor),
                 say("", &data["note"]),

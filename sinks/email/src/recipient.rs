@@ -20,7 +20,11 @@ pub struct Recipient {
 
 impl Recipient {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let invalid = || format!("`{:.100}` is not one email address", text.escape_debug().to_string());
+        // Half a value would get past the masks, so a long one is not quoted at all.
+        let invalid = || match text.len() {
+            ..=300 => format!("`{}` is not one email address", one_line(text)),
+            length => format!("a text of {length} bytes is not one email address"),
+        };
         let commented = text.strip_suffix(')').and_then(|rest| rest.rsplit_once(" ("));
         let (mailbox, locale) = commented.map_or((text, None), |(mailbox, locale)| (mailbox, Some(locale.into())));
         let bare = mailbox.trim().parse().map(|address| Mailbox::new(None, address));

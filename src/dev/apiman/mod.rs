@@ -18,6 +18,9 @@ use tokio::net::TcpListener;
 use self::manager::Refusal;
 pub use self::manager::{Contract, Manager};
 
+/// How many items Apiman lists unless it is asked for more.
+const PAGE_SIZE: usize = 20;
+
 type Shared = Arc<Mutex<Manager>>;
 
 /// The running stand-ins.
@@ -40,7 +43,8 @@ impl StandIns {
             .route("/actions/contracts", post(act))
             .route("/organizations/{org}/clients/{client}/versions/{version}/contracts/{id}", get(read_contract))
             .route("/organizations/{org}/members", get(members))
-            .route("/roles", get(roles))
+            .route("/roles", get(async || Json(roles(1, PAGE_SIZE))))
+            .route("/search/roles", post(search_roles))
             .route("/users/currentuser/info", get(meet_caller))
             .fallback(StatusCode::NOT_FOUND)
             .layer(from_fn_with_state(apiman.clone(), proxy))
@@ -71,7 +75,7 @@ async fn proxy(State(manager): State<Shared>, request: Request, next: Next) -> R
     if manager.lock().is_down {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     }
-    let is_decision = request.method() == axum::http::Method::POST;
+    let is_decision = request.uri().path().ends_with("/actions/contracts");
     let response = next.run(request).await;
     if is_decision && manager.lock().loses_replies { StatusCode::GATEWAY_TIMEOUT.into_response() } else { response }
 }
@@ -106,12 +110,22 @@ async fn members(Path(organization): Path<String>) -> Json<Vec<Value>> {
     Json(people.iter().map(member).collect())
 }
 
-async fn roles() -> Json<Value> {
-    Json(json!([
-        { "id": "OrganizationOwner", "permissions": ["planAdmin", "clientAdmin"] },
-        { "id": "APIDeveloper", "permissions": ["planAdmin"] },
-        { "id": "ClientAppDeveloper", "permissions": ["clientAdmin"] },
-    ]))
+async fn search_roles(Json(criteria): Json<Value>) -> Json<Value> {
+    let number = |name: &str, usual| criteria["paging"][name].as_u64().map_or(usual, |number| number as usize);
+    let found = roles(number("page", 1), number("pageSize", PAGE_SIZE));
+    Json(json!({ "totalSize": found.len(), "beans": found }))
+}
+
+/// One page of the roles, by name. The stock ones lie past the first page, as they can in a large installation.
+fn roles(page: usize, page_size: usize) -> Vec<Value> {
+    let custom =
+        (0..PAGE_SIZE).map(|number| json!({ "id": format!("AAuditor{number:02}"), "permissions": ["orgView"] }));
+    let stock = [
+        json!({ "id": "APIDeveloper", "permissions": ["planAdmin"] }),
+        json!({ "id": "ClientAppDeveloper", "permissions": ["clientAdmin"] }),
+        json!({ "id": "OrganizationOwner", "permissions": ["planAdmin", "clientAdmin"] }),
+    ];
+    custom.chain(stock).skip(page.saturating_sub(1).saturating_mul(page_size)).take(page_size).collect()
 }
 
 fn refuse((status, error): Refusal) -> Response {

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
-use eventfan_approval::{Answer, Decision, Details, Filter, Page};
+use eventfan_approval::{Answer, Decision, Desk, Details, Filter, Page};
 use serde::Deserialize;
 
 use crate::server::{ApiError, Caller, Right, Shared};
@@ -33,6 +33,16 @@ struct Listing {
 #[serde(deny_unknown_fields)]
 struct Ruling {
     reason: Option<String>,
+    #[serde(default)]
+    overrule: bool,
+}
+
+/// Whoever may decide or mend an approval needs to see what it is about.
+fn desk_for(server: &Shared, caller: &Caller) -> Desk {
+    let desk = server.app.desk();
+    let desk = if caller.can(Right::Decide) { desk.for_voter(caller.actor()) } else { desk };
+    let sees_originals = [Right::Decide, Right::Overrule, Right::Operate].into_iter().any(|right| caller.can(right));
+    if sees_originals { desk } else { desk.masked() }
 }
 
 fn bad_request(error: impl std::fmt::Display) -> ApiError {
@@ -48,12 +58,12 @@ async fn list(
     let states = listing.state.split_terminator(',').map(str::parse).collect::<Result<_, _>>().map_err(bad_request)?;
     let [sink, after] = [listing.sink, listing.after].map(|text| Some(text).filter(|text| !text.is_empty()));
     let filter = Filter { states, sink, after, limit: listing.limit.unwrap_or(DEFAULT_LIMIT) };
-    Ok(Json(server.app.desk().list(&filter).await?))
+    Ok(Json(desk_for(&server, &caller).list(&filter).await?))
 }
 
 async fn show(State(server): State<Shared>, caller: Caller, Path(id): Path<String>) -> Result<Json<Details>, ApiError> {
     caller.require(Right::Read)?;
-    Ok(Json(server.app.desk().show(&id).await?))
+    Ok(Json(desk_for(&server, &caller).show(&id).await?))
 }
 
 async fn decide(
@@ -62,11 +72,15 @@ async fn decide(
     Path((id, decision)): Path<(String, Decision)>,
     body: Bytes,
 ) -> Result<Json<Details>, ApiError> {
-    caller.require(Right::Decide)?;
     let ruling =
         if body.is_empty() { Ruling::default() } else { serde_json::from_slice(&body).map_err(bad_request)? };
-    let answer = Answer { decision, reason: ruling.reason.unwrap_or_default() };
-    Ok(Json(server.app.desk().decide(&id, &caller.name, &answer).await?))
+    let (desk, answer) = (desk_for(&server, &caller), Answer { decision, reason: ruling.reason.unwrap_or_default() });
+    if ruling.overrule {
+        caller.require(Right::Overrule)?;
+        return Ok(Json(desk.overrule(&id, &caller.actor(), &answer).await?));
+    }
+    caller.require(Right::Decide)?;
+    Ok(Json(desk.answer_as(&id, &caller.actor(), &answer).await?))
 }
 
 async fn retry(
@@ -75,5 +89,5 @@ async fn retry(
     Path(id): Path<String>,
 ) -> Result<Json<Details>, ApiError> {
     caller.require(Right::Operate).or_else(|_| caller.require(Right::Decide))?;
-    Ok(Json(server.app.desk().retry(&id, &caller.name).await?))
+    Ok(Json(desk_for(&server, &caller).retry(&id, &caller.name).await?))
 }

@@ -90,7 +90,7 @@ async fn answer(State(server): State<Shared>, Path((id, token)): Path<(String, S
 
 fn acknowledgement(ticket: &Ticket, refusal: Option<Refusal>) -> Value {
     let approval = &ticket.approval.summary;
-    let mut body = json!({ "answer": ticket.answer, "state": approval.state, "status_url": approval.status_url });
+    let mut body = json!({ "answer": ticket.answer, "decision": approval.decision, "state": approval.state, "status_url": approval.status_url });
     if let Some(refusal) = refusal {
         body["error"] = refusal.to_string().into();
     }

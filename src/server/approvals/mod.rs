@@ -17,10 +17,10 @@ pub fn routes() -> Router<Shared> {
 fn status_of(error: &DeskError) -> StatusCode {
     match error {
         DeskError::NotFound => StatusCode::NOT_FOUND,
-        DeskError::BadCursor | DeskError::Ambiguous(_) | DeskError::Refused(Refusal::LongReason) => {
-            StatusCode::BAD_REQUEST
-        }
-        DeskError::Refused(Refusal::OwnRequest) => StatusCode::FORBIDDEN,
+        DeskError::BadCursor
+        | DeskError::Ambiguous(_)
+        | DeskError::Refused(Refusal::LongReason | Refusal::NoReason) => StatusCode::BAD_REQUEST,
+        DeskError::Refused(Refusal::OwnRequest | Refusal::NotAsked(_)) => StatusCode::FORBIDDEN,
         DeskError::Refused(_) => StatusCode::CONFLICT,
         DeskError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
     }

@@ -40,15 +40,15 @@ pub fn ticket(ticket: &Ticket, refusal: Option<Refusal>) -> Html<String> {
     let (approval, event) = (&ticket.approval.summary, &ticket.approval.event);
     let (standing, explanation) = standing(approval);
     let mut facts = facts(approval);
+    // Once it is over, the title is how it ended, whatever this person said.
+    let is_pending = approval.state == State::Pending;
     let (title, message) = match &ticket.answer {
-        None if ticket.is_open => ("Your decision is needed".into(), invitation(&ticket.person, approval.need)),
-        None if approval.state == State::Pending => {
-            ("No longer needed".into(), "Others have answered this step.".into())
-        }
-        None => (standing.into(), explanation.into()),
+        None if ticket.is_open => ("Your decision is needed", invitation(&ticket.person, approval.need)),
+        None if is_pending => ("No longer needed", "Others have answered this step.".into()),
+        None => (standing, explanation),
         Some(answer) => {
             facts.extend((answer.reason != approval.reason).then(|| ("Your reason".into(), answer.reason.clone())));
-            (format!("You {} this request", answer.decision.state()), explanation.into())
+            (standing, format!("{explanation} You {} it.", answer.decision.state()))
         }
     };
     facts.push(("Decided by".into(), approval.deciders.join(", ")));
@@ -57,7 +57,7 @@ pub fn ticket(ticket: &Ticket, refusal: Option<Refusal>) -> Html<String> {
     facts.retain(|(_, value)| !value.is_empty());
 
     let message = match refusal {
-        Some(refusal) => format!("The answer that you just sent was not counted: {refusal}. {message}"),
+        Some(refusal) => format!("{message} The answer that you just sent was not counted: {refusal}."),
         None => message,
     };
     let request = request_rows(event);
@@ -70,7 +70,7 @@ fn invitation(person: &str, need: usize) -> String {
     format!("You answer as {person}. An answer cannot be changed.{quorum}")
 }
 
-fn standing(approval: &Summary) -> (&'static str, &'static str) {
+fn standing(approval: &Summary) -> (&'static str, String) {
     let title = match (approval.decision, approval.state) {
         (Some(Decision::Approve), _) => "Approved",
         (Some(Decision::Reject), _) => "Rejected",
@@ -78,15 +78,7 @@ fn standing(approval: &Summary) -> (&'static str, &'static str) {
         (None, State::Expired) => "Expired",
         (None, _) => "Closed",
     };
-    let explanation = match approval.state {
-        State::Pending => "The request is not decided yet.",
-        State::Approved | State::Rejected => "The request is decided, and the decision is being passed on.",
-        State::Applied => "The request is decided, and the decision has taken effect.",
-        State::Expired => "Nobody decided before the deadline.",
-        State::Superseded => "The request was decided or withdrawn elsewhere.",
-        State::Failed => "The request is decided, but the decision could not be passed on yet.",
-    };
-    (title, explanation)
+    (title, format!("The request {}.", approval.in_words()))
 }
 
 fn facts(approval: &Summary) -> Rows {
@@ -94,7 +86,6 @@ fn facts(approval: &Summary) -> Rows {
     let is_timed = matches!(approval.state, State::Pending | State::Expired);
     let facts = [
         ("Case", approval.case.clone().unwrap_or_default()),
-        ("State", approval.state.to_string()),
         ("Opened", time(approval.opened)),
         ("Deadline", if is_timed { time(approval.deadline) } else { String::new() }),
         ("Reason", approval.reason.clone()),

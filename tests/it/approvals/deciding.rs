@@ -40,7 +40,8 @@ impl Dev {
     }
 
     async fn post(&self, path: &str) -> u16 {
-        answer(Client::new().post(format!("{}{path}", self.url)).bearer_auth(&self.token)).await.0
+        let overruling = json!({ "overrule": true, "reason": "Nobody else is in" });
+        answer(Client::new().post(format!("{}{path}", self.url)).bearer_auth(&self.token).json(&overruling)).await.0
     }
 
     async fn link_of(&self, person: &str) -> Option<String> {

@@ -1,7 +1,9 @@
 //! Approvals, with worker processes and the stand-in for Apiman.
 
 mod deciding;
+mod entitlement;
 mod races;
+mod requests;
 mod scale;
 mod story;
 

@@ -143,7 +143,7 @@ impl Race {
         let api = format!("/api/approvals/{}/{operator}", ask["data"]["approval"]["id"].as_str().unwrap());
         match tokio::join!(
             self.post(contract, callback.path(), json!({ "decision": service })),
-            self.post(contract + 1, &api, json!({}))
+            self.post(contract + 1, &api, json!({ "overrule": true, "reason": "To race the service" }))
         ) {
             (true, true) => panic!("both decisions on contract {contract} were taken"),
             (true, false) => Some(service),

@@ -1,5 +1,9 @@
 //! The workflow as a state machine: inputs and the time go in; a new state and tasks come out. There is no I/O here.
 
+mod opening;
+mod operators;
+mod people;
+mod plan;
 mod record;
 mod rounds;
 mod tasks;
@@ -8,18 +12,18 @@ mod tests;
 
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 
+pub use self::opening::Opening;
+pub use self::people::{Actor, address_of, name_of};
+pub use self::plan::{OnDeadline, Plan, ReadBack, Step, Tell};
 pub use self::record::*;
 pub use self::tasks::{Job, LEASE, Outcome, Progress, Task};
-use crate::{Config, OnDeadline, Summary};
+use crate::Summary;
 
 /// Of the stored form of a [`Record`].
 pub const VERSION: u32 = 1;
 
-/// A case with endless requests must not grow its record without end.
-const MAX_DUPLICATES: usize = 20;
-
-const SAME_STEPS: &str = "it keeps the steps that it began with, so a faulty condition stalls it again even if the \
-                          config is mended; then approve or reject it as an operator";
+/// Why nobody has been asked.
+pub const NO_STEP: &str = "no step applies to this request, so it waits for an operator's decision";
 
 type Time = DateTime<Utc>;
 
@@ -32,12 +36,18 @@ pub enum Refusal {
     /// The approval has gone on to a later step.
     #[error("this step of the approval is over")]
     StepOver,
-    /// This person has answered in this step.
-    #[error("this step was already answered")]
+    /// This person has answered, in this step or an earlier one.
+    #[error("you have already answered")]
     Answered,
-    /// The requester tried to approve.
-    #[error("a requester cannot approve their own request")]
+    /// The requester tried to approve or overrule.
+    #[error("a requester cannot decide their own request")]
     OwnRequest,
+    /// The step under way does not ask the person whom this token names.
+    #[error("`{0}` is not among those who are asked; give the token their address as `person`, or overrule the steps")]
+    NotAsked(String),
+    /// Somebody tried to overrule without saying why.
+    #[error("overruling takes a reason")]
+    NoReason,
     /// The reason is over [`MAX_REASON`].
     #[error("the reason is longer than {MAX_REASON} characters")]
     LongReason,
@@ -48,12 +58,13 @@ pub enum Refusal {
 
 impl Record {
     /// An approval that is about to be opened or settled.
-    pub fn new(id: &str, sink: &str, case: Option<&str>, plan: &Config, status_url: String, now: Time) -> Self {
+    pub fn new(id: &str, sink: &str, case: Option<&str>, plan: &Plan, status_url: String, now: Time) -> Self {
         Self {
             version: VERSION,
             id: id.into(),
             sink: sink.into(),
             case: case.map(Into::into),
+            key: None,
             plan: plan.clone(),
             status_url,
             opened: now.trunc_subsecs(3),
@@ -78,7 +89,12 @@ impl Record {
 
     pub fn standing(&self) -> Standing {
         let is_stalled = self.state == State::Pending && self.tasks.iter().any(|task| task.due.is_none());
-        if is_stalled { Standing::Stalled } else { Standing::In(self.state) }
+        if is_stalled || self.lacks_a_step() { Standing::Stalled } else { Standing::In(self.state) }
+    }
+
+    /// Whether the sink has steps, and none of them applies.
+    pub fn lacks_a_step(&self) -> bool {
+        self.waits_for_an_operator() && !self.plan.steps.is_empty()
     }
 
     /// When there is next something to do.
@@ -86,25 +102,6 @@ impl Record {
         let deadline = (self.state == State::Pending).then(|| self.deadline());
         let timers = [deadline, self.next_reminder(), self.next_escalation()];
         self.tasks.iter().map(|task| task.due).chain(timers).flatten().min()
-    }
-
-    /// Takes the request. A repeat changes nothing, and another request in the same case is only announced.
-    pub fn open(&mut self, request: &Request, now: Time) {
-        if let Some(first) = &self.request {
-            let name = request.name();
-            let note = format!("the case already has an approval, so event {name} opens none");
-            let noted = || self.history.iter().filter(|change| change.kind == "duplicate");
-            if first.name() != name && noted().count() < MAX_DUPLICATES && noted().all(|change| change.note != note) {
-                self.announce("duplicate", None, &note, now);
-            }
-            return;
-        }
-        self.request = Some(request.clone());
-        self.announce("opened", None, "", now);
-        match self.state {
-            State::Pending => self.add(Job::Begin { step: 0 }, now),
-            _ => self.announce_outcome(now),
-        }
     }
 
     /// Takes word of a decision from the management API: made there, or the echo of our call.
@@ -120,31 +117,6 @@ impl Record {
         (self.outcome, self.deciders) = (Some(answer.clone()), vec![by.into()]);
         self.settlement = Some(event.into());
         self.enter(State::Superseded, now);
-    }
-
-    /// Decides the whole approval, whatever step it is in.
-    pub fn overrule(&mut self, by: &str, answer: &Answer, now: Time) -> Result<(), Refusal> {
-        self.admit(answer)?;
-        if answer.decision == Decision::Approve && self.is_requester(by) {
-            return Err(Refusal::OwnRequest);
-        }
-        self.decide(by, answer, now);
-        Ok(())
-    }
-
-    /// Takes up again what was given up.
-    pub fn retry(&mut self, by: &str, now: Time) -> Result<(), Refusal> {
-        if self.tasks.iter().all(|task| task.due.is_some()) {
-            return Err(Refusal::NothingFailed(self.state));
-        }
-        let is_step = |task: &Task| task.due.is_none() && matches!(task.job, Job::Begin { .. } | Job::Escalate { .. });
-        let note = if self.tasks.iter().any(is_step) { SAME_STEPS } else { "" };
-        self.tasks.iter_mut().filter(|task| task.due.is_none()).for_each(|task| task.revive(now));
-        if let Some(outcome) = &self.outcome {
-            self.state = outcome.decision.state();
-        }
-        self.announce("retried", Some(by), note, now);
-        Ok(())
     }
 
     /// Lets time pass. It comes before every input, so that a late answer finds the approval expired.
@@ -168,12 +140,17 @@ impl Record {
         match self.state {
             State::Pending if answer.is_too_long() => Err(Refusal::LongReason),
             State::Pending => Ok(()),
-            closed => Err(Refusal::Closed(closed)),
+            _ => Err(Refusal::Closed(self.outcome_or_state())),
         }
     }
 
-    fn is_requester(&self, name: &str) -> bool {
-        self.request.iter().flat_map(|request| &request.requesters).any(|own| identity(own) == identity(name))
+    /// `applied` would not say which way it went.
+    fn outcome_or_state(&self) -> State {
+        self.outcome.as_ref().map_or(self.state, |outcome| outcome.decision.state())
+    }
+
+    fn requesters(&self) -> impl Iterator<Item = &String> {
+        self.request.iter().flat_map(|request| &request.requesters)
     }
 
     /// An approval is the work of all who approved; a rejection, of the one who rejected.
@@ -221,10 +198,4 @@ impl Record {
         self.history.push(Change { kind: kind.into(), time, actor: actor.map(Into::into), note: note.into() });
         self.see_to_notices(now);
     }
-}
-
-/// What two spellings of one person share: `Ann <ANN@example.com> (de)` is `ann@example.com`.
-fn identity(name: &str) -> String {
-    let from_address = name.rsplit('<').next().unwrap_or(name);
-    from_address.split(['>', '(']).next().unwrap_or(name).trim().to_lowercase()
 }

@@ -8,8 +8,8 @@ use eventfan_core::{Event, settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Task;
-use crate::{Config, Summary};
+use super::{Plan, Task};
+use crate::Summary;
 
 /// The most characters in a reason.
 pub const MAX_REASON: usize = 2000;
@@ -56,7 +56,7 @@ impl fmt::Display for State {
 pub enum Standing {
     /// In this state.
     In(State),
-    /// Pending, with an ask, lookup or condition that was given up.
+    /// Pending, with an ask, lookup or condition that was given up, or with no step that applies.
     Stalled,
 }
 
@@ -114,6 +114,12 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Such as `rejected: Paid twice`.
+    pub(crate) fn in_words(&self) -> String {
+        let said = self.decision.state();
+        if self.reason.is_empty() { said.to_string() } else { format!("{said}: {}", self.reason) }
+    }
+
     pub(crate) fn is_too_long(&self) -> bool {
         self.reason.chars().count() > MAX_REASON
     }
@@ -159,11 +165,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// What tells one event from another: its id, source and time.
-    pub fn name(&self) -> String {
-        let Ok(event) = Event::parse(&self.event) else { return self.id.clone() };
-        let time = event.time().map(|time| format!(" at {time}")).unwrap_or_default();
-        format!("{} from {}{time}", self.id, event.source())
+    pub fn event(&self) -> Event {
+        Event::parse(&self.event).expect("a request is an event")
     }
 }
 
@@ -202,7 +205,10 @@ pub struct Record {
     pub id: String,
     pub sink: String,
     pub case: Option<String>,
-    pub plan: Config,
+    /// Set if the sink has a `key`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub plan: Plan,
     pub status_url: String,
     pub opened: DateTime<Utc>,
     /// Missing while a settlement has overtaken it.

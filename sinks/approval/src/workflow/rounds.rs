@@ -1,7 +1,7 @@
 //! A step that waits for answers: quorum, veto, reminders and escalation.
 
-use super::{Answer, Decision, Grant, Job, Record, Refusal, Round, Time, Vote, identity};
-use crate::Step;
+use super::people::is_same_person;
+use super::{Answer, Decision, Grant, Job, NO_STEP, Record, Refusal, Round, Step, Time, Vote};
 
 impl Record {
     /// The round under way, and its step.
@@ -30,12 +30,13 @@ impl Record {
         }
         self.admit(answer)?;
         self.round.as_ref().filter(|round| round.step == step).ok_or(Refusal::StepOver)?;
+        if !self.is_eligible(step, by) {
+            return Err(Refusal::Answered);
+        }
 
         self.votes.push(Vote { step, by: by.into(), answer: answer.clone() });
         self.tasks.retain(|task| !task.job.asks(by));
-        let said = answer.decision.state();
-        let note = if answer.reason.is_empty() { said.to_string() } else { format!("{said}: {}", answer.reason) };
-        self.announce("voted", Some(by), &note, now);
+        self.announce("voted", Some(by), &answer.in_words(), now);
 
         if answer.decision == Decision::Reject {
             self.decide(by, answer, now);
@@ -53,7 +54,15 @@ impl Record {
     pub(super) fn run_out_of_steps(&mut self, now: Time) {
         if let Some(last) = self.votes.last().cloned() {
             self.decide(&last.by, &last.answer, now);
+        } else if self.lacks_a_step() {
+            self.announce("stalled", None, NO_STEP, now);
         }
+    }
+
+    /// A service always is. A person is not if they made the request or have answered, since each counts once.
+    fn is_eligible(&self, step: usize, person: &str) -> bool {
+        let mut barred = self.requesters().chain(self.votes.iter().map(|vote| &vote.by));
+        self.plan.steps[step].people.is_none() || !barred.any(|other| is_same_person(other, person))
     }
 
     pub(super) fn begin_round(&mut self, step: usize, people: Vec<String>, now: Time) {
@@ -65,11 +74,11 @@ impl Record {
     /// Adds to the round those of `people` who are eligible and new to it.
     pub(super) fn ask(&mut self, kind: &str, people: Vec<String>, now: Time) {
         let Some(mut round) = self.round.take() else { return };
-        let are_people = self.plan.steps[round.step].people.is_some();
+
         let known = round.people.len();
         for person in people {
-            let is_known = round.people.iter().any(|other| identity(other) == identity(&person));
-            if !(is_known || are_people && self.is_requester(&person)) {
+            let is_known = round.people.iter().any(|other| is_same_person(other, &person));
+            if !is_known && self.is_eligible(round.step, &person) {
                 round.people.push(person.clone());
                 self.add(Job::Ask { step: round.step, person, reminder: false, escalated: round.escalated }, now);
             }
@@ -99,7 +108,11 @@ impl Record {
         let Some(shortage) = self.shortage() else { return };
         // A failed ask was announced as `stalled`, with its cause.
         let lacks_people = self.current().is_some_and(|(round, step)| round.people.len() < step.quorum());
-        if lacks_people && self.round.as_mut().is_some_and(|round| !std::mem::replace(&mut round.understaffed, true)) {
+        if lacks_people
+            && let Some(round) = &mut self.round
+            && !round.understaffed
+        {
+            round.understaffed = true;
             self.announce("understaffed", None, &shortage, now);
         }
         if self.next_escalation().is_some() {

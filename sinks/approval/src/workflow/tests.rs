@@ -19,12 +19,25 @@ fn say(decision: Decision) -> Answer {
 }
 
 fn request() -> Request {
-    Request { id: "1".into(), event: "{}".into(), requesters: vec!["Req@example.com".into()], hops: 0 }
+    request_with("id", "1")
+}
+
+fn request_with(member: &str, value: &str) -> Request {
+    let mut event = json!({ "specversion": "1.0", "id": "1", "source": "/a", "type": "t" });
+    event[member] = value.into();
+    Request { id: "1".into(), event: event.to_string(), requesters: vec!["Req@example.com".into()], hops: 0 }
 }
 
 fn blank(mut plan: Value) -> Record {
     (plan["on_approved"], plan["on_rejected"]) = (json!({ "call": "api" }), json!({ "call": "api" }));
-    Record::new("id", "signup", Some("case"), &settings::read(&plan).unwrap(), String::new(), at(0))
+    Record::new(
+        "id",
+        "signup",
+        Some("case"),
+        &settings::read::<crate::Config>(&plan).unwrap().plan(),
+        String::new(),
+        at(0),
+    )
 }
 
 /// An approval whose first step found these people.
@@ -66,7 +79,8 @@ fn people_plan(extra: Value) -> Value {
 fn approved() -> Record {
     let mut record = blank(json!({}));
     record.open(&request(), at(0));
-    record.overrule("ann", &say(Decision::Approve), at(0)).unwrap();
+    work(&mut record, 0, |_| Ok(Progress::NoStepLeft));
+    record.answer_as(&Actor::named("ann"), &say(Decision::Approve), at(0)).unwrap();
     record
 }
 
@@ -74,7 +88,10 @@ fn approved() -> Record {
 fn a_quorum_is_of_different_people_and_never_the_requester() {
     let mut record = asking(people_plan(json!({})), &["ann@x", "ANN@x", "R <req@example.com> (de)", "bob@x", "cy@x"]);
     assert_eq!(record.waiting_for(), ["ann@x", "bob@x", "cy@x"]);
-    assert_eq!(record.overrule("req@example.com", &say(Decision::Approve), at(1)), Err(Refusal::OwnRequest));
+    assert_eq!(
+        record.overrule(&Actor::named("req@example.com"), &say(Decision::Approve), at(1)),
+        Err(Refusal::OwnRequest)
+    );
     record.vote(0, "ann@x", &say(Decision::Approve), at(1)).unwrap();
     assert_eq!(record.vote(0, "ann@x", &say(Decision::Reject), at(2)), Err(Refusal::Answered));
     assert_eq!(record.state, State::Pending);
@@ -164,14 +181,26 @@ fn a_settlement_gives_the_answer_that_reading_back_could_not() {
 }
 
 #[test]
-fn requests_with_one_id_differ_by_source_or_time() {
+fn requests_with_one_id_differ_by_all_but_their_time() {
     let mut record = blank(json!({}));
-    for (source, year) in [("/a", 2025), ("/a", 2025), ("/b", 2025), ("/a", 2026)] {
-        let time = format!("{year}-01-01T00:00:00Z");
-        let event = json!({ "specversion": "1.0", "id": "1", "source": source, "type": "t", "time": time });
-        record.open(&Request { event: event.to_string(), ..request() }, at(0));
+    for (member, value) in [("time", "2025-01-01T00:00:00Z"), ("time", "2026-01-01T00:00:00Z"), ("source", "/b")] {
+        assert_eq!(record.open(&request_with(member, value), at(0)), Opening::Taken);
     }
-    assert_eq!(kinds(&record), "opened duplicate duplicate");
+    for member in ["type", "subject", "data"] {
+        assert_eq!(record.open(&request_with(member, "other"), at(0)), Opening::Conflict("1".into()));
+    }
+    assert_eq!(kinds(&record), "opened duplicate");
+}
+
+#[test]
+fn a_stored_plan_keeps_its_keys_and_passes_over_new_ones() {
+    let mut stored = json!(blank(json!({ "key": "{{id}}" })));
+    let keys: Vec<_> = stored["plan"].as_object().unwrap().keys().collect();
+    let of_format_1 = ["deadline", "give_up_after", "on_approved", "on_deadline", "on_rejected", "requester", "steps"];
+    assert!(keys.len() == 7 && keys.iter().all(|key| of_format_1.contains(&key.as_str())), "{keys:?}");
+    stored["plan"]["later"] = true.into();
+    stored["plan"]["on_approved"]["later"] = true.into();
+    assert_eq!(serde_json::from_value::<Record>(stored).unwrap(), blank(json!({})));
 }
 
 #[test]
@@ -189,7 +218,7 @@ fn a_settlement_may_overtake_its_request() {
 fn another_request_in_the_case_is_announced_once() {
     let mut record = approved();
     for id in ["1", "2", "2"] {
-        record.open(&Request { id: id.into(), ..request() }, at(1));
+        record.open(&request_with("id", id), at(1));
     }
     assert_eq!((kinds(&record).as_str(), record.request), ("opened approved duplicate", Some(request())));
 }

@@ -4,7 +4,7 @@ mod bench;
 mod contract;
 
 use bench::{Bench, reply, request};
-use eventfan_approval::{Answer, Approval, Decision, DeskError, Filter, Refusal, Standing, State};
+use eventfan_approval::{Actor, Answer, Approval, Decision, DeskError, Filter, Refusal, Standing, State};
 use eventfan_core::{Failure, Sink, testkit};
 use serde_json::{Value, json};
 
@@ -78,8 +78,9 @@ async fn of_racing_opposite_answers_one_is_taken() {
     bench.open("Gold").await;
     let (ann, bob, yes, no) =
         (bench.link_of("ann@x"), bench.link_of("bob@x"), say(Decision::Approve), say(Decision::Reject));
+    let cy = Actor::named("cy");
     let (by_ann, by_bob, by_api) =
-        tokio::join!(bench.vote(&ann, &yes), bench.vote(&bob, &no), bench.desk.decide("case", "cy", &no));
+        tokio::join!(bench.vote(&ann, &yes), bench.vote(&bob, &no), bench.desk.overrule("case", &cy, &no));
     assert_eq!([by_ann.is_ok(), by_bob.is_ok(), by_api.is_ok()].iter().filter(|taken| **taken).count(), 1);
     bench.until(|| bench.announced().ends_with("applied")).await;
     assert_eq!(bench.api.calls().len(), 1);
@@ -190,7 +191,7 @@ async fn a_waiting_call_is_withdrawn_once_it_is_not_needed() {
     let bench = Bench::new(plan(json!([])));
     bench.open("Gold").await;
     *bench.api.is_busy.lock() = true;
-    bench.desk.decide("case", "ann", &say(Decision::Reject)).await.unwrap();
+    bench.desk.answer_as("case", &Actor::named("ann"), &say(Decision::Reject)).await.unwrap();
     bench.until(|| bench.api.calls().len() == 1).await;
     let withdrawn = bench.api.calls()[0].1.withdrawn.clone().unwrap();
     assert!(!withdrawn.is_cancelled());

@@ -74,7 +74,7 @@ async fn no_activity_or_case_echoes_a_masked_value_and_all_is_still_found() {
         let data =
             json!({ "recipient": "Ann@example.com", "cause": "550 <ann@example.com> unknown; ask joann@example.com" });
         let receipt = event(json!({ "id": id, "case": case, "data": data })).scope.event;
-        let receipt = audit.conceal(receipt, about.event());
+        let receipt = audit.masks().unwrap().conceal(receipt, about.event());
         assert_eq!(receipt.to_value()["data"]["cause"], format!("550 <{ANN}> unknown; ask joann@example.com"));
         let delivery = in_case(testkit::delivery(receipt.json()), &receipt.attribute("case").unwrap());
         deliveries.push(eventfan_core::Delivery { is_activity: true, ..delivery });
@@ -112,7 +112,10 @@ async fn what_a_settling_event_masks_is_hidden_in_the_activity_that_quotes_it() 
 fn a_value_that_is_masked_many_times_is_sought_once() {
     let about = event(json!({ "data": { "card": vec!["x"; 20_000] } }));
     let receipt = event(json!({ "data": { "cause": "x ".repeat(20_000) } })).scope.event;
-    assert_eq!(masking().conceal(receipt, about.event()).to_value()["data"]["cause"], "[masked] ".repeat(20_000));
+    assert_eq!(
+        masking().masks().unwrap().conceal(receipt, about.event()).to_value()["data"]["cause"],
+        "[masked] ".repeat(20_000)
+    );
 }
 
 #[tokio::test]

@@ -27,36 +27,44 @@ export function approvals({ parameters, watch, can }) {
   }
 
   function controls(approval) {
-    const post = async (verb, body, done) => {
-      await call("POST", `api/approvals/${encodeURIComponent(approval.id)}/${verb}`, body);
-      toast(`${done} ${titleOf(approval)}.`);
+    const post = async (verb, body) => {
+      const changed = await call("POST", `api/approvals/${encodeURIComponent(approval.id)}/${verb}`, body);
+      toast(verb === "retry" ? `Retrying ${titleOf(approval)}.` : outcomeOf(changed));
       await load();
     };
     if (approval.state === "failed" && (can("decide") || can("operate"))) {
-      return h("div.decide", action(".primary", "Try again", () => post("retry", {}, "Retrying")));
+      return h("div.decide", action(".primary", "Try again", () => post("retry", {})));
     }
-    if (approval.state !== "pending" || !can("decide")) return null;
+    // Whoever is asked gives their own answer. Anybody else can only overrule the steps.
+    const overrule = !approval.waits_for_you;
+    if (approval.state !== "pending" || (overrule && !can("overrule"))) return null;
     const oninput = () => reasons.set(approval.id, reason.value);
     const reason = h("input", { value: reasons.get(approval.id), maxlength: 2000, oninput });
+    const consequence = overrule ? "This decides it past its steps, and is final." : "An answer cannot be changed.";
     // Cards move as requests come and go, so a click may land on another than was meant.
-    const decide = (look, verb, done) =>
-      action(look, verb, async () => {
-        const isMeant = await confirmed(`${verb} ${titleOf(approval)}?`, "A decision is final.", verb, look);
-        if (isMeant) await post(verb.toLowerCase(), { reason: reason.value }, done);
+    const decide = (look, verb) =>
+      action(look, overrule ? `Overrule: ${verb.toLowerCase()}` : verb, async () => {
+        const isMeant = await confirmed(`${verb} ${titleOf(approval)}?`, consequence, verb, look);
+        if (isMeant) await post(verb.toLowerCase(), { reason: reason.value, overrule });
       });
-    const buttons = [decide(".primary", "Approve", "Approved"), decide(".danger", "Reject", "Rejected")];
-    return h("div.decide", field("Reason (optional)", reason), buttons);
+    const buttons = [decide(".primary", "Approve"), decide(".danger", "Reject")];
+    return h("div.decide", field(overrule ? "Reason" : "Reason (optional)", reason), buttons);
   }
 
   watch(load, 3);
   const tab = ({ name, label }) => {
     return h("a", { id: `view-${name}`, href: href("approvals", { view: name }), "aria-current": name === view.name && "page" }, label);
   };
-  const hint = can("decide") ? "Requests that need a yes or no." : "This token can look, but not decide.";
+  const hint = can("decide") || can("overrule") ? "Requests that need a yes or no." : "This token can look, but not decide.";
   return [heading("Approvals", hint, h("div.tabs", VIEWS.map(tab))), list, none, more];
 }
 
-const titleOf = (approval) => approval.case ?? approval.event?.id ?? approval.id;
+const titleOf = (approval) => approval.key ?? approval.case ?? approval.event?.id ?? approval.id;
+
+function outcomeOf(approval) {
+  const outcome = { approve: "Approved", reject: "Rejected" }[approval.decision];
+  return outcome ? `${outcome} ${titleOf(approval)}.` : `Not decided yet: ${titleOf(approval)}. Your approval is counted.`;
+}
 
 function card(approval, controls) {
   const { event, state, decision, waiting_for: waiting } = approval;

@@ -74,7 +74,7 @@ function particulars(letter) {
   ]);
 }
 
-/** The Kafka record as it came. */
+/** The Kafka record as it came, or its masked event for a token that may only read. */
 function record({ key, headers, value }) {
   const text = (blob) => (blob?.base64 ? `base64: ${blob.base64}` : blob);
   const pairs = [["Key", text(key)], ...headers.map(([name, blob]) => [name, text(blob)])];
