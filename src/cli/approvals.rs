@@ -150,7 +150,7 @@ impl Listing {
         match (json, rows.is_empty()) {
             (true, _) => return Ok(()),
             (false, true) => say!("No approvals match.")?,
-            (false, false) => output::table(["ID", "CASE", "STATE", "OPENED", "DETAIL"], rows)?,
+            (false, false) => output::table(["ID", "KEY", "STATE", "OPENED", "DETAIL"], rows)?,
         }
         if filter.after.is_some() {
             say!("There may be more; raise --limit.")?;

@@ -141,7 +141,11 @@ async fn standing<R: Kept, T>(
         let record = pieces.join(&letter.id, letter.pieces.unwrap_or(0));
         match record.and_then(|record| serde_json::from_slice(&record).ok()) {
             Some(record) => kept.extend(keep(DeadLetter { record, ..letter })),
-            None => tracing::warn!("passing over the letter {}: a piece of it is missing", letter.id),
+            // It is listed all the same, so that it can be dropped.
+            None => {
+                let cause = format!("{}; a piece of its copy is missing, so read it at its position", letter.cause);
+                kept.extend(keep(DeadLetter { cause, ..letter }));
+            }
         }
     }
     Ok(kept)

@@ -166,7 +166,9 @@ impl<'a> Recovery<'a> {
 
     async fn republish(&mut self, letter: &DeadLetter) -> Result<()> {
         let record = letter.as_record();
-        if self.app.decoder_for(record.topic).0.decode(&record).unreadable.is_some() {
+        let decoded = self.app.decoder_for(record.topic).0.decode(&record);
+        let is_copied = record.value.is_some() || !decoded.events.is_empty();
+        if decoded.unreadable.is_some() || !is_copied {
             self.pass_over();
             return Ok(());
         }

@@ -8,11 +8,16 @@ use eventfan_amqp::Bookmark;
 use eventfan_core::store::{Document, Store};
 use eventfan_core::{DeliveryId, Failure};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 const COLLECTION: &str = "streams";
 const VERSION: u32 = 1;
 /// How long after its holder's last sign of life a stream goes to another worker.
 const LENGTH: Duration = Duration::from_secs(15);
+
+/// A holder that cannot extend its lease stops reading well before another worker may begin.
+const SAFE_LENGTH: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -48,7 +53,27 @@ impl Lease {
 
     /// Stores the place, and lets another worker go on from there at once.
     pub async fn release(&self, bookmark: Option<Bookmark>) -> Result<(), Failure> {
-        self.write(bookmark, Duration::ZERO).await.map(drop)
+        // A write of our own that was cancelled can still land, and then the first try finds a conflict.
+        for _ in 0..2 {
+            if let Ownership::Ours(_) = self.write(bookmark.clone(), Duration::ZERO).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Extends the lease and stores the place, until the lease is lost or may soon run out.
+    pub async fn keep(&self, place: impl Fn() -> Option<Bookmark>) {
+        let mut safe_until = Instant::now() + SAFE_LENGTH;
+        loop {
+            let asked = Instant::now();
+            match tokio::time::timeout_at(safe_until, self.hold(place())).await {
+                Ok(Ok(Ownership::Ours(_))) => safe_until = asked + SAFE_LENGTH,
+                Ok(Err(_)) if asked < safe_until => {}
+                _ => return,
+            }
+            tokio::time::sleep(RENEW_EVERY).await;
+        }
     }
 
     async fn write(&self, mut bookmark: Option<Bookmark>, length: Duration) -> Result<Ownership, Failure> {

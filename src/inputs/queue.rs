@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use chrono::Utc;
-use eventfan_amqp::{Broker, Consumer, Incoming, Name, Topology};
+use eventfan_amqp::{Bookmark, Broker, Consumer, Incoming, Name, Topology};
 use eventfan_core::{ConfigError, Event, Failure, List, Login, Position, Secret, Template, Tls, activity};
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -167,18 +167,16 @@ impl Input {
         while let Some(ownership) = stop.run_until_cancelled(lease.hold(None)).await {
             match ownership {
                 Ok(Ownership::Ours(stored)) => {
-                    *bookmark.lock() = stored;
-                    let keep_lease = async {
-                        while !matches!(lease.hold(reached()).await, Ok(Ownership::Anothers)) {
-                            tokio::time::sleep(RETRY).await;
-                        }
-                    };
+                    // After an outage of the store, our own place can be ahead of the stored one.
+                    let own = reached();
+                    *bookmark.lock() = Bookmark::later_of(stored, own);
                     tokio::select! {
                         () = consumer.run(stop, |batch| self.keep(app, queue, batch)) => break,
-                        () = keep_lease => *bookmark.lock() = None,
+                        () = lease.keep(reached) => {}
                     }
                 }
                 Ok(Ownership::Anothers) => {
+                    *bookmark.lock() = None;
                     consumer.report(&Failure::unavailable("another worker reads the stream, so this one stands by"))
                 }
                 Err(failure) => consumer.report(&failure.context("the store, which keeps the stream's place")),

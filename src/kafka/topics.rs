@@ -41,7 +41,8 @@ impl Kafka {
     /// Fails if one of our topics is set up to lose or refuse what we write. Names those whose settings the broker
     /// will not show.
     pub async fn check_own_topics(&self) -> Result<Vec<String>> {
-        let admin = self.admin()?;
+        // The identity provider may be away for a while, and the tokens of the other clients outlast that.
+        let Ok(admin) = self.admin() else { return Ok(self.own_topics().map(|(topic, _)| topic.to_owned()).into()) };
         // Any broker knows a topic's settings. Asking the controller would wait in vain on one that names none.
         let options = options().broker_id(self.inspector()?.any_broker(&self.dead_topic).await?);
         let mut unchecked = Vec::new();

@@ -115,3 +115,25 @@ async fn the_answer_to_a_batch_shows_no_value_of_any_of_its_events() {
     assert_eq!(receipts.lines().count(), 2);
     assert_is_masked("the history", &receipts);
 }
+
+#[tokio::test]
+async fn an_echo_of_base64_or_of_what_a_helper_wrote_is_masked() {
+    let crm = Endpoint::start(async |request| (StatusCode::BAD_REQUEST, request.json().to_string())).await;
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(&format!(
+        "{MASKS}{}[[routes]]\ntype = 'whole'\nto = 'crm'\n\
+         [[routes]]\ntype = 'helped'\nto = 'crm'\nwith.json = ['{{{{upper data.name}}}}', '{{{{number data.a.name 0}}}}']",
+        webhook("crm", &crm, "")
+    ));
+    // {"name":"Hidden"}
+    let encoded = "eyJuYW1lIjoiSGlkZGVuIn0=";
+    let whole = json!({ "specversion": "1.0", "id": "1", "source": "/", "type": "whole", "data_base64": encoded });
+    let helped = event(2, "helped", json!({ "name": "Straßmann", "a": { "name": 987_654_321 } }));
+    site.produce([("", whole), ("", helped)]).await;
+    site.drain().await;
+
+    let receipts = site.activity("eventfan.delivery.dead");
+    let text = json!(receipts).to_string();
+    assert_eq!(receipts.len(), 2);
+    assert!(![encoded, "STRASSMANN", "987,654"].iter().any(|trace| text.contains(trace)), "{text}");
+}

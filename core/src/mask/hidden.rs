@@ -68,12 +68,29 @@ impl Hidden {
         self.readings.get_or_init(|| {
             let mut readings = Vec::new();
             for (value, stand_in) in &self.values {
-                let texts = Reading::all_of(value).into_iter().map(|reading| reading.text.trim().to_owned());
+                let forms = forms_of(value);
+                let texts = forms.iter().flat_map(|form| Reading::all_of(form));
+                let texts = texts.map(|reading| reading.text.trim().to_owned());
                 readings.extend(texts.filter(|text| !text.is_empty()).map(|text| (text, stand_in.clone())));
             }
             readings
         })
     }
+}
+
+/// The value, and what the helpers `upper` and `number` make of it.
+fn forms_of(value: &str) -> Vec<String> {
+    // `ß` becomes `SS`, which no change of case turns back.
+    let mut forms = vec![value.to_owned()];
+    if !value.is_ascii() {
+        forms.push(value.to_uppercase());
+    }
+    let whole = value.trim_start_matches('-').split('.').next().unwrap_or_default();
+    if whole.len() > 3 && whole.bytes().all(|byte| byte.is_ascii_digit()) {
+        let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+        forms.extend([",", ".", " ", "\u{a0}"].map(|separator| groups.join(separator)));
+    }
+    forms
 }
 
 fn is_in_word(letter: char) -> bool {

@@ -155,7 +155,10 @@ impl Masks {
         match path {
             _ if NEVER_MASKED.contains(&path) => Edit::Keep,
             // A hash would not be base64.
-            "data_base64" if self.covers("data") || self.covers(path) => Edit::Remove,
+            "data_base64" if self.covers("data") || self.covers(path) => {
+                hidden.add(&json::text_of(token), None);
+                Edit::Remove
+            }
             "data" | "data_base64" if token.starts_with('"') && !self.covers(path) => {
                 let masked = self.mask_payload(&json::text_of(token), hidden);
                 masked.map_or(Edit::Keep, |text| replace_with(&text))
@@ -167,7 +170,11 @@ impl Masks {
     /// Masks a payload of JSON that came as a string or as base64.
     fn mask_payload(&self, payload: &str, hidden: &mut Hidden) -> Option<String> {
         match BASE64.decode(payload).ok().and_then(|bytes| String::from_utf8(bytes).ok()) {
-            Some(decoded) => Some(BASE64.encode(self.mask_encoded("data", &decoded, 1, hidden)?)),
+            Some(decoded) => {
+                let masked = self.mask_encoded("data", &decoded, 1, hidden)?;
+                hidden.add(payload, None);
+                Some(BASE64.encode(masked))
+            }
             None => self.mask_encoded("data", payload, 1, hidden),
         }
     }

@@ -24,6 +24,10 @@ pub struct Bookmark {
 }
 
 impl Bookmark {
+    /// The one that lies further on in the stream.
+    pub fn later_of(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+        a.into_iter().chain(b).max_by_key(|bookmark| bookmark.offset)
+    }
     /// `None` for a message of a plain queue.
     pub(crate) fn of(message: &Incoming) -> Option<Self> {
         let offset = message.headers.get(OFFSET)?.as_i64()?;
@@ -52,7 +56,16 @@ pub async fn is_stream(broker: &Broker, queue: &Name) -> Result<bool, Failure> {
 /// The arguments of a consumer that goes on after the bookmark, or starts at the first message if there is none.
 pub async fn resume_after(broker: &Broker, queue: &Name, bookmark: Option<Bookmark>) -> Result<FieldTable, Failure> {
     let Some(bookmark) = bookmark else { return Ok(starting_at(fields::text("first"))) };
-    let start = match first_from(broker, queue, bookmark.offset).await? {
+    let mut found = first_from(broker, queue, AMQPValue::LongLongInt(bookmark.offset)).await?;
+    if found.is_none() {
+        // Silence may be slowness. Only the stream's last messages prove that it ends before the bookmark.
+        let near_end = first_from(broker, queue, fields::text("last")).await?;
+        if near_end.is_none() {
+            return Err(broker.unavailable("the stream shows no message, so it is empty or slow"));
+        }
+        found = first_from(broker, queue, AMQPValue::LongLongInt(bookmark.offset)).await?;
+    }
+    let start = match found {
         Some(found) if found == bookmark => AMQPValue::LongLongInt(bookmark.offset + 1),
         Some(found) if found.offset > bookmark.offset => {
             let missed = found.offset - bookmark.offset - 1;
@@ -73,10 +86,10 @@ pub async fn resume_after(broker: &Broker, queue: &Name, bookmark: Option<Bookma
     Ok(starting_at(start))
 }
 
-async fn first_from(broker: &Broker, queue: &Name, offset: i64) -> Result<Option<Bookmark>, Failure> {
+async fn first_from(broker: &Broker, queue: &Name, start: AMQPValue) -> Result<Option<Bookmark>, Failure> {
     let lost = |error| broker.unavailable(error);
     let channel = broker.channel().await?;
-    let mut messages = consume_one(&channel, queue, AMQPValue::LongLongInt(offset)).await.map_err(lost)?;
+    let mut messages = consume_one(&channel, queue, start).await.map_err(lost)?;
     let first = tokio::time::timeout(PEEK_TIMEOUT, messages.next()).await.ok().flatten();
     // If the broker has gone silent, this fails, and the stream is not taken for a new one.
     channel.close(200, "OK".into()).await.map_err(lost)?;

@@ -211,7 +211,11 @@ impl Desk {
         change: impl Fn(&mut Record, DateTime<Utc>) -> T,
     ) -> Result<(Record, T), DeskError> {
         let (record, result) = self.ledger.update(id, change).await?.ok_or(DeskError::NotFound)?;
-        self.drivers.iter().filter(|driver| driver.sink == record.sink).for_each(|driver| driver.wake(id));
+        let Some(driver) = self.drivers.iter().find(|driver| driver.sink == record.sink) else {
+            return Ok((record, result));
+        };
+        let record = driver.begin_next_step(record).await;
+        driver.wake(id);
         Ok((record, result))
     }
 }

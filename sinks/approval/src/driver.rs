@@ -15,10 +15,11 @@ use tokio_util::task::TaskTracker;
 use crate::expressions::Expressions;
 use crate::ledger::Ledger;
 use crate::links::{self, Signer};
-use crate::workflow::{LEASE, Outcome};
+use crate::workflow::{Job, LEASE, Outcome, Record};
 
 /// How often the store is asked for timers, retries and the work of workers that died.
 const POLL: Duration = Duration::from_secs(1);
+const VOTER_PATIENCE: Duration = Duration::from_secs(3);
 const HELD_UP: &str = "approvals are held up";
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 /// More changes than this are left to the poll, since this process may not run the sink at all.
@@ -67,6 +68,22 @@ impl Driver {
     pub async fn follow(self: &Arc<Self>, id: &str) {
         let (driver, id) = (self.clone(), id.to_owned());
         let _still_going = timeout(self.patience, self.drives.spawn(async move { driver.drive(&id).await })).await;
+    }
+
+    /// Finds the step that follows a vote, so that the voter can be told if theirs was the last one.
+    ///
+    /// This sends nothing, so it takes no lease. If it fails, the task stays for whoever runs the sink.
+    pub async fn begin_next_step(&self, record: Record) -> Record {
+        let begin = async {
+            let task = record.tasks.iter().find(|task| matches!(task.job, Job::Begin { .. }))?;
+            let outcome = self.perform(&record, task.clone(), &CancellationToken::new()).await;
+            outcome.result.as_ref().ok()?;
+            self.ledger.update(&record.id, |record, now| record.finish(&outcome, now)).await.ok()?
+        };
+        match timeout(VOTER_PATIENCE, begin).await {
+            Ok(Some((begun, ()))) => begun,
+            _ => record,
+        }
     }
 
     /// Has [`run`](Self::run) work on an approval at once.

@@ -32,15 +32,20 @@ impl Ledger {
         self.0.store().get(COLLECTION, id).await?.map(|(document, _)| read(&document)).transpose()
     }
 
-    /// The approval with this id or, if that has expired and been followed by others, the last of those.
-    pub async fn latest(&self, id: &str) -> Result<Option<Record>, Failure> {
-        let Some(mut latest) = self.get(id).await? else { return Ok(None) };
-        while latest.has_expired()
-            && let Some(successor) = self.get(&ids::of_successor(&latest.id)).await?
+    /// The approval with this id, and those that have followed it, each after an expiry.
+    pub async fn succession(&self, id: &str) -> Result<Vec<Record>, Failure> {
+        let mut records = Vec::from_iter(self.get(id).await?);
+        while let Some(expired) = records.last().filter(|record| record.has_expired())
+            && let Some(successor) = self.get(&ids::of_successor(&expired.id)).await?
         {
-            latest = successor;
+            records.push(successor);
         }
-        Ok(Some(latest))
+        Ok(records)
+    }
+
+    /// The last of the [`succession`](Self::succession).
+    pub async fn latest(&self, id: &str) -> Result<Option<Record>, Failure> {
+        Ok(self.succession(id).await?.pop())
     }
 
     /// Brings the approval up to the present and changes it, again and again until nobody else wrote first.

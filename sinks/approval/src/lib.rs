@@ -66,10 +66,9 @@ impl Sink for Approval {
         if delivery.is_activity {
             return Err(Failure::reject("eventfan's own activity cannot open or settle an approval: that would loop"));
         }
-        let key = self.key_of(scope)?;
         let id = match self.settlement(with, scope).await? {
-            Some((by, answer)) => self.settle(scope, key.as_deref(), &by, &answer).await?,
-            None => self.open(delivery, key.as_deref()).await?,
+            Some((by, answer)) => self.settle(scope, &by, &answer).await?,
+            None => self.open(delivery, self.key_of(scope)?.as_deref()).await?,
         };
         self.driver.follow(&id).await;
         Ok(Done::default())
@@ -122,8 +121,9 @@ impl Approval {
                 Opening::Expired => id = ids::of_successor(&id),
                 Opening::Conflict(first) => {
                     let name = key.or(scope.case.as_deref()).unwrap_or_default();
+                    let advice = if key.is_some() { "make the sink's `key` hold" } else { "set the sink's `key` to" };
                     return Err(Failure::reject(format_args!(
-                        "`{name}` already has an approval, for event {first}, and this request has other data; to give each request its own, set the sink's `key` to what tells them apart"
+                        "`{name}` already has an approval, for event {first}, and this request has other data; to give each request its own, {advice} what tells them apart"
                     )));
                 }
             }
@@ -131,9 +131,19 @@ impl Approval {
     }
 
     /// Tells the approval of a decision that was made elsewhere, and gives its id.
-    async fn settle(&self, scope: &Scope, key: Option<&str>, by: &str, answer: &Answer) -> Result<String, Failure> {
+    async fn settle(&self, scope: &Scope, by: &str, answer: &Answer) -> Result<String, Failure> {
+        let key = match self.key_of(scope) {
+            Ok(key) => key,
+            // An approval from before the sink had a `key` is settled by its case, as it was then.
+            Err(_) if self.has_approval_by_case(scope).await? => None,
+            Err(failure) => return Err(failure),
+        };
+        let key = key.as_deref();
         let first = self.first_id(scope, key).await?;
-        let id = self.driver.ledger.latest(&first).await?.map_or(first, |latest| latest.id);
+        let succession = self.driver.ledger.succession(&first).await?;
+        let expired = succession.windows(2).find(|pair| pair[0].is_settled_by(&scope.event, answer.decision, &pair[1]));
+        let settled = expired.map(|pair| &pair[0]).or(succession.last());
+        let id = settled.map_or(first, |record| record.id.clone());
         self.update(&id, scope, key, |record, now| record.settle(by, answer, scope.event.json(), now)).await?;
         Ok(id)
     }
@@ -157,7 +167,16 @@ impl Approval {
 
     fn key_of(&self, scope: &Scope) -> Result<Option<String>, Failure> {
         let key = self.config.key.as_ref().map(|key| key.render_at_hand(scope));
-        key.transpose().map_err(|failure| failure.context("key"))
+        let key = key.transpose().map_err(|failure| failure.context("key"))?;
+        if key.as_ref().is_some_and(|key| key.trim().is_empty()) {
+            return Err(Failure::reject("key: it is empty"));
+        }
+        Ok(key)
+    }
+
+    async fn has_approval_by_case(&self, scope: &Scope) -> Result<bool, Failure> {
+        let Some(case) = &scope.case else { return Ok(false) };
+        Ok(self.driver.ledger.get(&ids::of_key(&self.driver.sink, case)).await?.is_some())
     }
 
     /// The id of the first approval that this event can be about. One that is stored keeps the id that it has.
@@ -175,11 +194,15 @@ impl Approval {
                 });
                 Ok(if earlier_key.as_deref() == Some(key) { of_case } else { ids::of_key(sink, key) })
             }
-            (Some(key), None) | (None, Some(key)) => Ok(ids::of_key(sink, key)),
-            (None, None) => {
-                let stored = ledger.get(&ids::of_event_by_time(sink, &scope.event)).await?;
-                let stored = stored.filter(|record| record.was_opened_by(&scope.event));
-                Ok(stored.map_or_else(|| ids::of_event(sink, &scope.event), |record| record.id))
+            (None, Some(case)) => Ok(ids::of_key(sink, case)),
+            (key, None) => {
+                let of_event = ids::of_event(sink, &scope.event);
+                for id in [&ids::of_event_by_time(sink, &scope.event), &of_event] {
+                    if ledger.get(id).await?.is_some_and(|record| record.was_opened_by(&scope.event)) {
+                        return Ok(id.clone());
+                    }
+                }
+                Ok(key.map_or(of_event, |key| ids::of_key(sink, key)))
             }
         }
     }

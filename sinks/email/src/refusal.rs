@@ -12,10 +12,11 @@ const ABOUT_OUR_ACCOUNT: [&str; 4] = ["submissionquota", "sending quota", "sendi
 /// Relays often hold back a refusal of us until the recipient is named, and give it the code of a bad address.
 const ABOUT_US: [&str; 6] = ["relay", "authenticat", "sender", "client host", "helo", "starttls"];
 
-/// Words by which one recipient turns us away, or a relay with no enhanced codes says that there is no such mailbox.
-const ABOUT_THE_RECIPIENT: [&str; 9] = [
-    "does not accept mail from",
-    "delivery restriction",
+/// Words by which one recipient turns us away.
+const BY_THE_RECIPIENT: [&str; 2] = ["does not accept mail from", "delivery restriction"];
+
+/// Words by which a relay with no enhanced codes says that there is no such mailbox, which may be the sender's.
+const ABOUT_A_MAILBOX: [&str; 7] = [
     "no such user",
     "no such recipient",
     "user unknown",
@@ -50,10 +51,13 @@ fn kind(code: u16, text: &str) -> FailureKind {
     let is_about_our_mailbox = is_about_mailbox && text.contains("storedrv.submission");
     let is_about_account = is_about_our_mailbox || ABOUT_OUR_ACCOUNT.iter().any(|phrase| text.contains(phrase));
     let is_about_address = matches!(enhanced, "1.1" | "1.2" | "1.3" | "1.6" | "1.10");
-    // A 554 fails the whole transaction, so the mailbox that it speaks of may be ours.
-    let is_about_recipient = is_about_address || (is_about_mailbox && code != 554) || says(&ABOUT_THE_RECIPIENT);
-    let is_about_message = enhanced == "3.4" || enhanced.starts_with("6.") || says(&ABOUT_THE_MESSAGE);
     let is_about_us = matches!(enhanced, "1.7" | "1.8" | "4.5") || says(&ABOUT_US);
+    // A 554 fails the whole transaction, so the mailbox that it speaks of may be ours.
+    let is_about_recipient = is_about_address
+        || (is_about_mailbox && code != 554)
+        || says(&BY_THE_RECIPIENT)
+        || (says(&ABOUT_A_MAILBOX) && !is_about_us);
+    let is_about_message = enhanced == "3.4" || enhanced.starts_with("6.") || says(&ABOUT_THE_MESSAGE);
 
     if is_about_session || is_about_account {
         Unavailable
@@ -80,6 +84,8 @@ mod tests {
             (550, "relay not permitted", Unavailable),
             (550, "Unable to relay.", Unavailable),
             (553, "5.7.1 <us@b.c>: Sender address rejected: not owned by user", Unavailable),
+            (550, "5.1.0 <us@b.c>: Sender address rejected: User unknown in virtual mailbox table", Unavailable),
+            (550, "Mailbox unavailable. Unable to relay", Unavailable),
             (530, "5.7.0 Authentication required", Unavailable),
             (421, "4.3.2 Shutting down", Unavailable),
             (450, "4.2.0 Greylisted", Retry),

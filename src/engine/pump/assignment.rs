@@ -134,6 +134,7 @@ impl Pump {
             positions.push((partition, Offset::Offset(self.position_within(partition, bounds))));
             let holding = self.holding(partition);
             holding.verified_epoch = holding.verified_epoch.max(bounds.leader_epoch);
+            holding.read_epoch = holding.read_epoch.max(bounds.leader_epoch);
         }
         for topic in fresh_topics {
             let message = "starting with no committed offset: the sink or partition is new, or the topic was recreated";

@@ -51,7 +51,8 @@ pub fn ticket(ticket: &Ticket, refusal: Option<Refusal>) -> Html<String> {
             (standing, format!("{explanation} You {} it.", answer.decision.state()))
         }
     };
-    facts.push(("Decided by".into(), approval.deciders.join(", ")));
+    let is_overruled = ticket.approval.history.iter().any(|change| change.kind == "overruled");
+    facts.push((if is_overruled { "Overruled by" } else { "Decided by" }.into(), approval.deciders.join(", ")));
     let votes = ticket.approval.history.iter().filter(|change| change.kind == "voted" && ticket.is_open);
     facts.extend(votes.map(|vote| (vote.actor.clone().unwrap_or_default(), vote.note.clone())));
     facts.retain(|(_, value)| !value.is_empty());
@@ -86,6 +87,7 @@ fn facts(approval: &Summary) -> Rows {
     let is_timed = matches!(approval.state, State::Pending | State::Expired);
     let facts = [
         ("Case", approval.case.clone().unwrap_or_default()),
+        ("Request", approval.key.clone().unwrap_or_default()),
         ("Opened", time(approval.opened)),
         ("Deadline", if is_timed { time(approval.deadline) } else { String::new() }),
         ("Reason", approval.reason.clone()),

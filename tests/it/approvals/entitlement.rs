@@ -141,3 +141,22 @@ async fn a_message_to_a_person_that_has_no_link_is_announced() {
     refund.site.write("request.json", &event(1, "requested", json!({ "clerk": "c", "amount": 5 })).to_string());
     assert!(refund.site.run(&["explain", "request.json"]).await.stdout.contains("no link"));
 }
+
+#[tokio::test]
+async fn a_vote_by_token_uses_up_the_links_of_all_its_persons_addresses() {
+    let refund = Refund::open(PEOPLE, &ask("['ann@example.com', 'lee@example.com']", ", need = 2")).await;
+    refund.approve("ann", json!({})).await.expect(200);
+    assert!(refund.click("lee@example.com", "approve").await.contains("already answered"));
+    let approval = refund.until(|_| true).await;
+    assert_eq!(
+        [&approval["state"], &approval["problem"]],
+        ["pending", "step 1 needs 2 to approve, and 1 can be asked"]
+    );
+}
+
+#[tokio::test]
+async fn the_last_voter_is_told_the_outcome_although_a_later_step_is_skipped() {
+    let steps = ask("'ann@example.com'", "") + &ask("'boss@example.com'", ", when = 'data.amount > 100'");
+    let refund = Refund::open(PEOPLE, &steps).await;
+    assert_eq!(refund.approve("ann", json!({})).await.expect(200).json()["decision"], "approve");
+}

@@ -68,3 +68,50 @@ async fn a_request_after_an_expiry_opens_anew() {
         assert_eq!(site.json(&["approvals", "approve", "order/7"]).await[0]["event"]["id"], "2");
     }
 }
+
+#[tokio::test]
+async fn a_request_with_no_case_keeps_its_approval_when_the_sink_gets_a_key() {
+    let (site, shop) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    for settings in ["", "key = '{{data.refund}}'"] {
+        site.configure(&config(&shop, settings));
+        site.produce([refund(1, 1, "00")]).await;
+        site.drain().await;
+    }
+    site.produce([("key", event(2, "requested", json!({ "refund": " " })))]).await;
+    site.drain().await;
+    assert_eq!(states(&site).await, ["pending"]);
+    assert_eq!(site.json(&["dead", "list"]).await[0]["cause"], "key: it is empty");
+}
+
+#[tokio::test]
+async fn what_was_approved_elsewhere_after_its_expiry_is_not_asked_for_again() {
+    let (site, shop) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    site.configure(&(config(&shop, "deadline = '1ms'").replace("'false'", "'true'") + CASES));
+    for record in [refund(1, 1, "00"), ("key", event(2, "decided", json!({ "order": 7 }))), refund(3, 1, "09")] {
+        site.produce([record]).await;
+        site.drain().await;
+    }
+    assert_eq!(states(&site).await, ["superseded"]);
+}
+
+#[tokio::test]
+async fn the_echo_of_a_rejection_at_the_deadline_does_not_end_the_next_request() {
+    let (site, shop) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    site.configure(&(config(&shop, "deadline = '1ms'\non_deadline = 'reject'\non_rejected.call = 'shop'") + CASES));
+    site.produce([refund(1, 1, "00")]).await;
+    site.drain().await;
+
+    site.configure(&(config(&shop, "") + CASES));
+    let decided = |id| {
+        let mut decided = event(id, "decided", json!({ "order": 7 }));
+        decided["time"] = "2027-01-01T00:00:10Z".into();
+        ("key", decided)
+    };
+    site.produce([refund(2, 1, "30"), decided(3), decided(3)]).await;
+    site.drain().await;
+    assert_eq!(states(&site).await, ["applied", "pending"]);
+
+    site.produce([decided(4)]).await;
+    site.drain().await;
+    assert_eq!(states(&site).await, ["applied", "superseded"]);
+}

@@ -23,7 +23,8 @@ use crate::Summary;
 pub const VERSION: u32 = 1;
 
 /// Why nobody has been asked.
-pub const NO_STEP: &str = "no step applies to this request, so it waits for an operator's decision";
+pub const NO_STEP: &str =
+    "no step applies to this request, so nobody was asked; anybody with the right `decide` can decide it";
 
 type Time = DateTime<Utc>;
 
@@ -106,12 +107,17 @@ impl Record {
 
     /// Takes word of a decision from the management API: made there, or the echo of our call.
     pub fn settle(&mut self, by: &str, answer: &Answer, event: &str, now: Time) {
+        let is_echo = self.outcome.as_ref().is_some_and(|ours| ours.decision == answer.decision);
+        if is_echo && self.has_expired() {
+            // Kept, so that a repeat of it is not taken for the decision on a successor.
+            self.settlement.get_or_insert_with(|| event.into());
+        }
         // `read_back` may have found the approval superseded without learning the answer.
         if matches!(self.state, State::Applied | State::Superseded) && self.outcome.is_some() {
             return;
         }
         let was_sent = self.tasks.iter().any(|task| task.job == Job::Apply { sent: true });
-        if was_sent && self.outcome.as_ref().is_some_and(|ours| ours.decision == answer.decision) {
+        if was_sent && is_echo {
             return self.enter(State::Applied, now);
         }
         (self.outcome, self.deciders) = (Some(answer.clone()), vec![by.into()]);

@@ -2,7 +2,7 @@
 
 use eventfan_core::{DeliveryId, Event};
 
-use super::{Job, Record, Request, State, Time};
+use super::{Decision, Job, Record, Request, State, Time};
 
 /// A case with endless requests must not grow its record without end.
 const MAX_DUPLICATES: usize = 20;
@@ -33,24 +33,42 @@ impl Record {
         if self.was_opened_by(&event) {
             return Opening::Taken;
         }
-        if self.has_expired() {
-            return Opening::Expired;
-        }
-        if !asks_the_same(&first, &event) {
-            return Opening::Conflict(first.id().into());
-        }
+        let is_same = asks_the_same(&first, &event);
         let note =
             format!("event {} from {} asks for the same again, and opens no approval", event.id(), event.source());
         let noted = || self.history.iter().filter(|change| change.kind == "duplicate");
-        if noted().count() < MAX_DUPLICATES && noted().all(|change| change.note != note) {
+        if is_same && noted().any(|change| change.note == note) {
+            return Opening::Taken;
+        }
+        // What was approved elsewhere after its deadline must not be asked for, and paid, once more.
+        let is_approved = self.outcome.as_ref().is_some_and(|outcome| outcome.decision == Decision::Approve);
+        if self.has_expired() && !(is_approved && is_same) {
+            return Opening::Expired;
+        }
+        if !is_same {
+            return Opening::Conflict(first.id().into());
+        }
+        if noted().count() < MAX_DUPLICATES {
             self.announce("duplicate", None, &note, now);
         }
         Opening::Taken
     }
 
+    /// Whether word of a decision is about this approval, which has expired, and not about its successor.
+    pub fn is_settled_by(&self, event: &Event, decision: Decision, successor: &Record) -> bool {
+        if let Some(settlement) = &self.settlement {
+            return Event::parse(settlement).is_ok_and(|known| identity(&known) == identity(event));
+        }
+        let was_passed_on = self.plan.tell(decision).is_some()
+            && self.outcome.as_ref().is_some_and(|outcome| outcome.decision == decision);
+        // Not every API echoes our call, so what it decides after the next request is about that one.
+        let last_change = self.history.last().map_or(self.opened, |change| change.time);
+        let is_in_time = event.time().is_none_or(|time| time <= successor.opened.max(last_change));
+        was_passed_on && (is_in_time || self.state != State::Applied)
+    }
+
     /// Whether its request is this event, perhaps with another time.
     pub fn was_opened_by(&self, event: &Event) -> bool {
-        let identity = |event: &Event| DeliveryId::new(event, "", "");
         self.request.as_ref().is_some_and(|request| identity(&request.event()) == identity(event))
     }
 
@@ -58,6 +76,10 @@ impl Record {
     pub fn has_expired(&self) -> bool {
         self.history.iter().any(|change| change.kind == State::Expired.word())
     }
+}
+
+fn identity(event: &Event) -> DeliveryId {
+    DeliveryId::new(event, "", "")
 }
 
 fn asks_the_same(a: &Event, b: &Event) -> bool {

@@ -1,6 +1,6 @@
 //! What somebody with a token can do to an approval: answer for themselves, overrule its steps, or retry it.
 
-use super::{Actor, Answer, Decision, Job, Record, Refusal, State, Task, Time};
+use super::{Actor, Answer, Decision, Job, Record, Refusal, State, Task, Time, Vote};
 
 const SAME_STEPS: &str = "it keeps the steps that it began with, so a faulty condition stalls it again even if the \
                           config is mended; then overrule it";
@@ -13,7 +13,10 @@ impl Record {
             return Err(Refusal::OwnRequest);
         }
         match self.seat_of(actor)? {
-            Some((step, person)) => self.vote(step, &person, answer, now)?,
+            Some((step, person)) => {
+                let vote = Vote { step, by: person, aliases: actor.person.clone(), answer: answer.clone() };
+                self.count(vote, now)?;
+            }
             None => self.decide(&actor.name, answer, now),
         }
         Ok(())

@@ -136,6 +136,9 @@ pub struct Vote {
     pub step: usize,
     /// A person's address, or the name of a service's sink.
     pub by: String,
+    /// Their other addresses and user names, if they answered by a token that has some.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
     /// What they said.
     pub answer: Answer,
 }

@@ -12,7 +12,9 @@ impl Record {
     /// Who was asked in this round and has not answered.
     pub fn waiting_for(&self) -> Vec<String> {
         let Some(round) = &self.round else { return Vec::new() };
-        round.people.iter().filter(|person| self.vote_of(round.step, person).is_none()).cloned().collect()
+        let can_answer =
+            |person: &str| self.vote_of(round.step, person).is_none() && self.is_eligible(round.step, person);
+        round.people.iter().filter(|person| can_answer(person)).cloned().collect()
     }
 
     pub fn grant(&self, digest: &str) -> Option<&Grant> {
@@ -25,6 +27,11 @@ impl Record {
 
     /// Takes the answer of somebody who was asked in `step`.
     pub fn vote(&mut self, step: usize, by: &str, answer: &Answer, now: Time) -> Result<(), Refusal> {
+        self.count(Vote { step, by: by.into(), aliases: Vec::new(), answer: answer.clone() }, now)
+    }
+
+    pub(super) fn count(&mut self, vote: Vote, now: Time) -> Result<(), Refusal> {
+        let Vote { step, ref by, ref answer, .. } = vote;
         if self.vote_of(step, by).is_some() {
             return Err(Refusal::Answered);
         }
@@ -34,7 +41,7 @@ impl Record {
             return Err(Refusal::Answered);
         }
 
-        self.votes.push(Vote { step, by: by.into(), answer: answer.clone() });
+        self.votes.push(vote.clone());
         self.tasks.retain(|task| !task.job.asks(by));
         self.announce("voted", Some(by), &answer.in_words(), now);
 
@@ -47,6 +54,9 @@ impl Record {
                 next if next < self.plan.steps.len() => self.add(Job::Begin { step: next }, now),
                 _ => self.run_out_of_steps(now),
             }
+        } else if !vote.aliases.is_empty() {
+            // The voter may have held two of the round's places.
+            self.check_staffing(now);
         }
         Ok(())
     }
@@ -61,7 +71,8 @@ impl Record {
 
     /// A service always is. A person is not if they made the request or have answered, since each counts once.
     fn is_eligible(&self, step: usize, person: &str) -> bool {
-        let mut barred = self.requesters().chain(self.votes.iter().map(|vote| &vote.by));
+        let voters = self.votes.iter().flat_map(|vote| vote.aliases.iter().chain([&vote.by]));
+        let mut barred = self.requesters().chain(voters);
         self.plan.steps[step].people.is_none() || !barred.any(|other| is_same_person(other, person))
     }
 
@@ -96,7 +107,8 @@ impl Record {
         let (round, step) = self.current().filter(|(_, step)| step.people.is_some())?;
         let never_reached = |task: &&super::Task| matches!(task.job, Job::Ask { reminder: false, .. });
         let lost = self.tasks.iter().filter(|task| task.due.is_none()).filter(never_reached).count();
-        let (have, need) = (round.people.len() - lost, step.quorum());
+        let have = self.headcount(round).saturating_sub(lost);
+        let need = step.quorum();
         let cause = match lost {
             0 => format!("{have} can be asked"),
             _ => format!("the ask to {lost} of {} failed", round.people.len()),
@@ -104,10 +116,15 @@ impl Record {
         (have < need).then(|| format!("step {} needs {need} to approve, and {cause}", round.step + 1))
     }
 
+    /// Those who have answered in the round, and those who still may.
+    fn headcount(&self, round: &Round) -> usize {
+        self.votes.iter().filter(|vote| vote.step == round.step).count() + self.waiting_for().len()
+    }
+
     pub(super) fn check_staffing(&mut self, now: Time) {
         let Some(shortage) = self.shortage() else { return };
         // A failed ask was announced as `stalled`, with its cause.
-        let lacks_people = self.current().is_some_and(|(round, step)| round.people.len() < step.quorum());
+        let lacks_people = self.current().is_some_and(|(round, step)| self.headcount(round) < step.quorum());
         if lacks_people
             && let Some(round) = &mut self.round
             && !round.understaffed

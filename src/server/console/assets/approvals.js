@@ -44,6 +44,8 @@ export function approvals({ parameters, watch, can }) {
     // Cards move as requests come and go, so a click may land on another than was meant.
     const decide = (look, verb) =>
       action(look, overrule ? `Overrule: ${verb.toLowerCase()}` : verb, async () => {
+                reason.required = overrule;
+        if (!reason.reportValidity()) return;
         const isMeant = await confirmed(`${verb} ${titleOf(approval)}?`, consequence, verb, look);
         if (isMeant) await post(verb.toLowerCase(), { reason: reason.value, overrule });
       });
@@ -83,7 +85,7 @@ function card(approval, controls) {
       ["Step", isPending && approval.step && `${approval.step}, needs ${approval.need} to approve`],
       ["Waiting for", isPending && waiting.join(", ")],
       ["Expires", isPending && ago(approval.deadline)],
-      ["Decided by", approval.deciders.join(", ")],
+      [approval.history.some((change) => change.kind === "overruled") ? "Overruled by" : "Decided by", approval.deciders.join(", ")],
       ["Reason", approval.reason],
     ]),
     isPending && fields.length > 0 && h("div.request", halves(fields.slice(0, MOST_FIELDS)).map(facts)),
