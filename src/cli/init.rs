@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use include_dir::Dir;
+use include_dir::{Dir, File, include_dir};
 
 use super::Invocation;
 use super::output::say;
@@ -12,11 +12,44 @@ use super::schema::schema;
 use super::test::cases_of;
 use crate::shipped::{APIMAN_CONFIG, APIMAN_STORY, TEMPLATES};
 
-const STARTER: [&str; 2] = [include_str!("../../config/starter.toml"), include_str!("../../config/starter.test.toml")];
-const APIMAN: [&str; 2] = [APIMAN_CONFIG, include_str!("../../config/apiman.test.toml")];
+static STARTER: Dir = include_dir!("$CARGO_MANIFEST_DIR/config/starter");
 const SCHEMA_FILE: &str = "eventfan.schema.json";
 
-/// Write a commented config with test cases, sample events and mail templates
+/// The files of a new project, and what to do with them.
+struct Project {
+    config: &'static str,
+    tests: &'static str,
+    events: &'static str,
+    /// A folder of template folders.
+    templates: &'static Dir<'static>,
+    advice: &'static str,
+}
+
+impl Project {
+    fn starter() -> Self {
+        let text = |name| STARTER.get_file(name).and_then(File::contents_utf8).expect("the starter has this file");
+        Self {
+            config: text("eventfan.toml"),
+            tests: text("eventfan.test.toml"),
+            events: text("events.jsonl"),
+            templates: STARTER.get_dir("templates").expect("the starter has templates"),
+            advice: "Then set `kafka.topics` to the topics that hold your events, and write your own routes.",
+        }
+    }
+
+    fn apiman() -> Self {
+        Self {
+            config: APIMAN_CONFIG,
+            tests: include_str!("../../config/apiman.test.toml"),
+            events: APIMAN_STORY,
+            templates: &TEMPLATES,
+            advice: "All but `dev` need the environment variables that the config names.\n\
+                     Your name in every mail is in templates/partials/brand.hbs.",
+        }
+    }
+}
+
+/// Write a small config with test cases, sample events and a mail template
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  eventfan init && eventfan test\n  eventfan init --apiman deploy")]
 pub struct Init {
@@ -31,27 +64,28 @@ impl Init {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let path = self.dir.unwrap_or_default().join(invocation.config_path());
         let dir = path.parent().unwrap_or(Path::new(""));
-        let [config, cases] = if self.apiman { APIMAN } else { STARTER };
-        let is_new = create(&path, format!("#:schema ./{SCHEMA_FILE}\n{config}"))?;
+        let project = if self.apiman { Project::apiman() } else { Project::starter() };
+        let is_new = create(&path, format!("#:schema ./{SCHEMA_FILE}\n{}", project.config))?;
         ensure!(is_new, "{} exists already; name another folder, or remove it", path.display());
-        create(&cases_of(&path), cases)?;
-        create(&dir.join("events.jsonl"), APIMAN_STORY)?;
+
+        create(&cases_of(&path), project.tests)?;
+        create(&dir.join("events.jsonl"), project.events)?;
         create(&dir.join(SCHEMA_FILE), format!("{:#}\n", schema(&invocation.kinds)))?;
-        for file in TEMPLATES.dirs().flat_map(Dir::files) {
-            create(&dir.join("templates").join(file.path()), file.contents())?;
+        for file in project.templates.dirs().flat_map(Dir::files) {
+            let within = file.path().strip_prefix(project.templates.path())?;
+            create(&dir.join("templates").join(within), file.contents())?;
         }
-        Ok(say!(
+        say!(
             "Wrote {}, with its test cases, events.jsonl and templates/. Next, in that folder:\n  \
+             eventfan dev events.jsonl       try it with no servers\n  \
              eventfan test                   run the cases\n  \
              eventfan explain events.jsonl   see what each event would send\n  \
              eventfan check --live           try your servers\n  \
-             eventfan run\n\n\
-             To make it yours, edit:\n  \
-             kafka.topics                    the topics that hold your events\n  \
-             [[routes]]                      which types of event go to which sinks\n  \
-             templates/partials/brand.hbs    your name in every mail",
-            path.display()
-        )?)
+             eventfan run\n\n{}",
+            path.display(),
+            project.advice
+        )?;
+        Ok(())
     }
 }
 

@@ -83,6 +83,8 @@ fn load(dir: &Path, config: &str) -> Result<(), eventfan::config::LoadError> {
 async fn every_config_in_the_manual_and_in_config_loads() {
     let dir = initialised().await;
     write_certificate(dir.path()).unwrap();
+    let starters_mail = Path::new(ROOT).join("config/starter/templates/order-confirmation");
+    std::os::unix::fs::symlink(starters_mail, dir.path().join("templates/order-confirmation")).unwrap();
     let blocks = Regex::new(r"(?ms)^ *```toml\n(.*?)^ *```").unwrap();
     let mut shown = Vec::new();
     for page in files("docs", "md").chain(files(".", "md")) {

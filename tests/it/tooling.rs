@@ -12,9 +12,12 @@ async fn run(dir: &TempDir, arguments: &[&str]) -> Finished {
     Finished::of(&mut eventfan(dir.path(), arguments)).await
 }
 
+/// Apiman's sample events and templates, with a small config for them.
 pub async fn initialised() -> TempDir {
     let dir = TempDir::new().unwrap();
-    assert!(run(&dir, &["init"]).await.succeeded().stdout.contains("templates/partials/brand.hbs"));
+    assert!(run(&dir, &["init", "--apiman"]).await.succeeded().stdout.contains("templates/partials/brand.hbs"));
+    fs::write(dir.path().join("eventfan.toml"), include_str!("../data/portal/eventfan.toml")).unwrap();
+    fs::write(dir.path().join("eventfan.test.toml"), include_str!("../data/portal/eventfan.test.toml")).unwrap();
     dir
 }
 
@@ -24,9 +27,14 @@ fn edit(file: &Path, change: impl FnOnce(String) -> String) {
 
 #[tokio::test]
 async fn init_writes_a_config_that_passes_its_tests_and_overwrites_nothing() {
-    let dir = initialised().await;
+    let dir = TempDir::new().unwrap();
+    run(&dir, &["init"]).await.succeeded();
     run(&dir, &["check"]).await.succeeded();
     assert!(run(&dir, &["test"]).await.succeeded().stdout.ends_with("3 passed\n"));
+    let explained = run(&dir, &["explain", "events.jsonl"]).await.succeeded().stdout;
+    assert!(explained.contains("Your order A-1") && !explained.contains("apiman"), "{explained}");
+
+    fs::create_dir(dir.path().join("templates/partials")).unwrap();
 
     let brand = dir.path().join("templates/partials/brand.hbs");
     fs::write(&brand, "Acme").unwrap();
