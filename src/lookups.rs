@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use eventfan_core::{
-    AnyWith, ConfigError, Delivery, DeliveryId, Failure, Lookups, MAX_DEPTH, Scope, json, with_known_lookups,
+    AnyWith, ConfigError, Delivery, DeliveryId, Failure, Lookups, Scope, is_too_deep, json_or_text, with_known_lookups,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -95,14 +95,9 @@ impl Lookup {
         }
         let body = self.sink.attempt_one(&self.with, delivery).await?.reply.unwrap_or_default().body;
         self.replies.lock().bytes += body.len();
-        let text = String::from_utf8_lossy(&body);
-        Ok(Arc::new(match json::depth(&text) {
-            Some(depth) if depth > MAX_DEPTH => {
-                return Err(Failure::reject("the reply nests too deeply"));
-            }
-            Some(_) => json::to_value(&text),
-            None if text.is_empty() => Value::Null,
-            None => text.into(),
-        }))
+        if is_too_deep(&String::from_utf8_lossy(&body)) {
+            return Err(Failure::reject("the reply nests too deeply"));
+        }
+        Ok(Arc::new(if body.is_empty() { Value::Null } else { json_or_text(&body) }))
     }
 }

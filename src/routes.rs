@@ -10,8 +10,7 @@ use eventfan_core::{
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use crate::App;
-use crate::app::Sinks;
+use crate::app::{App, Sinks};
 use crate::config::{CaseConfig, Config, SinkSettings};
 use crate::decode::{Decoded, Record};
 use crate::engine::RouteCounts;

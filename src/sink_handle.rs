@@ -14,7 +14,7 @@ use futures::FutureExt;
 use serde_json::{Map, Value};
 use tokio::sync::{Mutex, Semaphore};
 
-use crate::App;
+use crate::app::App;
 use crate::config::{SinkSettings, resolve_with};
 use crate::engine::{Pace, SinkStatus};
 use crate::kinds::Kinds;

@@ -1,17 +1,17 @@
 //! The events that eventfan itself emits: receipts, approval changes and sink health.
 
-use chrono::{DateTime, SecondsFormat, Utc};
-use serde::Serialize;
+use chrono::{DateTime, Utc};
+use cloudevents::{EventBuilder, EventBuilderV10};
 use serde_json::Value;
 
-use crate::{Event, json};
+use crate::event::Event;
 
 /// How the type of every activity event begins.
 pub const PREFIX: &str = "eventfan.";
 
 /// An event to emit. Emitting the same one again adds nothing to the history.
 #[derive(Debug, Clone)]
-pub struct Activity<'a, D = Value> {
+pub struct Activity<'a> {
     /// The type after [`PREFIX`], such as `approval.opened`.
     pub kind: &'a str,
     /// Unique to this occurrence.
@@ -21,25 +21,29 @@ pub struct Activity<'a, D = Value> {
     /// The case that it belongs to. It becomes the attribute `case`.
     pub case: Option<&'a str>,
     /// Where this is about a producer's event, `event` holds it, or at least its `source`, `id` and `type`.
-    pub data: D,
+    pub data: Value,
 }
 
-impl<D: Serialize> Activity<'_, D> {
+impl Activity<'_> {
     /// The CloudEvent, from the deployment called `name`.
     pub fn into_event(self, name: &str) -> Event {
-        assert!(!self.id.is_empty(), "activity has an id");
-        // Every delivery has a receipt, and the SDK would build a tree for each.
-        let (ty, source) = ([PREFIX, self.kind].concat(), ["/eventfan/", name].concat());
-        let time = self.time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
-        let attributes =
-            [("specversion", "1.0"), ("id", &self.id), ("type", &ty), ("source", &source), ("time", &time)];
-        let more = self.case.map(|case| ("case", case)).into_iter().chain([("datacontenttype", "application/json")]);
-        let mut data = Vec::with_capacity(512);
-        serde_json::to_writer(&mut data, &self.data).expect("the data is JSON");
-        let data = simdutf8::basic::from_utf8(&data).expect("JSON is UTF-8");
-        let text = json::object_of(attributes.into_iter().chain(more), Some(("data", data)));
-        Event::written_here(&text)
+        let mut builder = EventBuilderV10::new()
+            .id(self.id)
+            .ty([PREFIX, self.kind].concat())
+            .source(source_of(name))
+            .time(self.time)
+            .data("application/json", self.data);
+        if let Some(case) = self.case {
+            builder = builder.extension("case", case);
+        }
+        let built = builder.build().expect("activity has every required attribute");
+        Event::try_from(&built).expect("the SDK writes CloudEvents")
     }
+}
+
+/// The `source` of the activity of the deployment called `name`.
+pub fn source_of(name: &str) -> String {
+    ["/eventfan/", name].concat()
 }
 
 /// The activity without its largest values, for a topic that cannot take it whole. Its data says `shortened`.

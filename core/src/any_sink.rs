@@ -9,8 +9,12 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::delivery::Delivery;
 use crate::mask::Masks;
-use crate::{CallSite, ConfigError, Delivery, Failure, Setup, Sink, Traits, Verdict, settings};
+use crate::settings;
+use crate::settings::ConfigError;
+use crate::sink::{CallSite, Setup, Sink, Traits};
+use crate::verdict::{Failure, Verdict};
 
 /// A prepared `with` table. Only the sink that prepared it can use it.
 pub type AnyWith = Arc<dyn Any + Send + Sync>;

@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{Event, Scope};
+use crate::event::Event;
+use crate::scope::Scope;
 
 /// A sink that can reach an input sends [`Delivery::hops`] plus one under this header, so that a loop ends.
 pub const HOPS_HEADER: &str = "eventfan-hops";

@@ -6,8 +6,9 @@ use std::ops::Range;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-use crate::EventError;
-use crate::json::{self, Member, Node, Object};
+use crate::event::EventError;
+use crate::json;
+use crate::json::{Member, Node, Object};
 
 pub struct Envelope {
     pub members: Vec<(Text, Range<usize>)>,

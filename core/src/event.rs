@@ -63,8 +63,9 @@ impl Event {
         Ok(Self(Arc::new(Parsed { envelope: Envelope::of(object)?.into(), json: json.into() })))
     }
 
-    /// For text that is known to be an event.
-    pub(crate) fn written_here(json: &str) -> Self {
+    /// For text that is known to be an event. It is not read until something is asked of it.
+    #[doc(hidden)]
+    pub fn written_here(json: &str) -> Self {
         Self(Arc::new(Parsed { json: json.into(), envelope: OnceLock::new() }))
     }
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use crate::Secret;
+use crate::secret::Secret;
 
 const ENCODE_THE_PASSWORD: &str = "if the password holds `#`, `/`, `?` or `@`, percent-encode them as %23, %2F, %3F and %40, or give it outside the URL";
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
+use crate::event::Event;
 use crate::needs::Needs;
-use crate::{Event, Failure};
+use crate::verdict::Failure;
 
 /// Answers `lookups.<name>`.
 #[async_trait]

@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::escape;
+use crate::template::escape;
 
 /// Masking anything shorter would garble messages, and give the secret away by its context.
 const SHORTEST_MASKED: usize = 6;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use crate::{Secret, redact};
+use crate::secret::redact;
 
 /// A fault in the config. The loader turns its path into a file and line.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -150,28 +150,5 @@ impl<T: JsonSchema> JsonSchema for List<T> {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         json_schema!({ "anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()] })
-    }
-}
-
-/// Certificates as PEM text, usually given as `${file:ca.pem}`.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Tls {
-    /// Authorities to trust beside the system's.
-    pub ca: Option<String>,
-    /// Our certificate chain, for mutual TLS.
-    pub cert: Option<String>,
-    /// Our certificate's private key, in PKCS #8.
-    pub key: Option<Secret>,
-}
-
-impl Tls {
-    /// Our certificate and its key, if they are set.
-    pub fn identity(&self) -> Result<Option<(&str, &str)>, ConfigError> {
-        match (&self.cert, &self.key) {
-            (Some(cert), Some(key)) => Ok(Some((cert, key.expose()))),
-            (None, None) => Ok(None),
-            _ => Err(ConfigError::new("give both `cert` and `key`, or neither").at("tls")),
-        }
     }
 }

@@ -9,8 +9,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+use crate::delivery::Delivery;
 use crate::mask::Masks;
-use crate::{ConfigError, Delivery, Failure, Verdict, Worker};
+use crate::settings::ConfigError;
+use crate::verdict::{Failure, Verdict};
+use crate::worker::Worker;
 
 /// A kind of destination.
 ///

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, NaiveDate, NaiveDateTime, Utc};
 
-use crate::Period;
+use crate::settings::Period;
 
 /// A date, or a date and time. With no offset it is in UTC.
 pub fn parse_moment(text: &str) -> Option<DateTime<Utc>> {

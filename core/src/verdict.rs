@@ -3,9 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use crate::redact;
+use crate::reply::Reply;
+use crate::secret::redact;
 
 /// Enough for a receiver's error page, and small enough for a log line.
 const MAX_CAUSE: usize = 2000;
@@ -18,17 +17,6 @@ pub type Verdict = Result<Done, Failure>;
 pub struct Done {
     /// Its answer, which the sink must give if the delivery [wants one](crate::Delivery::wants_reply).
     pub reply: Option<Reply>,
-}
-
-/// A receiver's answer. It is never logged or written to a receipt.
-#[derive(Debug, Clone, Default)]
-pub struct Reply {
-    /// The HTTP status, if the protocol has one.
-    pub status: Option<u16>,
-    /// The media type of the body.
-    pub content_type: Option<String>,
-    /// The body.
-    pub body: Bytes,
 }
 
 /// What the engine does about a failure.

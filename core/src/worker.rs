@@ -5,9 +5,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
+use crate::delivery::Delivery;
+use crate::event::Event;
 use crate::mask::Masks;
+use crate::scope::Lookups;
 use crate::store::Store;
-use crate::{Delivery, Event, Failure, Lookups, Verdict};
+use crate::verdict::{Failure, Verdict};
 
 /// A sink's view of the worker that runs it.
 #[async_trait]

@@ -15,8 +15,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 pub use self::filter::Filter;
 pub use self::verify::{Difference, Summary, Unchecked, Verification};
-use crate::App;
-use crate::app::Sinks;
+use crate::app::{App, Sinks};
 
 impl App {
     pub(crate) fn history(&self) -> Reader {

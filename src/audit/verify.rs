@@ -10,7 +10,7 @@ use eventfan_core::json::Detail;
 use eventfan_core::{Delivery, FailureKind, Position};
 use serde::Serialize;
 
-use crate::App;
+use crate::app::App;
 use crate::config::Start;
 use crate::decode::Record;
 use crate::kafka::{Edge, Offsets, Partition, Reader};

@@ -4,9 +4,10 @@ use anyhow::{Context, Result, ensure};
 use eventfan_approval::{Actor, Answer, Decision, Desk, Details, Filter, Standing, Summary};
 
 use super::Invocation;
-use super::output::{self, plain, say};
-use crate::App;
+use crate::app::App;
 use crate::config::Right;
+use crate::output;
+use crate::output::{plain, say};
 
 /// List, show, decide or retry approvals
 #[derive(clap::Subcommand)]

@@ -9,8 +9,8 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::Invocation;
-use super::output::{json_lines, plain, say, table};
-use crate::App;
+use crate::app::App;
+use crate::output::{json_lines, plain, say, table};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 

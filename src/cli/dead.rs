@@ -4,9 +4,10 @@ use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use super::Invocation;
-use super::output::{self, plain, say};
 use crate::config::Rate;
-use crate::dead::{self, DeadLetter, Recovered, Replayed, Selection};
+use crate::dead::{DeadLetter, Recovered, Replayed, Selection};
+use crate::output::{plain, say};
+use crate::{dead, output};
 
 /// List, show, replay or drop dead letters
 #[derive(clap::Subcommand)]

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, File, include_dir};
 
 use super::Invocation;
-use super::output::say;
 use super::schema::schema;
 use super::test::cases_of;
+use crate::output::say;
 use crate::shipped::{APIMAN_CONFIG, APIMAN_STORY, TEMPLATES};
 
 static STARTER: Dir = include_dir!("$CARGO_MANIFEST_DIR/config/starter");

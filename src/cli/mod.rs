@@ -7,7 +7,6 @@ mod dead;
 mod explain;
 mod init;
 mod logging;
-pub mod output;
 mod replay;
 pub mod run;
 mod schema;
@@ -24,9 +23,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use eventfan_core::redact;
 
-use crate::app::UnknownSink;
+use crate::app::{App, UnknownSink};
 use crate::config::LoadError;
-use crate::{App, Kinds};
+use crate::kinds::Kinds;
 
 const AFTER_HELP: &str = "\
 Examples:

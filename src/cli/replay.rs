@@ -2,15 +2,16 @@
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
+use eventfan_core::time::parse_moment_or_ago;
 use eventfan_core::{Pattern, Position};
 use serde_json::json;
 
 use super::Invocation;
-use super::output::{self, say};
 use crate::config::Rate;
 use crate::decode::Record;
-use crate::engine::{self, Tally, Task};
-use eventfan_core::time::parse_moment_or_ago;
+use crate::engine::{Tally, Task};
+use crate::output::say;
+use crate::{engine, output};
 
 /// Send a time range of events to one sink again, by today's routes
 ///

@@ -7,7 +7,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::Invocation;
-use crate::{App, RunOptions};
+use crate::app::App;
+use crate::engine::RunOptions;
 
 /// Run a worker
 ///

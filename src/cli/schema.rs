@@ -6,9 +6,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use super::Invocation;
-use super::output::say;
-use crate::Kinds;
 use crate::config::{Config, SinkSettings};
+use crate::kinds::Kinds;
+use crate::output::say;
 
 /// Print the config's JSON Schema, for editors
 #[derive(clap::Args)]

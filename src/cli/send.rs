@@ -8,9 +8,10 @@ use eventfan_core::Event;
 use serde_json::json;
 
 use super::Invocation;
-use super::output::say;
 use crate::event_file::events_in;
-use crate::inputs::{self, Entrance};
+use crate::inputs;
+use crate::inputs::Entrance;
+use crate::output::say;
 
 /// The most events and bytes that Kafka has not confirmed. Both are well within the producer's queue.
 const WINDOW: usize = 10_000;

@@ -6,12 +6,12 @@ use anyhow::Result;
 use eventfan_approval::{Approval, State};
 use serde::Serialize;
 
-use super::{Invocation, output};
-use crate::App;
-use crate::dead;
+use super::Invocation;
+use crate::app::App;
 use crate::engine::{GroupProgress, ends_of, unasked_history};
 use crate::kafka::Offsets;
 use crate::sink_handle::SinkHandle;
+use crate::{dead, output};
 
 /// A store that is down must not hide what Kafka knows.
 const STORE_PATIENCE: Duration = Duration::from_secs(5);

@@ -4,7 +4,7 @@ use eventfan_core::Worker;
 use eventfan_core::mask::MASKED;
 
 use super::letter::{Blob, DeadLetter, Original};
-use crate::App;
+use crate::app::App;
 
 impl DeadLetter {
     /// The record becomes the masked event. Its key and headers are left out, since a row's columns may lie there.

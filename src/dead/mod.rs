@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail};
 use chrono::{DateTime, Utc};
 use eventfan_core::Position;
-
+use eventfan_core::time::parse_moment_or_ago;
 use serde::{Deserialize, Deserializer};
 
 use self::letter::Kept;
@@ -19,9 +19,8 @@ pub use self::letter::{Blob, DeadLetter, EventName, Omitted};
 pub use self::packed::Packed;
 use self::pieces::Pieces;
 pub use self::recover::{Recovered, Replayed, drop_letters, replay_letters};
-use crate::App;
+use crate::app::App;
 use crate::decode::Record;
-use eventfan_core::time::parse_moment_or_ago;
 
 /// Which dead letters. Every filter that is given must hold.
 #[derive(Debug, Clone, Default, clap::Args, Deserialize)]

@@ -8,9 +8,8 @@ use eventfan_core::{DeliveryId, Worker};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use super::letter::Refused;
-use super::{DeadLetter, EventName};
-use crate::App;
+use super::letter::{DeadLetter, EventName, Refused};
+use crate::app::App;
 use crate::config::Rate;
 use crate::engine::{Receipt, Replay, Task};
 use crate::kafka::Outgoing;

@@ -20,11 +20,12 @@ pub(crate) use self::mailbox::Mailbox;
 use self::narrator::Narrator;
 use self::stage::Stage;
 use crate::cli::Invocation;
-use crate::cli::output::say;
 use crate::cli::run::obey_signals;
+use crate::engine::RunOptions;
 use crate::event_file::events_in;
 use crate::inputs::Entrance;
-use crate::{RunOptions, shipped};
+use crate::output::say;
+use crate::shipped;
 
 /// The broker keeps only 5 MiB of a partition, so events go in by portions, each handled before the next.
 const PORTION_BYTES: usize = 2 << 20;

@@ -11,9 +11,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Message, Offset};
 
 use super::stage::Stage;
-use crate::cli::output::{plain, say};
 use crate::engine::ends_of;
 use crate::kafka::{Context, Offsets, Partition, record_of};
+use crate::output::{plain, say};
 
 /// Lines are held back until nothing has happened for this long, so that a case's lines stand together.
 const QUIET: Duration = Duration::from_millis(700);

@@ -9,12 +9,13 @@ use anyhow::{Context, Result};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
+use super::apiman::{Manager, StandIns};
 use super::broker::Broker;
 use super::mailbox::Mailbox;
-use super::{Manager, StandIns};
+use crate::app::App;
 use crate::cli::Invocation;
 use crate::config::Source;
-use crate::{App, shipped};
+use crate::shipped;
 
 /// Beside the config. Each start empties it.
 const FOLDER: &str = ".eventfan-dev";

@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use eventfan_core::activity::Activity;
-use eventfan_core::{Delivery, Event, Verdict, Worker};
+use eventfan_core::{Delivery, Event, Throttle, Verdict, Worker};
 use serde_json::{Value, json};
 
-use crate::App;
+use crate::app::App;
 use crate::sink_handle::SinkHandle;
-use crate::throttle::Throttle;
 
 /// This many failed attempts with no success between them are a run.
 const RUN: u32 = 5;

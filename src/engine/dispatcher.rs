@@ -17,8 +17,9 @@ use tokio::time::Sleep;
 use super::alarm::Alarm;
 use super::reporter::Reporter;
 use super::scheduler::{Call, Limits, Outcome, Scheduler};
-use super::task::{self, Task};
-use crate::App;
+use super::task;
+use super::task::Task;
+use crate::app::App;
 use crate::sink_handle::SinkHandle;
 
 /// The window of one sink on one worker, over all its partitions.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::scheduler::Checkpoint;
-use crate::App;
+use crate::app::App;
 use crate::config::Start;
 use crate::kafka::{Edge, Inspector, Offsets, Partition, ReadSoFar};
 use crate::sink_handle::SinkHandle;

@@ -31,7 +31,7 @@ pub(crate) use self::sink_thread::unasked_history;
 pub(crate) use self::status::{RouteCounts, SinkStatus, State};
 pub(crate) use self::task::Task;
 use self::watch::Watch;
-use crate::App;
+use crate::app::App;
 use crate::inputs::read_queues;
 use crate::server::Serving;
 use crate::sink_handle::SinkHandle;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::dispatcher::{Dispatcher, ReplayLog};
 use super::scheduler::{Checkpoint, Claim, RecordInfo};
 use super::task::Task;
-use crate::App;
+use crate::app::App;
 use crate::config::Rate;
 use crate::decode::Record;
 use crate::routes::Router;

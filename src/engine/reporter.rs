@@ -13,7 +13,7 @@ use futures::{FutureExt, StreamExt};
 use super::receipt::Receipt;
 use super::scheduler::{Concluded, Hold, Job};
 use super::task::Task;
-use crate::App;
+use crate::app::App;
 use crate::dead::DeadLetter;
 use crate::inputs::Ending;
 use crate::sink_handle::SinkHandle;

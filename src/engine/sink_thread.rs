@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
+use eventfan_core::Throttle;
 use futures::FutureExt;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::pump::Pump;
 use super::status::State;
-use crate::App;
+use crate::app::App;
 use crate::kafka::Edge;
 use crate::routes::Router;
 use crate::sink_handle::SinkHandle;
-use crate::throttle::Throttle;
 
 /// A new sink does not start unasked on records older than this.
 const FRESH: Duration = Duration::from_secs(24 * 3600);

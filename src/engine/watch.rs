@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use eventfan_core::Throttle;
 use serde_json::json;
 
 use super::alarm::{announce, news};
-use crate::App;
+use crate::app::App;
 use crate::kafka::{Bounds, Partition};
 use crate::sink_handle::SinkHandle;
-use crate::throttle::Throttle;
 
 const INTERVAL: Duration = Duration::from_secs(3);
 /// A topic's settings rarely change, and reading them takes a client of its own.

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use eventfan_core::store::{Document, Store};
-use eventfan_core::{Delivery, DeliveryId, Failure};
+use eventfan_core::{Delivery, DeliveryId, Failure, Throttle};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, watch};
 
-use super::{Ending, Request};
-use crate::App;
-use crate::throttle::Throttle;
+use super::request::{Ending, Request};
+use crate::app::App;
 
 const COLLECTION: &str = "requests";
 const VERSION: u32 = 1;

@@ -5,7 +5,7 @@ use eventfan_amqp::Incoming;
 use eventfan_core::{Event, EventError, HOPS_HEADER, Scope, Template, json};
 use serde_json::{Value, json};
 
-use super::InputConfig;
+use super::queue::InputConfig;
 use crate::decode::Record;
 
 /// How the AMQP and Kafka bindings of CloudEvents mark an attribute's header.

@@ -14,7 +14,7 @@ use rdkafka::error::KafkaResult;
 pub use self::ledger::{Listener, Requests};
 pub use self::queue::{Input, InputConfig, InputKind, read_queues};
 pub use self::request::{Answer, Ending, Expected, Request, RequestTag};
-use crate::App;
+use crate::app::App;
 use crate::decode::{Decoded, Decoder, Record};
 use crate::kafka::{Kafka, Outgoing};
 use crate::routes::Routing;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use eventfan_amqp::{Bookmark, Broker, Consumer, Incoming, Name, Topology};
-use eventfan_core::{ConfigError, Event, Failure, List, Login, Position, Secret, Template, Tls, activity};
+use eventfan_core::{ConfigError, Event, Failure, List, Login, Position, Secret, Template, Throttle, Tls, activity};
 use futures::future::join_all;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -18,10 +18,9 @@ use tokio_util::sync::CancellationToken;
 use super::Entrance;
 use super::lease::{Lease, Ownership};
 use super::message::Message;
-use crate::App;
+use crate::app::App;
 use crate::config::Config;
 use crate::dead::DeadLetter;
-use crate::throttle::Throttle;
 
 const RETRY: Duration = Duration::from_secs(1);
 

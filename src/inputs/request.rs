@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use eventfan_core::{DeliveryId, Event, Reply, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::App;
+use crate::app::App;
 use crate::dead::Blob;
 use crate::decode::Record;
 use crate::routes::{Planned, Router};

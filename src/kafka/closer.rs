@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rdkafka::consumer::BaseConsumer;
 
-use super::Context;
+use super::context::Context;
 
 /// rdkafka takes 100 ms to drop a consumer that names a group, even if it never joined. As the last field of the
 /// consumer's owner, this leaves the wait to a thread of its own.

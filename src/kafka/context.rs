@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::error::Error;
 use std::sync::Arc;
 
-use eventfan_core::redact;
+use eventfan_core::{Throttle, redact};
 use parking_lot::Mutex;
 use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
@@ -13,15 +13,13 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 
-use super::oauth;
-use crate::config::KafkaOAuth;
-use crate::throttle::Throttle;
+use super::oauth::Tokens;
 
 /// All clients fail alike when the broker is gone, so they share one allowance of log lines.
 static ERRORS: Throttle = Throttle::new();
 
 pub struct Context {
-    oauth: Option<Arc<KafkaOAuth>>,
+    oauth: Option<Arc<Tokens>>,
     last_error: Mutex<Option<String>>,
     /// Rebalances that await an answer. `None` answers them at once, for a consumer that is closing.
     rebalances: Mutex<Option<VecDeque<Rebalance>>>,
@@ -45,7 +43,7 @@ impl Rebalance {
 }
 
 impl Context {
-    pub(super) fn new(oauth: Option<Arc<KafkaOAuth>>) -> Self {
+    pub(super) fn new(oauth: Option<Arc<Tokens>>) -> Self {
         Self { oauth, last_error: Mutex::default(), rebalances: Mutex::new(Some(VecDeque::new())) }
     }
 
@@ -85,8 +83,8 @@ impl ClientContext for Context {
     }
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        let config = self.oauth.as_ref().ok_or("OAUTHBEARER needs `oauth` under [kafka]")?;
-        Ok(oauth::fetch_token(config)?)
+        let tokens = self.oauth.as_ref().ok_or("OAUTHBEARER needs `oauth` under [kafka]")?;
+        Ok(tokens.current()?)
     }
 }
 

@@ -24,11 +24,12 @@ use serde_json::{Map, Value};
 
 pub use self::context::{Context, Rebalance};
 pub use self::native::{leader_epoch_of, set_leader_epoch_at};
+use self::oauth::Tokens;
 pub use self::offsets::{Bounds, Commit, Edge, Inspector, Offsets, Partition};
 pub use self::producer::{Outgoing, is_too_large};
 pub use self::reader::{Reader, position_of, record_of};
 pub use self::truncation::ReadSoFar;
-use crate::config::{Config, KafkaOAuth};
+use crate::config::Config;
 
 /// How long a question to the broker may take.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -83,7 +84,7 @@ pub struct Kafka {
     input_topics: Vec<String>,
     reader_group: String,
     properties: Vec<(String, String)>,
-    oauth: Option<Arc<KafkaOAuth>>,
+    oauth: Option<Arc<Tokens>>,
     /// Made on first use.
     producer: Mutex<Option<Arc<FutureProducer<Context>>>>,
     inspector: OnceLock<Inspector>,
@@ -103,7 +104,7 @@ impl Kafka {
             input_topics: config.kafka.topics.to_vec(),
             reader_group: config.group("_reader"),
             properties,
-            oauth: config.kafka.oauth.clone().map(Arc::new),
+            oauth: config.kafka.oauth.as_ref().map(Tokens::new).transpose().map_err(|error| error.at("oauth"))?,
             producer: Mutex::default(),
             inspector: OnceLock::new(),
         })

@@ -13,7 +13,8 @@ use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::closer::Closer;
-use super::{Context, Kafka, TIMEOUT, native};
+use super::context::Context;
+use super::{Kafka, TIMEOUT, native};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Partition {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_core::{Event, HOPS_HEADER, activity};
+use eventfan_core::{Event, HOPS_HEADER, Throttle, activity};
 use futures::FutureExt;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 
-use super::{Context, FIXED_FOR_PRODUCERS, Kafka, PRODUCER};
-use crate::throttle::Throttle;
+use super::context::Context;
+use super::{FIXED_FOR_PRODUCERS, Kafka, PRODUCER};
 
 static FAILURES: Throttle = Throttle::new();
 

@@ -14,8 +14,10 @@ use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
 use tokio::sync::Notify;
 
+use super::Kafka;
 use super::closer::Closer;
-use super::{Context, Edge, Kafka, Partition};
+use super::context::Context;
+use super::offsets::{Edge, Partition};
 use crate::decode::Record;
 
 /// How long the broker may send nothing before the reader gives up.

@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::{Context, Kafka, TIMEOUT, native, oauth};
+use super::context::Context;
+use super::{Kafka, TIMEOUT, native};
 
 /// The broker's default.
 const REPLICATION: TopicReplication = TopicReplication::Fixed(-1);
@@ -41,8 +42,7 @@ impl Kafka {
     /// Fails if one of our topics is set up to lose or refuse what we write. Names those whose settings the broker
     /// will not show.
     pub async fn check_own_topics(&self) -> Result<Vec<String>> {
-        // The identity provider may be away for a while, and the tokens of the other clients outlast that.
-        let Ok(admin) = self.admin() else { return Ok(self.own_topics().map(|(topic, _)| topic.to_owned()).into()) };
+        let admin = self.admin()?;
         // Any broker knows a topic's settings. Asking the controller would wait in vain on one that names none.
         let options = options().broker_id(self.inspector()?.any_broker(&self.dead_topic).await?);
         let mut unchecked = Vec::new();
@@ -106,8 +106,8 @@ impl Kafka {
 
     fn admin(&self) -> Result<AdminClient<Context>> {
         let admin: AdminClient<Context> = self.client_config(&[], &[]).create_with_context(self.context())?;
-        if let Some(config) = &self.oauth {
-            native::set_token(admin.inner(), oauth::fetch_token(config)?)?;
+        if let Some(tokens) = &self.oauth {
+            native::set_token(admin.inner(), tokens.current()?)?;
         }
         Ok(admin)
     }

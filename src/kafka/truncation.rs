@@ -12,7 +12,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset};
 
-use super::{Bounds, Context, Inspector, Kafka, Offsets, Partition, TIMEOUT, leader_epoch_of};
+use super::context::Context;
+use super::native::leader_epoch_of;
+use super::offsets::{Bounds, Inspector, Offsets, Partition};
+use super::{Kafka, TIMEOUT};
 
 const PROBING: super::Settings = &[("enable.partition.eof", "true"), ("fetch.wait.max.ms", "10")];
 

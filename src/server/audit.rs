@@ -14,8 +14,11 @@ use eventfan_audit::{Histogram, Timeline};
 use eventfan_core::store::{Group, Query};
 use serde::Serialize;
 
-use super::{ApiError, Caller, Right, Shared};
+use super::Shared;
+use super::auth::Caller;
+use super::error::ApiError;
 use crate::audit::{CountBy, Filter, Shown};
+use crate::config::Right;
 
 const USUAL_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1000;

@@ -11,7 +11,8 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{ApiError, Shared};
+use super::Shared;
+use super::error::ApiError;
 use crate::config::{Right, ServerConfig};
 
 /// The holder of a valid token. A handler that takes one answers 401 to everybody else.

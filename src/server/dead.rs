@@ -7,8 +7,12 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ApiError, Caller, Right, Shared};
-use crate::dead::{self, DeadLetter, Omitted, Recovered, Selection};
+use super::Shared;
+use super::auth::Caller;
+use super::error::ApiError;
+use crate::config::Right;
+use crate::dead;
+use crate::dead::{DeadLetter, Omitted, Recovered, Selection};
 
 pub fn routes() -> Router<Shared> {
     Router::new()

@@ -11,15 +11,18 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::routing::post;
 use eventfan_core::{Event, HOPS_HEADER, MAX_SIZE};
-
 use percent_encoding::percent_decode;
 use rdkafka::error::KafkaError;
 use regex::bytes::Regex;
 
+use super::auth::Caller;
+use super::error::ApiError;
 use super::requests::{Viewer, Watch, patience};
-use super::{ApiError, Caller, Right, Shared, body};
+use super::{Shared, body};
+use crate::config::Right;
 use crate::decode::Record;
-use crate::inputs::{self, Entrance, Request, RequestTag};
+use crate::inputs;
+use crate::inputs::{Entrance, Request, RequestTag};
 
 const MAX_BATCH: usize = 10_000;
 

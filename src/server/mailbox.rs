@@ -6,7 +6,10 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::{ApiError, Caller, Right, Shared};
+use super::Shared;
+use super::auth::Caller;
+use super::error::ApiError;
+use crate::config::Right;
 
 pub fn routes() -> Router<Shared> {
     Router::new().route("/api/mailbox", get(list))

@@ -19,7 +19,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use super::Shared;
 use super::totals::Approvals;
-use crate::App;
+use crate::app::App;
 use crate::decode::Skip;
 use crate::engine::{RouteCounts, State as SinkState};
 

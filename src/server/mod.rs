@@ -22,7 +22,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::routing::get;
-
 use axum::{Json, Router, middleware};
 use eventfan_core::{Secret, Worker};
 use tokio::net::TcpListener;
@@ -31,9 +30,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::auth::Caller;
 use self::auth::Tokens;
-pub use self::error::ApiError;
 use self::totals::Totals;
-use crate::App;
+use crate::app::App;
 pub use crate::config::Right;
 use crate::config::ServerConfig;
 

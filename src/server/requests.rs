@@ -18,7 +18,10 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::{ApiError, Caller, Right, Server, Shared};
+use super::auth::Caller;
+use super::error::ApiError;
+use super::{Server, Shared};
+use crate::config::Right;
 use crate::inputs::{Answer, Ending, Expected, Listener, Request};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);

@@ -10,7 +10,10 @@ use axum::{Json, Router};
 use chrono::Utc;
 use serde_json::{Value, json};
 
-use super::{ApiError, Caller, Right, Shared};
+use super::Shared;
+use super::auth::Caller;
+use super::error::ApiError;
+use crate::config::Right;
 use crate::engine::RouteCounts;
 use crate::routes::{Route, Routing};
 use crate::sink_handle::SinkHandle;

@@ -8,7 +8,8 @@ use eventfan_approval::{Approval, Desk, State};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::{App, dead};
+use crate::app::App;
+use crate::dead;
 
 /// How long a caller waits for a new count before it takes the last one.
 const PATIENCE: Duration = Duration::from_secs(2);

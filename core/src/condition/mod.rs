@@ -4,11 +4,11 @@ mod analysis;
 mod path;
 mod times;
 mod values;
+
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use cel::{Context, Env, ExecutionError, IdedExpr, RuntimeOptions, extensions};
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -16,7 +16,8 @@ use serde_json::{Map, Value};
 use self::analysis::Analysis;
 use self::values::{to_cel, to_json};
 use crate::needs::Needs;
-use crate::{Failure, Scope};
+use crate::scope::Scope;
+use crate::verdict::Failure;
 
 const MAX_ITERATIONS: u64 = 1_000_000;
 /// Absent, these are null, so that `subject == 'x'` is false rather than an error.

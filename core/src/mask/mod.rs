@@ -20,7 +20,11 @@ use sha2::Sha256;
 
 pub use self::hidden::{Hidden, MASKED};
 use self::rewrite::{Edit, rewrite};
-use crate::{ConfigError, Event, List, MAX_DEPTH, Pattern, Secret, activity, json};
+use crate::event::{Event, MAX_DEPTH};
+use crate::pattern::Pattern;
+use crate::secret::Secret;
+use crate::settings::{ConfigError, List};
+use crate::{activity, json};
 
 const SHORTEST_KEY: usize = 16;
 /// What identifies and dates an event.

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
-use crate::Failure;
+use crate::verdict::Failure;
 
 /// A record in a collection. Only its `body` is private to its owner; the rest can be searched.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -10,7 +10,11 @@ use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Failure, List, Pattern, Position};
+use crate::delivery::Position;
+use crate::event::Event;
+use crate::pattern::Pattern;
+use crate::settings::List;
+use crate::verdict::Failure;
 
 /// The start of 1971. An earlier time comes from a clock that was never set, and says nothing about age.
 pub const EARLIEST_REAL_TIME: DateTime<Utc> = DateTime::from_timestamp_nanos(365 * 86_400 * 1_000_000_000);

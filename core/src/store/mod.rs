@@ -7,7 +7,7 @@ use async_trait::async_trait;
 pub use documents::*;
 pub use history::*;
 
-use crate::Failure;
+use crate::verdict::Failure;
 
 /// Elasticsearch, OpenSearch or SQLite.
 #[async_trait]

@@ -10,7 +10,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Escape, Template, compile, escape};
-use crate::{Failure, Scope, json};
+use crate::json;
+use crate::scope::Scope;
+use crate::verdict::Failure;
 
 /// Any value, whose strings are templates. A string that is one expression keeps its value's JSON type.
 #[derive(Debug, Clone, Deserialize)]

@@ -17,7 +17,8 @@ use serde_json::{Map, Value};
 
 pub use self::json_template::JsonTemplate;
 use crate::needs::Needs;
-use crate::{Failure, Scope};
+use crate::scope::Scope;
+use crate::verdict::Failure;
 
 /// Makes a value safe for the place that a template's text goes to. See [`escape`].
 pub type Escape = fn(&str) -> String;

@@ -12,7 +12,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{TestWorker, delivery};
-use crate::{AnySink, AnyWith, Delivery, FailureKind, Sink, Verdict};
+use crate::any_sink::{AnySink, AnyWith};
+use crate::delivery::Delivery;
+use crate::sink::Sink;
+use crate::verdict::{FailureKind, Verdict};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

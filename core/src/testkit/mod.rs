@@ -11,12 +11,17 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use crate::any_sink::{AnySink, AnyWith};
+use crate::delivery::{Delivery, DeliveryId};
+use crate::event::Event;
 use crate::mask::Masks;
+use crate::scope::{Lookups, Scope};
+use crate::settings;
+use crate::settings::ConfigError;
+use crate::sink::{Setup, Sink};
 use crate::store::Store;
-use crate::{
-    AnySink, AnyWith, ConfigError, Delivery, DeliveryId, Event, Failure, Lookups, Scope, Setup, Sink, Verdict, Worker,
-    settings,
-};
+use crate::verdict::{Failure, Verdict};
+use crate::worker::Worker;
 
 /// A [`Worker`] that calls the sinks built on it and keeps what they emit.
 #[derive(Default)]

@@ -9,8 +9,8 @@ use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::{AMQPScheme, AMQPUri};
 use lapin::{Channel, Connection, ConnectionProperties, DefaultConnectionBuilder};
 
-use crate::Topology;
 use crate::slot::Slot;
+use crate::topology::Topology;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -48,8 +48,9 @@ impl Broker {
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }
+        let has_authorities = !tls.authorities()?.is_empty();
         let identity = tls.identity()?.map(|(pem, key)| OwnedIdentity::PKCS8 { pem: pem.into(), key: key.into() });
-        if uri.scheme == AMQPScheme::AMQP && (identity.is_some() || tls.ca.is_some()) {
+        if uri.scheme == AMQPScheme::AMQP && (identity.is_some() || has_authorities) {
             return Err(ConfigError::new("`tls` is set, so the URL must start with amqps://").at("url"));
         }
         topology.check()?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use eventfan_core::Failure;
+use eventfan_core::{Backoff, Failure};
 use futures::StreamExt;
 use lapin::Channel;
 use lapin::message::Delivery;
@@ -12,10 +12,12 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Bookmark, Broker, Name, fields, stream};
+use crate::broker::Broker;
+use crate::fields::Name;
+use crate::stream::Bookmark;
+use crate::{fields, stream};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const RECONNECTS: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
 /// How long a queue must be quiet before it is asked whether it is empty.
 const QUIET: Duration = Duration::from_millis(200);
 
@@ -75,14 +77,14 @@ pub struct Consumer<'a> {
 impl Consumer<'_> {
     /// Whether the queue is a stream. It asks until the broker answers.
     pub async fn is_stream(&self) -> bool {
-        let mut pause = FIRST_PAUSE;
+        let mut failures = 0;
         loop {
             match stream::is_stream(self.broker, self.queue).await {
                 Ok(is_stream) => return is_stream,
                 Err(failure) => self.report(&failure),
             }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            failures += 1;
+            tokio::time::sleep(RECONNECTS.after_failures(failures)).await;
         }
     }
 
@@ -97,7 +99,7 @@ impl Consumer<'_> {
     /// A batch is acknowledged when `keep` returns, so `keep` retries until the batch is safe. Handing messages back
     /// instead would use up a quorum queue's delivery limit.
     pub async fn run<F: Future<Output = ()>>(&self, stop: &CancellationToken, keep: impl Fn(Vec<Incoming>) -> F) {
-        let mut pause = FIRST_PAUSE;
+        let mut failures = 0;
         loop {
             let failure = match stop.run_until_cancelled(self.subscribe()).await {
                 None => return,
@@ -105,7 +107,8 @@ impl Consumer<'_> {
                 Some(Err(failure)) => failure,
                 Some(Ok((channel, messages))) => {
                     tracing::info!(queue = self.queue.as_str(), "reading from {}", self.broker);
-                    (pause, *self.problem.lock()) = (FIRST_PAUSE, None);
+                    failures = 0;
+                    *self.problem.lock() = None;
                     match self.read(&channel, messages, stop, &keep).await {
                         Ok(()) => return,
                         Err(failure) => failure,
@@ -113,8 +116,8 @@ impl Consumer<'_> {
                 }
             };
             self.report(&failure);
-            stop.run_until_cancelled(tokio::time::sleep(pause)).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            failures += 1;
+            stop.run_until_cancelled(tokio::time::sleep(RECONNECTS.after_failures(failures))).await;
         }
     }
 

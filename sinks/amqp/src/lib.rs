@@ -11,10 +11,10 @@ mod slot;
 mod stream;
 mod topology;
 
-pub use broker::Broker;
-pub use consumer::{Consumer, Incoming};
-pub use fields::Name;
-pub use message::{Format, With};
-pub use sink::{Amqp, Config};
-pub use stream::Bookmark;
-pub use topology::Topology;
+pub use self::broker::Broker;
+pub use self::consumer::{Consumer, Incoming};
+pub use self::fields::Name;
+pub use self::message::{Format, With};
+pub use self::sink::{Amqp, Config};
+pub use self::stream::Bookmark;
+pub use self::topology::Topology;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use eventfan_core::{Delivery, Event, Failure, HOPS_HEADER, JsonTemplate, Period, Template, json};
+use eventfan_core::{Delivery, Event, Failure, HOPS_HEADER, JsonTemplate, Period, Template, json_or_text};
 use lapin::BasicProperties;
 use lapin::types::generation::gen_field_table;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
@@ -140,14 +140,12 @@ impl Message {
     }
 
     pub fn preview(&self, exchange: &Name) -> Value {
-        let body = self.body();
-        let body = String::from_utf8_lossy(&body);
         serde_json::json!({
             "exchange": exchange.as_str(),
             "routing_key": self.routing_key.as_str(),
             "content_type": self.content_type.as_str(),
             "headers": self.headers,
-            "body": if json::is_valid(&body) { json::to_value(&body) } else { body.into() },
+            "body": json_or_text(&self.body()),
         })
     }
 }

@@ -13,11 +13,13 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use crate::message::Message;
+use crate::broker::Broker;
+use crate::fields::Name;
+use crate::message::{Format, Message, With};
 use crate::publisher::{Outcome, Publisher};
 use crate::replies::{ReplyQueue, ReturnAddress};
 use crate::slot::Slot;
-use crate::{Broker, Format, Name, Topology, With};
+use crate::topology::Topology;
 
 /// Publishes to a RabbitMQ exchange.
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -9,7 +9,10 @@ use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, ErrorKind};
 use serde::{Deserialize, Serialize};
 
-use crate::{Broker, Incoming, Name, fields};
+use crate::broker::Broker;
+use crate::consumer::Incoming;
+use crate::fields;
+use crate::fields::Name;
 
 const OFFSET: &str = "x-stream-offset";
 /// A stream that shows no message at an offset for this long is taken to end before it.

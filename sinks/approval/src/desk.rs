@@ -7,9 +7,10 @@ use eventfan_core::store::DocumentQuery;
 use eventfan_core::{Failure, Worker};
 
 use crate::driver::Driver;
-use crate::ledger::{self, Ledger};
-use crate::workflow::Record;
-use crate::{Actor, Answer, Approval, Details, Refusal, Standing, State, Summary, ids, links};
+use crate::ledger::Ledger;
+use crate::view::{Details, Summary};
+use crate::workflow::{Actor, Answer, Record, Refusal, Standing, State};
+use crate::{Approval, ids, ledger, links};
 
 /// The approvals of all sinks.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_core::{Failure, Setup, Worker};
+use eventfan_core::{Failure, Setup, Throttle, Worker};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -14,14 +14,15 @@ use tokio_util::task::TaskTracker;
 
 use crate::expressions::Expressions;
 use crate::ledger::Ledger;
-use crate::links::{self, Signer};
+use crate::links;
+use crate::links::Signer;
 use crate::workflow::{Job, LEASE, Outcome, Record};
 
 /// How often the store is asked for timers, retries and the work of workers that died.
 const POLL: Duration = Duration::from_secs(1);
 const VOTER_PATIENCE: Duration = Duration::from_secs(3);
 const HELD_UP: &str = "approvals are held up";
-const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+
 /// More changes than this are left to the poll, since this process may not run the sink at all.
 const MAX_WOKEN: usize = 10_000;
 /// An approval that waits for a slow receiver costs little, and must leave room for other approvals' deadlines.
@@ -41,8 +42,8 @@ pub struct Driver {
     woken: Mutex<Vec<String>>,
     wake: Notify,
     stopping: CancellationToken,
-    /// When each message was last logged.
-    last_warnings: Mutex<HashMap<&'static str, Instant>>,
+    /// An allowance of log lines for each message.
+    warnings: Mutex<HashMap<&'static str, Throttle>>,
 }
 
 impl Driver {
@@ -60,7 +61,7 @@ impl Driver {
             woken: Mutex::default(),
             wake: Notify::new(),
             stopping: CancellationToken::new(),
-            last_warnings: Mutex::default(),
+            warnings: Mutex::default(),
         }
     }
 
@@ -97,10 +98,8 @@ impl Driver {
 
     /// An outage holds up every approval, and must not flood the log. Nor must one kind of trouble hide another.
     pub fn warn(&self, message: &'static str, approval: Option<&str>, failure: &Failure) {
-        let mut last = self.last_warnings.lock();
-        if last.get(message).is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
-            last.insert(message, Instant::now());
-            tracing::warn!(sink = self.sink, approval, cause = failure.cause, "{message}");
+        if let Some(suppressed) = self.warnings.lock().entry(message).or_default().allow() {
+            tracing::warn!(sink = self.sink, approval, suppressed, cause = failure.cause, "{message}");
         }
     }
 

@@ -8,8 +8,8 @@ use eventfan_core::store::{Document, DocumentQuery};
 use eventfan_core::{Failure, Worker};
 use serde::Deserialize;
 
-use crate::workflow::{Record, VERSION};
-use crate::{Standing, State, ids};
+use crate::ids;
+use crate::workflow::{Record, Standing, State, VERSION};
 
 const COLLECTION: &str = "approvals";
 

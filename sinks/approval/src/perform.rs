@@ -1,14 +1,15 @@
 //! Carries out one task: evaluates steps, asks, tells the management API, or announces.
 
 use eventfan_core::activity::Activity;
-use eventfan_core::{Delivery, DeliveryId, Failure, FailureKind, Reply, Scope, Verdict};
+use eventfan_core::{Delivery, DeliveryId, Failure, FailureKind, Reply, Scope, Verdict, json_or_text};
 use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::ask::Ask;
 use crate::driver::Driver;
-use crate::workflow::{Job, Outcome, Progress, ReadBack, Record, Request, Step, Task, Tell};
-use crate::{Answer, Refusal, State, Summary, links, view};
+use crate::view::Summary;
+use crate::workflow::{Answer, Job, Outcome, Progress, ReadBack, Record, Refusal, Request, State, Step, Task, Tell};
+use crate::{links, view};
 
 /// The most people that one expression may name.
 const MAX_PEOPLE: usize = 500;
@@ -235,7 +236,5 @@ fn place(step: usize) -> String {
 }
 
 fn response(reply: &Reply) -> Value {
-    let text = String::from_utf8_lossy(&reply.body);
-    let body = serde_json::from_str(&text).unwrap_or_else(|_| Value::from(text));
-    json!({ "status": reply.status, "body": body })
+    json!({ "status": reply.status, "body": json_or_text(&reply.body) })
 }

@@ -6,8 +6,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ask::Ask;
 use crate::perform::Attempt;
-use crate::workflow::{Job, Outcome, Progress, Record, Request, Tell};
-use crate::{Answer, Approval, Decision, links};
+use crate::workflow::{Answer, Decision, Job, Outcome, Progress, Record, Request, Tell};
+use crate::{Approval, links};
 
 const SAMPLE: &str = "sample";
 const SAMPLE_TOKEN: &str = "sample-token";

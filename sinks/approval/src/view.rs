@@ -5,8 +5,7 @@ use eventfan_core::mask::Masks;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::workflow::{NO_STEP, Record};
-use crate::{Change, Decision, State};
+use crate::workflow::{Change, Decision, NO_STEP, Record, State};
 
 /// An approval as templates, conditions and `eventfan.approval.*` events have it, under the name `approval`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

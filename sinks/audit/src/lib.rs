@@ -8,8 +8,8 @@ mod sink;
 mod timeline;
 mod verify;
 
-pub use config::{Config, With};
-pub use reader::{Histogram, Reader};
-pub use sink::Audit;
-pub use timeline::{Step, Timeline, short_type};
-pub use verify::Finding;
+pub use self::config::{Config, With};
+pub use self::reader::{Histogram, Reader};
+pub use self::sink::Audit;
+pub use self::timeline::{Step, Timeline, short_type};
+pub use self::verify::Finding;

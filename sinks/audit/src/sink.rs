@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use chrono::{DateTime, Datelike, Utc};
+use eventfan_core::mask::Masks;
 use eventfan_core::store::{EARLIEST_REAL_TIME, Entry, Fields, Store};
 use eventfan_core::{ConfigError, Delivery, Done, Event, Failure, Period, Setup, Sink, Traits, Verdict};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Config, Reader, With};
-use eventfan_core::mask::Masks;
+use crate::config::{Config, With};
+use crate::reader::Reader;
 
 /// `7m` is seven minutes, and whoever meant months would lose the history.
 const SHORTEST_RETENTION: Duration = Duration::from_secs(86_400);

@@ -7,7 +7,7 @@ use eventfan_core::{Event, Failure, activity, json};
 use futures::TryStreamExt;
 use serde_json::Value;
 
-use crate::Reader;
+use crate::reader::Reader;
 
 const MOST_STEPS: usize = 10_000;
 /// Within the search engine's limit on the clauses of a query.

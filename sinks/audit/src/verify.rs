@@ -5,8 +5,7 @@ use std::collections::HashSet;
 use eventfan_core::store::{EARLIEST_REAL_TIME, Entry, Hit, Query, Term};
 use eventfan_core::{Delivery, Event, Failure};
 
-use crate::Audit;
-use crate::sink::is_expired;
+use crate::sink::{Audit, is_expired};
 
 /// Within the search engine's limit on the clauses of a query.
 const IDS_AT_ONCE: usize = 200;

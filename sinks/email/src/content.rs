@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use eventfan_core::{ConfigError, Escape, Failure, Scope, Template, escape, settings};
 
-use crate::With;
-use crate::message::one_line;
+use crate::config::With;
+use crate::recipient::one_line;
 
 const PARTIALS: &str = "partials";
 /// Longer than any language tag in use, and a bound on the work that an event's `locale` can cause.

@@ -77,7 +77,8 @@ impl Sink for Email {
 
     async fn deliver(&self, with: &With, delivery: &Delivery) -> Verdict {
         let Draft { to, language, content } = self.draft(with, delivery).await?;
-        self.pool.send(&to.address, &self.letterhead.write(delivery, &to, language, &content)).await?;
+        let mail = self.letterhead.write(delivery, &to, language, content)?;
+        self.pool.send(&to.address, &mail.formatted()).await?;
         Ok(Done { reply: delivery.wants_reply.then(Reply::default) })
     }
 

@@ -34,7 +34,7 @@ impl Pool {
         Self { relay, from, places: Semaphore::new(size), idle: Mutex::default() }
     }
 
-    pub async fn send(&self, to: &Address, mail: &str) -> Result<(), Failure> {
+    pub async fn send(&self, to: &Address, mail: &[u8]) -> Result<(), Failure> {
         let _place = self.places.acquire().await;
         let mut connection = self.begin(to).await?;
         let outcome = transfer(&mut connection, to, mail).await;
@@ -91,10 +91,11 @@ impl Pool {
     }
 }
 
-async fn transfer(connection: &mut Connection, to: &Address, mail: &str) -> Result<(), Error> {
+async fn transfer(connection: &mut Connection, to: &Address, mail: &[u8]) -> Result<(), Error> {
     connection.command(Rcpt::new(to.clone(), Vec::new())).await?;
     connection.command(Data).await?;
-    connection.message(mail.as_bytes()).await.map(drop)
+    // The end of the data brings a line break of its own.
+    connection.message(mail.strip_suffix(b"\r\n").unwrap_or(mail)).await.map(drop)
 }
 
 async fn close(mut connection: Connection) {

@@ -8,8 +8,6 @@ use lettre::message::Mailbox;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::message::one_line;
-
 /// Read from `Name <address> (locale)`, where name and locale may be left out.
 pub struct Recipient {
     pub name: Option<String>,
@@ -34,6 +32,10 @@ impl Recipient {
             address = Address::new(address.user(), domain.to_string()).map_err(|_| invalid())?;
         }
         Ok(Self { name, address, locale })
+    }
+
+    pub fn mailbox(&self) -> Mailbox {
+        Mailbox::new(self.name.as_deref().map(one_line), self.address.clone())
     }
 
     /// What templates know as `recipient`.
@@ -128,4 +130,10 @@ fn spell(person: &Value) -> String {
         Some(locale) if !locale.is_empty() => format!("{mailbox} ({locale})"),
         _ => mailbox,
     }
+}
+
+/// The words of `text`, without line breaks or other control characters.
+pub fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_control() || matches!(c, ' ' | '\u{2028}' | '\u{2029}'));
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }

@@ -97,14 +97,8 @@ fn credentials(login: &Login) -> Credentials {
 fn tls(host: &str, config: &Tls) -> Result<TlsParameters, ConfigError> {
     let mut builder = TlsParameters::builder(host.into());
     let at_tls = |error| ConfigError::new(error).at("tls");
-    if let Some(bundle) = &config.ca {
-        let pems = bundle.split_inclusive("-----END CERTIFICATE-----").filter(|pem| pem.contains("-----BEGIN"));
-        let authorities = pems.map(|pem| Certificate::from_pem(pem.as_bytes()).ok()).collect::<Option<Vec<_>>>();
-        let hint = "expected PEM text; to read a file, write \"${file:ca.pem}\"";
-        let authorities = authorities.filter(|found| !found.is_empty());
-        for authority in authorities.ok_or_else(|| ConfigError::new(hint).at("ca").at("tls"))? {
-            builder = builder.add_root_certificate(authority);
-        }
+    for pem in config.authorities()? {
+        builder = builder.add_root_certificate(Certificate::from_pem(pem.as_bytes()).map_err(at_tls)?);
     }
     if let Some((cert, key)) = config.identity()? {
         builder = builder.identify_with(Identity::from_pem(cert.as_bytes(), key.as_bytes()).map_err(at_tls)?);

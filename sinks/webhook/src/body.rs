@@ -2,15 +2,23 @@
 
 use bytes::Bytes;
 use eventfan_core::{ConfigError, Data, Escape, Event, Failure, JsonTemplate, Scope, Template, escape, is_json_type};
-use hyper::Method;
-use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use reqwest::Method;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
-use crate::config::Format;
-use crate::plan::{Fields, Request, at, header_value, render};
-use crate::{Webhook, With};
+use crate::config::{Format, RequestConfig};
+use crate::fields::{Fields, render};
+use crate::request::{Request, at, header_value};
 
 pub const FORM: &str = "application/x-www-form-urlencoded";
+
+/// What a sink's table says about the bodies of its requests.
+pub struct Defaults {
+    pub format: Format,
+    pub escape: Option<Escape>,
+    /// Its fixed `Content-Type` header.
+    pub media_type: Option<HeaderValue>,
+}
 
 pub struct Body {
     content: Content,
@@ -26,8 +34,8 @@ enum Content {
 
 impl Body {
     /// `own_type` is the `Content-Type` header in `with`.
-    pub fn compile(with: &With, sink: &Webhook, own_type: Option<&str>) -> Result<Self, ConfigError> {
-        let sink_type = sink.headers.get(CONTENT_TYPE);
+    pub fn compile(with: &RequestConfig, sink: &Defaults, own_type: Option<&str>) -> Result<Self, ConfigError> {
+        let sink_type = sink.media_type.as_ref();
         let markup = sink.escape.unwrap_or(escape::none);
         let (content, media_type) = match (&with.json, &with.form, &with.text) {
             (None, None, None) if sink.format == Format::Batch => {

@@ -8,8 +8,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::plan::Plan;
-
 /// An HTTP receiver.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -111,7 +109,8 @@ pub struct Overrides {
 /// One request. Every string is a template.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct With {
+#[schemars(rename = "With")]
+pub struct RequestConfig {
     /// POST by default. GET, HEAD and DELETE do not send the event.
     pub method: Option<String>,
     /// Added to the path of the sink's `url`.
@@ -131,6 +130,4 @@ pub struct With {
     /// Conditions on `response`, tried before the sink's.
     #[serde(default)]
     pub verdict: Overrides,
-    #[serde(skip)]
-    pub(crate) plan: Option<Plan>,
 }

@@ -2,19 +2,20 @@
 
 use std::time::{Duration, SystemTime};
 
-use eventfan_core::FailureKind::{self, Reject, Retry, Unavailable};
-use eventfan_core::{Condition, Scope};
-use hyper::StatusCode;
-use hyper::header::RETRY_AFTER;
+use eventfan_core::FailureKind::{Reject, Retry, Unavailable};
+use eventfan_core::{Condition, FailureKind, Scope, json_or_text};
+use eventfan_http::Response;
+use reqwest::StatusCode;
+use reqwest::header::RETRY_AFTER;
 use serde_json::{Map, Value, json};
 
 use crate::config::{Format, Overrides};
-use crate::http::Response;
 use crate::plan::Plan;
 
-pub type Outcome = Result<(), FailureKind>;
+/// Done, or the kind of failure.
+pub type Judgement = Result<(), FailureKind>;
 
-pub fn by_status(status: StatusCode, plan: &Plan, is_retry: bool) -> Outcome {
+pub fn by_status(status: StatusCode, plan: &Plan, is_retry: bool) -> Judgement {
     Err(match status.as_u16() {
         200..=299 => return Ok(()),
         300..=399 | 403..=405 | 410 if plan.target_varies => Retry,
@@ -28,12 +29,12 @@ pub fn by_status(status: StatusCode, plan: &Plan, is_retry: bool) -> Outcome {
 }
 
 /// The first override that holds. One that cannot be evaluated does not: an outage's page has none of the usual fields.
-pub async fn by_overrides(overrides: [&Overrides; 2], response: &Response, scope: &Scope) -> Option<Outcome> {
+pub async fn by_overrides(overrides: [&Overrides; 2], response: &Response, scope: &Scope) -> Option<Judgement> {
     let scope = scope.clone().with("response", to_value(response));
     for overrides in overrides {
-        for (condition, outcome) in overrides.rules() {
+        for (condition, judgement) in overrides.rules() {
             if condition.test(&scope).await.unwrap_or(false) {
-                return Some(outcome);
+                return Some(judgement);
             }
         }
     }
@@ -41,14 +42,14 @@ pub async fn by_overrides(overrides: [&Overrides; 2], response: &Response, scope
 }
 
 impl Overrides {
-    fn rules(&self) -> Vec<(&Condition, Outcome)> {
+    fn rules(&self) -> Vec<(&Condition, Judgement)> {
         let all = [
             (&self.done, Ok(())),
             (&self.unavailable, Err(Unavailable)),
             (&self.retry, Err(Retry)),
             (&self.reject, Err(Reject)),
         ];
-        all.into_iter().filter_map(|(condition, outcome)| Some((condition.as_ref()?, outcome))).collect()
+        all.into_iter().filter_map(|(condition, judgement)| Some((condition.as_ref()?, judgement))).collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -57,11 +58,9 @@ impl Overrides {
 }
 
 pub fn retry_after(response: &Response) -> Option<Duration> {
-    // A receiver's slip must not silence a sink for good.
-    const LONGEST: Duration = Duration::from_secs(86_400);
     let value = response.headers.get(RETRY_AFTER)?.to_str().ok()?;
     let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
-    Some(value.parse().ok().map(Duration::from_secs).or_else(until_date)?.min(LONGEST))
+    value.parse().ok().map(Duration::from_secs).or_else(until_date)
 }
 
 fn to_value(response: &Response) -> Value {
@@ -69,6 +68,6 @@ fn to_value(response: &Response) -> Value {
         .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
         .collect();
     let text = String::from_utf8_lossy(&response.body);
-    let body = serde_json::from_str(&text).unwrap_or_else(|_| json!(text));
+    let body = json_or_text(&response.body);
     json!({ "status": response.status.as_u16(), "headers": headers, "body": body, "text": text })
 }

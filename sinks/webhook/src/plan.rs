@@ -1,27 +1,32 @@
 //! Compiles a `with` table once, and builds each event's request from it.
 
-use std::collections::BTreeMap;
-
 use eventfan_core::{ConfigError, Failure, Scope, Template, escape};
-use hyper::Method;
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
 use percent_encoding::percent_decode_str;
-use serde_json::Value;
-use url::{Url, form_urlencoded};
+use reqwest::Method;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use crate::body::Body;
-use crate::{Webhook, With};
+use crate::body::{Body, Defaults};
+use crate::config::RequestConfig;
+use crate::fields::{Fields, render};
+use crate::request::{Request, at, header_name, header_value};
 
 const METHODS: [Method; 6] = [Method::POST, Method::PUT, Method::PATCH, Method::GET, Method::HEAD, Method::DELETE];
 
-/// All of a request but its credentials, id and signature.
-#[derive(Clone, PartialEq)]
-pub struct Request {
-    pub method: Method,
-    /// The path and query to add to the sink's URL.
-    pub target: String,
-    pub headers: HeaderMap,
-    pub body: bytes::Bytes,
+/// The `with` table of a route or call.
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct With {
+    pub(crate) config: RequestConfig,
+    #[serde(skip)]
+    pub(crate) plan: Option<Plan>,
+}
+
+impl With {
+    pub(crate) fn plan(&self) -> &Plan {
+        self.plan.as_ref().expect("a `with` is prepared before it is used")
+    }
 }
 
 pub struct Plan {
@@ -35,7 +40,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn compile(with: &With, sink: &Webhook) -> Result<Self, ConfigError> {
+    pub fn compile(with: &RequestConfig, sink: &Defaults) -> Result<Self, ConfigError> {
         let optional = |key, source: &Option<String>, escape| {
             source.as_deref().map(|source| Template::compile(source, escape)).transpose().map_err(at(key))
         };
@@ -79,66 +84,6 @@ impl Plan {
         }
         Ok(request)
     }
-}
-
-impl Request {
-    pub fn url(&self, base: &Url) -> Url {
-        let mut url = base.clone();
-        let (path, query) = self.target.split_once('?').unwrap_or((&self.target, ""));
-        if !path.is_empty() {
-            url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), path.trim_start_matches('/')));
-        }
-        if !query.is_empty() {
-            url.set_query(Some(&base.query().map_or_else(|| query.to_owned(), |own| format!("{own}&{query}"))));
-        }
-        url
-    }
-}
-
-/// Named templates: a query, a form or headers.
-pub struct Fields(Vec<(String, Template)>);
-
-impl Fields {
-    pub fn compile(table: &BTreeMap<String, Value>, escape: eventfan_core::Escape) -> Result<Self, ConfigError> {
-        let field = |(name, value): (&String, &Value)| {
-            let template = match value {
-                Value::String(source) => Template::compile(source, escape),
-                Value::Number(_) | Value::Bool(_) => Template::compile(&value.to_string(), escape),
-                _ => Err("expected text, a number, true or false".into()),
-            };
-            Ok((name.clone(), template.map_err(at(name))?))
-        };
-        table.iter().map(field).collect::<Result<_, _>>().map(Self)
-    }
-
-    pub async fn encode(&self, scope: &Scope) -> Result<String, Failure> {
-        let mut pairs = Vec::with_capacity(self.0.len());
-        for (name, value) in &self.0 {
-            pairs.push((name, render(name, value, scope).await?));
-        }
-        Ok(form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
-    }
-}
-
-pub fn at<E: std::fmt::Display>(key: &str) -> impl FnOnce(E) -> ConfigError {
-    move |error| ConfigError::new(error).at(key)
-}
-
-pub fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
-    let problem = match HeaderName::try_from(name) {
-        Ok(name) if ![HOST, CONTENT_LENGTH, TRANSFER_ENCODING].contains(&name) => return Ok(name),
-        Ok(_) => "this header follows from the URL and the body; leave it out",
-        Err(_) => "a header's name may hold letters, digits and dashes",
-    };
-    Err(ConfigError::new(problem).at(name).at("headers"))
-}
-
-pub fn header_value(name: &HeaderName, value: &str) -> Result<HeaderValue, Failure> {
-    HeaderValue::try_from(value).map_err(|_| Failure::reject(format_args!("the header {name} has a control character")))
-}
-
-pub async fn render(place: &str, template: &Template, scope: &Scope) -> Result<String, Failure> {
-    template.render(scope).await.map_err(|failure| failure.context(place))
 }
 
 fn parse_method(name: &str) -> Result<Method, String> {

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use eventfan_core::{ConfigError, DeliveryId, Secret};
 use hmac::{Hmac, Mac};
-use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use sha2::Sha256;
 
 static ID: HeaderName = HeaderName::from_static("webhook-id");

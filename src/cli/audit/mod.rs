@@ -6,7 +6,7 @@ mod verify;
 
 use anyhow::Result;
 
-use super::Invocation;
+use crate::cli::Invocation;
 
 /// Search the audit history, show what happened to an event, or compare the history with Kafka
 #[derive(clap::Subcommand)]

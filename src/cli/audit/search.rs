@@ -14,7 +14,8 @@ use serde_json::json;
 
 use crate::audit::{CountBy, Filter};
 use crate::cli::Invocation;
-use crate::cli::output::{self, say};
+use crate::output;
+use crate::output::say;
 
 const TABLE_ROWS: usize = 50;
 const FOLLOW_BACKLOG: usize = 10;

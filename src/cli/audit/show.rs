@@ -5,7 +5,8 @@ use eventfan_audit::Timeline;
 
 use crate::audit::Shown;
 use crate::cli::Invocation;
-use crate::cli::output::{self, say};
+use crate::output;
+use crate::output::say;
 
 /// Show what happened to a case or an event: arrivals, deliveries, dead letters, replays and approval steps
 #[derive(clap::Args)]

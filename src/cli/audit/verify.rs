@@ -5,11 +5,12 @@ use std::io;
 use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use eventfan_audit::{Audit, Finding};
+use eventfan_core::time::parse_moment_or_ago;
 
 use crate::audit::{Difference, Summary, Unchecked, Verification};
 use crate::cli::Invocation;
-use crate::cli::output::{self, say};
-use eventfan_core::time::parse_moment_or_ago;
+use crate::output;
+use crate::output::say;
 
 /// Compare the history with what Kafka still retains, and name missing and altered events
 #[derive(clap::Args)]

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 
 use self::outline::outline;
 use self::rehearsal::{Rehearsal, Replies};
-use super::Invocation;
-use super::output::{plain, say};
+use crate::cli::Invocation;
 use crate::event_file::events_in;
+use crate::output::{plain, say};
 
 /// Show which routes an event matches and what it would send, without sending it
 #[derive(clap::Args)]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::cli::output::plain;
+use crate::output::plain;
 
 /// One line for each scalar and each line of a text. Short values come first.
 pub fn outline(value: &Value, indent: usize) -> String {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use eventfan_core::{Delivery, Event, Failure, Lookups, Scope, activity};
 use serde_json::{Map, Value, json};
 
-use crate::App;
+use crate::app::App;
 use crate::routes::{Planned, Route, Router};
 use crate::sink_handle::SinkHandle;
 

@@ -11,12 +11,12 @@ use eventfan_core::{ConfigError, Event, activity, redact, settings};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Invocation;
-use super::explain::rehearsal::{Rehearsal, Replies};
-use super::output::say;
-use crate::App;
+use crate::app::App;
+use crate::cli::Invocation;
+use crate::cli::explain::rehearsal::{Rehearsal, Replies};
 use crate::config::Source;
 use crate::event_file::events_in;
+use crate::output::say;
 
 /// Run the config's test cases, from an event to the deliveries that it must cause
 #[derive(clap::Args)]

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use eventfan_core::Throttle;
 use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
@@ -10,7 +11,6 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{FAREWELL, Pump};
 use crate::engine::scheduler::{Checkpoint, Claim};
 use crate::kafka::{Inspector, Partition, set_leader_epoch_at};
-use crate::throttle::Throttle;
 
 /// How often commits are looked at when there is nothing to commit.
 const IDLE_CHECK: Duration = Duration::from_secs(3);

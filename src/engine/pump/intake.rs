@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use eventfan_core::Event;
+use eventfan_core::{Event, Throttle};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
@@ -15,7 +15,6 @@ use crate::dead::DeadLetter;
 use crate::engine::scheduler::RecordInfo;
 use crate::engine::task::Task;
 use crate::kafka::{Partition, leader_epoch_of, position_of, record_of};
-use crate::throttle::Throttle;
 
 /// The most records that are read before deliveries get their turn.
 const BURST: usize = 256;

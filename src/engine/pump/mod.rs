@@ -16,10 +16,10 @@ use tokio::task::JoinHandle;
 use tokio::time::MissedTickBehavior;
 
 use self::commit::Committed;
-use super::dispatcher::Dispatcher;
-use super::scheduler::{Checkpoint, Claim};
-use super::status::State;
-use crate::App;
+use crate::app::App;
+use crate::engine::dispatcher::Dispatcher;
+use crate::engine::scheduler::{Checkpoint, Claim};
+use crate::engine::status::State;
 use crate::kafka::{Context, Partition, Rebalance};
 use crate::routes::Router;
 use crate::sink_handle::SinkHandle;

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use eventfan_core::Backoff;
+
 /// With this many deliveries failing and none succeeding, the fault is taken to be the sink's.
 const SEVERAL: usize = 3;
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
-const LONGEST_PROBE_BACKOFF: Duration = Duration::from_secs(10);
-const LONGEST_RETRY_BACKOFF: Duration = Duration::from_secs(30);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
+const PROBES: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(10) };
+const RETRIES: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
 
 pub struct Health {
     outage: Option<Outage>,
@@ -106,11 +106,12 @@ impl Health {
 
     /// The sink is unavailable. A wave of calls that fail together backs it off once.
     pub fn back_off(&mut self, retry_after: Option<Duration>, was_probe: bool, now: Instant) {
-        let mut until = now + retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        let mut wait = Duration::ZERO;
         if was_probe || self.outage.is_none() {
             self.failed_probes += 1;
-            until = until.max(now + self.backoff(self.failed_probes, LONGEST_PROBE_BACKOFF));
+            wait = self.with_jitter(PROBES.after_failures(self.failed_probes));
         }
+        let until = now + Backoff::heeding(wait, retry_after);
         let outage = self.outage.get_or_insert(Outage { until, probing: false });
         outage.until = outage.until.max(until);
     }
@@ -125,13 +126,12 @@ impl Health {
 
     /// When a delivery that has failed this often is next tried.
     pub fn retry_at(&mut self, attempts: u32, retry_after: Option<Duration>, now: Instant) -> Instant {
-        now + self
-            .backoff(attempts, LONGEST_RETRY_BACKOFF)
-            .max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER))
+        let wait = self.with_jitter(RETRIES.after_failures(attempts));
+        now + Backoff::heeding(wait, retry_after)
     }
 
-    fn backoff(&mut self, failures: u32, longest: Duration) -> Duration {
-        let full = FIRST_BACKOFF.saturating_mul(1 << failures.saturating_sub(1).min(16)).min(longest);
-        full.mul_f64(0.5 + self.jitter.f64() / 2.0)
+    /// Between half of the wait and all of it, so that deliveries which failed together do not return together.
+    fn with_jitter(&mut self, wait: Duration) -> Duration {
+        wait.mul_f64(0.5 + self.jitter.f64() / 2.0)
     }
 }

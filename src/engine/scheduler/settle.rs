@@ -5,7 +5,8 @@ use std::time::Instant;
 
 use eventfan_core::{Failure, FailureKind, Verdict};
 
-use super::{Call, Claim, Job, RecordInfo, Scheduler, Ticket};
+use super::ledger::RecordInfo;
+use super::{Call, Claim, Job, Scheduler, Ticket};
 
 /// What an attempt at a job came to.
 pub enum Outcome<T> {

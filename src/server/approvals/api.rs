@@ -8,7 +8,10 @@ use bytes::Bytes;
 use eventfan_approval::{Answer, Decision, Desk, Details, Filter, Page};
 use serde::Deserialize;
 
-use crate::server::{ApiError, Caller, Right, Shared};
+use crate::config::Right;
+use crate::server::Shared;
+use crate::server::auth::Caller;
+use crate::server::error::ApiError;
 
 const DEFAULT_LIMIT: usize = 50;
 

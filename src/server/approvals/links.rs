@@ -8,12 +8,12 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-
 use eventfan_approval::{Answer, DeskError, Refusal, Ticket};
 use serde_json::{Value, json};
 
 use super::{page, status_of};
-use crate::server::{ApiError, Shared, body};
+use crate::server::error::ApiError;
+use crate::server::{Shared, body};
 
 const MAX_BODY: usize = 64 << 10;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";

@@ -8,7 +8,8 @@ use axum::Router;
 use axum::http::StatusCode;
 use eventfan_approval::{DeskError, Refusal};
 
-use super::{ApiError, Shared};
+use crate::server::Shared;
+use crate::server::error::ApiError;
 
 pub fn routes() -> Router<Shared> {
     api::routes().merge(links::routes())

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use include_dir::{Dir, include_dir};
 
-use super::Shared;
+use crate::server::Shared;
 
 static ASSETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/server/console/assets");
 

@@ -5,14 +5,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use elasticsearch::Elasticsearch;
 use elasticsearch::auth::{ClientCertificate, Credentials};
 use elasticsearch::cert::{Certificate, CertificateValidation};
-use elasticsearch::http::Method;
-use elasticsearch::http::headers::{AUTHORIZATION, HeaderMap, HeaderValue};
-use elasticsearch::http::transport::{SingleNodeConnectionPool, Transport, TransportBuilder};
+use elasticsearch::http::headers::{AUTHORIZATION, HeaderValue};
+use elasticsearch::http::response::Response;
+use elasticsearch::http::transport::{SingleNodeConnectionPool, TransportBuilder};
 use eventfan_core::{ConfigError, Failure, Login, Secret, ServerUrl, root_cause};
-use openssl::{base64, pkcs12::Pkcs12, pkey::PKey, stack::Stack, x509::X509};
-
+use openssl::base64;
+use openssl::pkcs12::Pkcs12;
+use openssl::pkey::PKey;
+use openssl::stack::Stack;
+use openssl::x509::X509;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
@@ -30,7 +34,7 @@ static CONNECTIONS: LazyLock<Runtime> = LazyLock::new(|| {
 });
 
 pub struct Cluster {
-    nodes: Vec<(Url, Transport)>,
+    nodes: Vec<(Url, Elasticsearch)>,
     /// The node to ask first. It changes when that one fails.
     preferred: AtomicUsize,
 }
@@ -53,12 +57,17 @@ impl Cluster {
     }
 
     /// The answer of the first node that is up, whatever its status.
-    pub async fn send(&self, method: Method, path: &str, body: Option<Bytes>) -> Result<Answer, Failure> {
+    ///
+    /// `request` is called for each node that is tried. It runs on another thread, so it owns what it uses.
+    pub async fn send<F>(&self, request: impl FnOnce(Elasticsearch) -> F + Clone) -> Result<Answer, Failure>
+    where
+        F: Future<Output = Result<Response, elasticsearch::Error>> + Send + 'static,
+    {
         let first = self.preferred.load(Ordering::Relaxed);
         let mut causes = Vec::new();
         for place in (first..self.nodes.len()).chain(0..first) {
-            let (url, transport) = &self.nodes[place];
-            let request = exchange(transport.clone(), method, path.to_owned(), body.clone());
+            let (url, client) = &self.nodes[place];
+            let request = read_answer(request.clone()(client.clone()));
             let cause = match AbortOnDropHandle::new(CONNECTIONS.spawn(request)).await.map_err(Failure::unavailable)? {
                 Ok(answer) if matches!(answer.status, 502..=504) => answer.failure().cause,
                 Ok(answer) => return Ok(Answer { is_repeat: place != first, ..answer }),
@@ -68,10 +77,6 @@ impl Cluster {
             self.preferred.store((place + 1) % self.nodes.len(), Ordering::Relaxed);
         }
         Err(Failure::unavailable(causes.join("; ")))
-    }
-
-    pub async fn send_json(&self, method: Method, path: &str, body: &Value) -> Result<Answer, Failure> {
-        self.send(method, path, Some(body.to_string().into())).await
     }
 }
 
@@ -109,13 +114,10 @@ pub fn describe(error: &Value) -> String {
     ["type", "reason"].map(|part| error[part].as_str().unwrap_or_default()).join(": ")
 }
 
-async fn exchange(
-    transport: Transport,
-    method: Method,
-    path: String,
-    body: Option<Bytes>,
+async fn read_answer(
+    request: impl Future<Output = Result<Response, elasticsearch::Error>>,
 ) -> Result<Answer, elasticsearch::Error> {
-    let response = transport.send(method, &path, HeaderMap::new(), None::<&()>, body, Some(TIMEOUT)).await?;
+    let response = request.await?;
     let retry_after = response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
     Ok(Answer {
         status: response.status_code().as_u16(),
@@ -125,20 +127,20 @@ async fn exchange(
     })
 }
 
-fn node(url: &str, config: &Config) -> Result<(Url, Transport), ConfigError> {
+fn node(url: &str, config: &Config) -> Result<(Url, Elasticsearch), ConfigError> {
     let ServerUrl { url, login } =
         ServerUrl::parse(url, ["https", "http"]).map_err(|problem| ConfigError::new(problem).at("url"))?;
     let authorization = authorization(login, config)?;
 
-    let mut builder = TransportBuilder::new(SingleNodeConnectionPool::new(url.clone()));
+    let mut builder = TransportBuilder::new(SingleNodeConnectionPool::new(url.clone())).timeout(TIMEOUT);
     if let Some(authorization) = authorization {
         builder = builder.header(AUTHORIZATION, authorization);
     }
     let tls = config.tls.clone().unwrap_or_default();
-    if let Some(ca) = &tls.ca {
-        let ca = Certificate::from_pem(ca.as_bytes()).map_err(|_| {
-            ConfigError::new("expected certificates as PEM text, such as ${file:ca.pem}").at("ca").at("tls")
-        })?;
+    let authorities = tls.authorities()?;
+    if !authorities.is_empty() {
+        let ca = Certificate::from_pem(authorities.concat().as_bytes());
+        let ca = ca.map_err(|error| ConfigError::new(error).at("ca").at("tls"))?;
         builder = builder.cert_validation(CertificateValidation::Full(ca));
     }
     if let Some((cert, key)) = tls.identity()? {
@@ -146,7 +148,8 @@ fn node(url: &str, config: &Config) -> Result<(Url, Transport), ConfigError> {
             .map_err(|_| ConfigError::new("expected `cert` and its `key` as PEM text").at("cert").at("tls"))?;
         builder = builder.auth(Credentials::Certificate(ClientCertificate::Pkcs12(identity, None)));
     }
-    Ok((url, builder.build().map_err(|error| ConfigError::new(error).at("tls"))?))
+    let transport = builder.build().map_err(|error| ConfigError::new(error).at("tls"))?;
+    Ok((url, Elasticsearch::new(transport)))
 }
 
 fn authorization(in_url: Option<Login>, config: &Config) -> Result<Option<HeaderValue>, ConfigError> {

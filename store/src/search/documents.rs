@@ -2,17 +2,18 @@
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
-use elasticsearch::http::Method;
+use elasticsearch::params::OpType;
+use elasticsearch::{Elasticsearch, GetParts, IndexParts};
 use eventfan_core::Failure;
 use eventfan_core::store::{Document, DocumentQuery, Documents, Revision};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Found, SearchEngine};
 use crate::from_millis;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Source {
     id: String,
     owner: String,
@@ -46,7 +47,10 @@ impl Documents for SearchEngine {
         if !is_id(id) {
             return Ok(None);
         }
-        let answer = self.cluster.send(Method::Get, &self.path(collection, id), None).await?;
+        let index = self.documents.index(collection);
+        let id = id.to_owned();
+        let get = |client: Elasticsearch| async move { client.get(GetParts::IndexId(&index, &id)).send().await };
+        let answer = self.cluster.send(get).await?;
         // A proxy's 404 says nothing about the document.
         let is_absent = |body: Value| body["found"] == false || body["error"]["type"] == "index_not_found_exception";
         match answer.status {
@@ -63,15 +67,18 @@ impl Documents for SearchEngine {
     ) -> Result<Option<Revision>, Failure> {
         self.documents.ensure(&self.cluster).await?;
         let Document { id, owner, state, created, due, body } = document.clone();
-        let path = match expected {
-            Some(Revision(sequence, term)) => {
-                format!("{}?if_seq_no={sequence}&if_primary_term={term}", self.path(collection, &id))
-            }
-            None => format!("{}?op_type=create", self.path(collection, &id)),
-        };
+        let index = self.documents.index(collection);
         let (created, due) = (created.timestamp_millis(), due.map(|due| due.timestamp_millis()));
-        let source = json!(Source { id, owner, state, created, due, body });
-        let answer = self.cluster.send_json(Method::Put, &path, &source).await?;
+        let source = Source { id, owner, state, created, due, body };
+        let write = |client: Elasticsearch| async move {
+            let request = client.index(IndexParts::IndexId(&index, &source.id)).body(&source);
+            let request = match expected {
+                Some(Revision(sequence, term)) => request.if_seq_no(sequence as i64).if_primary_term(term as i64),
+                None => request.op_type(OpType::Create),
+            };
+            request.send().await
+        };
+        let answer = self.cluster.send(write).await?;
         match answer.status {
             409 if answer.is_repeat => {
                 Err(Failure::unavailable("a node failed during a write, which may have happened"))
@@ -109,10 +116,6 @@ impl Documents for SearchEngine {
 }
 
 impl SearchEngine {
-    fn path(&self, collection: &str, id: &str) -> String {
-        format!("{}/_doc/{}", self.documents.index(collection), utf8_percent_encode(id, NON_ALPHANUMERIC))
-    }
-
     /// `None` if nothing was ever written to the collection.
     async fn find_documents(
         &self,

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use chrono::{DateTime, TimeDelta, Utc};
-use elasticsearch::http::Method;
+use elasticsearch::indices::{IndicesDeleteParts, IndicesGetAliasParts};
+use elasticsearch::{BulkParts, Elasticsearch, MgetParts};
 use eventfan_core::store::{Cursor, EARLIEST_REAL_TIME, Entry, Fields, Group, Grouping, History, Hit, Query};
 use eventfan_core::{Failure, Pattern};
 use serde::Deserialize;
@@ -19,8 +21,9 @@ use crate::terms::Needle;
 
 /// Bytes in one bulk request. Some hosted plans take no more than 10 MB.
 pub const MAX_BULK: usize = 8 << 20;
-const BULK: &str = "_bulk?filter_path=errors,items.*.status,items.*.error";
-const SOURCE: &str = "raw,time,order,case,activity,position";
+/// All that is read of a bulk request's answer.
+const BULK_REPORT: [&str; 3] = ["errors", "items.*.status", "items.*.error"];
+const SOURCE: [&str; 6] = ["raw", "time", "order", "case", "activity", "position"];
 /// An event of this many bytes may be more than a small heap takes.
 const LARGE_EVENT: usize = 1 << 20;
 const GROUPS_AT_ONCE: usize = 5000;
@@ -78,7 +81,10 @@ impl History for SearchEngine {
         }
         let address = |entry| json!({ "_index": bulk::index(&self.history, entry), "_id": hex::encode(entry.key) });
         let body = json!({ "docs": entries.iter().map(address).collect::<Value>() });
-        let fetched: Fetched = self.call(Method::Post, &format!("_mget?_source_includes={SOURCE}"), &body).await?;
+        let get_all = |client: Elasticsearch| async move {
+            client.mget(MgetParts::None)._source_includes(&SOURCE).body(body).send().await
+        };
+        let fetched: Fetched = self.cluster.send(get_all).await?.read()?;
         let hit = |stored: Stored| match &stored.error {
             Some(error) if error["type"] != "index_not_found_exception" => Err(Failure::unavailable(describe(error))),
             _ => Ok(stored.into_hit()),
@@ -91,7 +97,7 @@ impl History for SearchEngine {
             "query": filter(query),
             "size": limit,
             "sort": [{ "time": "desc" }, { "order": "desc" }],
-            "_source": SOURCE.split(',').collect::<Value>(),
+            "_source": SOURCE,
             "track_total_hits": false,
         });
         if let Some(Cursor(time, order)) = after {
@@ -132,13 +138,18 @@ impl History for SearchEngine {
     }
 
     async fn remove_before(&self, time: DateTime<Utc>) -> Result<(), Failure> {
-        let listing = self.cluster.send(Method::Get, &format!("{}/_alias", self.all_history()), None).await?;
-        let indices: BTreeMap<String, IgnoredAny> = listing.read()?;
+        let pattern = self.all_history();
+        let list = |client: Elasticsearch| async move {
+            client.indices().get_alias(IndicesGetAliasParts::Index(&[&pattern])).send().await
+        };
+        let indices: BTreeMap<String, IgnoredAny> = self.cluster.send(list).await?.read()?;
         if let Some(period) = bulk::period(time) {
             let over = self.history.index("2000")..self.history.index(&period);
             for index in indices.into_keys().filter(|index| over.contains(index)) {
-                let path = format!("{index}?ignore_unavailable=true");
-                self.cluster.send(Method::Delete, &path, None).await?.read::<IgnoredAny>()?;
+                let delete = |client: Elasticsearch| async move {
+                    client.indices().delete(IndicesDeleteParts::Index(&[&index])).ignore_unavailable(true).send().await
+                };
+                self.cluster.send(delete).await?.read::<IgnoredAny>()?;
             }
         }
         let dated = Query { since: Some(EARLIEST_REAL_TIME), until: Some(time), ..Query::default() };
@@ -187,7 +198,11 @@ impl SearchEngine {
         let limit = self.bulk_limit.load(Ordering::Relaxed);
         let (body, count) = bulk::body(&self.history, entries, fields, limit);
         let size = body.len();
-        let answer = self.cluster.send(Method::Post, BULK, Some(body.into())).await?;
+        let lines = Bytes::from(body);
+        let write = |client: Elasticsearch| async move {
+            client.bulk(BulkParts::None).filter_path(&BULK_REPORT).body(vec![lines]).send().await
+        };
+        let answer = self.cluster.send(write).await?;
         let overload = bulk::overload(&answer);
         let is_too_large =
             answer.status == 413 || overload.as_ref().is_some_and(|error| pressure::can_never_fit(error, size));

@@ -10,7 +10,9 @@ mod template;
 use std::sync::atomic::AtomicUsize;
 
 use async_trait::async_trait;
-use elasticsearch::http::Method;
+use elasticsearch::indices::IndicesRefreshParts;
+use elasticsearch::params::{Conflicts, ExpandWildcards};
+use elasticsearch::{DeleteByQueryParts, Elasticsearch, SearchParts};
 use eventfan_core::store::Store;
 use eventfan_core::{ConfigError, Failure};
 use serde::Deserialize;
@@ -67,31 +69,50 @@ impl SearchEngine {
         })
     }
 
-    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T, Failure> {
-        self.cluster.send_json(method, path, body).await?.read()
-    }
-
     /// Searches. By default the engine would leave closed indices and failed shards out without a word.
     async fn ask(&self, indices: &str, body: &Value) -> Result<Answer, Failure> {
-        let path = format!("{indices}/_search?expand_wildcards=open,closed&allow_partial_search_results=false");
-        self.cluster.send_json(Method::Post, &path, body).await
+        let indices = indices.to_owned();
+        let body = body.clone();
+        let search = |client: Elasticsearch| async move {
+            client
+                .search(SearchParts::Index(&[&indices]))
+                .expand_wildcards(&[ExpandWildcards::Open, ExpandWildcards::Closed])
+                .allow_partial_search_results(false)
+                .body(body)
+                .send()
+                .await
+        };
+        self.cluster.send(search).await
     }
 
     async fn make_searchable(&self, indices: &str) -> Result<(), Failure> {
-        let path = format!("{indices}/_refresh?ignore_unavailable=true");
-        self.cluster.send(Method::Post, &path, None).await?.read::<IgnoredAny>().map(drop)
+        let indices = indices.to_owned();
+        let refresh = |client: Elasticsearch| async move {
+            client.indices().refresh(IndicesRefreshParts::Index(&[&indices])).ignore_unavailable(true).send().await
+        };
+        self.cluster.send(refresh).await?.read::<IgnoredAny>().map(drop)
     }
 
     async fn delete_matches(&self, indices: &str, query: Value) -> Result<(), Failure> {
-        let path = format!("{indices}/_delete_by_query?ignore_unavailable=true&conflicts=proceed&refresh=true");
-        self.call::<IgnoredAny>(Method::Post, &path, &json!({ "query": query })).await.map(drop)
+        let indices = indices.to_owned();
+        let delete = |client: Elasticsearch| async move {
+            client
+                .delete_by_query(DeleteByQueryParts::Index(&[&indices]))
+                .ignore_unavailable(true)
+                .conflicts(Conflicts::Proceed)
+                .refresh(true)
+                .body(json!({ "query": query }))
+                .send()
+                .await
+        };
+        self.cluster.send(delete).await?.read::<IgnoredAny>().map(drop)
     }
 }
 
 #[async_trait]
 impl Store for SearchEngine {
     async fn check(&self) -> Result<String, Failure> {
-        let about: Value = self.cluster.send(Method::Get, "", None).await?.read()?;
+        let about: Value = self.cluster.send(|client| async move { client.info().send().await }).await?.read()?;
         let engine = if about["version"]["distribution"] == "opensearch" { "OpenSearch" } else { "Elasticsearch" };
         match (about["version"]["number"].as_str(), about["cluster_name"].as_str()) {
             (Some(version), Some(cluster)) => Ok(format!("{engine} {version}, cluster {cluster}")),

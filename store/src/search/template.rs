@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use elasticsearch::http::Method;
+use elasticsearch::Elasticsearch;
+use elasticsearch::indices::{IndicesExistsIndexTemplateParts, IndicesPutIndexTemplateParts};
 use eventfan_core::{Failure, json};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
@@ -35,11 +36,14 @@ impl Template {
         if self.checked.lock().is_some_and(|checked| checked.elapsed() < CHECK_EVERY) {
             return Ok(());
         }
-        let path = format!("_index_template/{}", self.prefix);
-        let found = cluster.send(Method::Head, &path, None).await?;
+        let name = self.prefix.clone();
+        let look = |client: Elasticsearch| async move {
+            client.indices().exists_index_template(IndicesExistsIndexTemplateParts::Name(&name)).send().await
+        };
+        let found = cluster.send(look).await?;
         match found.status {
             200 => {}
-            404 => self.create(cluster, &path).await?,
+            404 => self.create(cluster).await?,
             _ => return Err(found.failure()),
         }
         *self.checked.lock() = Some(Instant::now());
@@ -47,10 +51,15 @@ impl Template {
     }
 
     /// With `create`, not even a proxy's stray 404 leads to a template being replaced.
-    async fn create(&self, cluster: &Cluster, path: &str) -> Result<(), Failure> {
+    async fn create(&self, cluster: &Cluster) -> Result<(), Failure> {
         let template = json::to_value(self.content);
         let body = json!({ "index_patterns": [self.index("*")], "priority": 200, "template": template });
-        let answer = cluster.send_json(Method::Put, &format!("{path}?create=true"), &body).await?;
+        let name = self.prefix.clone();
+        let create = |client: Elasticsearch| async move {
+            let parts = IndicesPutIndexTemplateParts::Name(&name);
+            client.indices().put_index_template(parts).create(true).body(body).send().await
+        };
+        let answer = cluster.send(create).await?;
         match answer.read::<IgnoredAny>() {
             Err(failure) if !failure.cause.contains("already exists") => Err(failure),
             _ => Ok(()),

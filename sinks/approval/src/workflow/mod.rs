@@ -17,7 +17,7 @@ pub use self::people::{Actor, address_of, name_of};
 pub use self::plan::{OnDeadline, Plan, ReadBack, Step, Tell};
 pub use self::record::*;
 pub use self::tasks::{Job, LEASE, Outcome, Progress, Task};
-use crate::Summary;
+use crate::view::Summary;
 
 /// Of the stored form of a [`Record`].
 pub const VERSION: u32 = 1;

@@ -2,7 +2,9 @@
 
 use eventfan_core::{DeliveryId, Event};
 
-use super::{Decision, Job, Record, Request, State, Time};
+use super::Time;
+use super::record::{Decision, Record, Request, State};
+use super::tasks::Job;
 
 /// A case with endless requests must not grow its record without end.
 const MAX_DUPLICATES: usize = 20;

@@ -1,6 +1,9 @@
 //! What somebody with a token can do to an approval: answer for themselves, overrule its steps, or retry it.
 
-use super::{Actor, Answer, Decision, Job, Record, Refusal, State, Task, Time, Vote};
+use super::people::Actor;
+use super::record::{Answer, Decision, Record, State, Vote};
+use super::tasks::{Job, Task};
+use super::{Refusal, Time};
 
 const SAME_STEPS: &str = "it keeps the steps that it began with, so a faulty condition stalls it again even if the \
                           config is mended; then overrule it";

@@ -8,8 +8,9 @@ use eventfan_core::{Event, settings};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Plan, Task};
-use crate::Summary;
+use super::plan::Plan;
+use super::tasks::Task;
+use crate::view::Summary;
 
 /// The most characters in a reason.
 pub const MAX_REASON: usize = 2000;

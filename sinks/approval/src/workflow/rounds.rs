@@ -1,7 +1,10 @@
 //! A step that waits for answers: quorum, veto, reminders and escalation.
 
 use super::people::is_same_person;
-use super::{Answer, Decision, Grant, Job, NO_STEP, Record, Refusal, Round, Step, Time, Vote};
+use super::plan::Step;
+use super::record::{Answer, Decision, Grant, Record, Round, Vote};
+use super::tasks::Job;
+use super::{NO_STEP, Refusal, Time};
 
 impl Record {
     /// The round under way, and its step.

@@ -4,17 +4,17 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use eventfan_core::{Failure, FailureKind};
+use eventfan_core::{Backoff, Failure, FailureKind};
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Grant, Record, State, Time};
-use crate::links::{self, Signer};
+use super::Time;
+use super::record::{Answer, Grant, Record, State};
+use crate::links;
+use crate::links::Signer;
 
 /// How long after its holder's last sign of life a task goes to another worker.
 pub const LEASE: Duration = Duration::from_secs(15);
-const SHORTEST_WAIT: Duration = Duration::from_millis(500);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
-const LONGEST_ASKED_WAIT: Duration = Duration::from_secs(3600);
+const RETRIES: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(60) };
 /// The most tasks of one approval that a holder works on at once.
 const MAX_HELD: usize = 8;
 
@@ -203,8 +203,8 @@ impl Record {
             FailureKind::Reject => true,
         };
         if !gives_up {
-            let backoff = (since(&mut task.failing_since) / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT);
-            task.due = Some(now + backoff.max(failure.retry_after.unwrap_or_default().min(LONGEST_ASKED_WAIT)));
+            let wait = RETRIES.after_failing_for(since(&mut task.failing_since));
+            task.due = Some(now + Backoff::heeding(wait, failure.retry_after));
             return;
         }
         task.due = None;

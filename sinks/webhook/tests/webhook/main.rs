@@ -1,7 +1,6 @@
 //! The webhook sink against HTTP servers on loopback.
 
 mod auth;
-mod framing;
 mod http1;
 mod receiver;
 mod requests;

@@ -8,7 +8,9 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_core::FailureKind;
+use eventfan_core::testkit::TestWorker;
+use eventfan_core::{AnySink, FailureKind, Setup, Sink};
+use eventfan_webhook::Webhook;
 use futures::future::join_all;
 use http_body_util::Full;
 use hyper::service::service_fn;
@@ -108,6 +110,22 @@ async fn a_secure_server_that_answers_early_still_gets_the_whole_event() {
     assert!(body == delivery.event().json().as_bytes(), "{} bytes arrived", body.len());
 }
 
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn an_http2_connection_that_answers_nothing_is_replaced() {
+    let (server, timeout) = (Server::speaking(b"\x02h2").await, Duration::from_secs(2));
+    let setup = Setup { timeout, ..Arc::new(TestWorker::default()).setup::<Webhook>("hook") };
+    let config = eventfan_core::settings::read(&json!({ "url": server.url, "tls": credentials() })).unwrap();
+    let sink = Arc::new(Webhook::build(config, &setup).unwrap());
+    let route = Route { with: sink.prepare_with(&json!({ "path": "/{{data}}" })).unwrap(), sink };
+
+    route.send(json!("first")).await.unwrap();
+    assert!(tokio::time::timeout(timeout, route.send(json!("hang"))).await.is_err());
+    route.send(json!("next")).await.unwrap();
+    let peers: Vec<_> = server.seen.lock().iter().map(|seen| seen.0).collect();
+    assert!(peers[0] == peers[1] && peers[1] != peers[2], "{peers:?}");
+}
+
 fn acceptor(protocol: &'static [u8]) -> SslAcceptor {
     let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
     acceptor.set_certificate_chain_file(certificate("server.pem")).unwrap();
@@ -119,7 +137,7 @@ fn acceptor(protocol: &'static [u8]) -> SslAcceptor {
 }
 
 /// It demands a client's certificate, and refuses a request that carries the proxy's login. It declines `/decline/N`
-/// until it has seen more than N requests.
+/// until it has seen more than N requests, and never answers `/hang`.
 struct Server {
     url: String,
     seen: Arc<Mutex<Vec<(SocketAddr, Version, String)>>>,
@@ -145,10 +163,16 @@ impl Server {
                     seen.lock().push((peer, request.version(), request.uri().to_string()));
                     let status = if request.headers().contains_key("proxy-authorization") { 400 } else { 200 };
                     let declines = request.uri().path().strip_prefix("/decline/").map_or(0, |n| n.parse().unwrap());
-                    std::future::ready(match seen.lock().len() > declines {
-                        true => Ok(Response::builder().status(status).body(Full::new(&b"thanks"[..])).unwrap()),
-                        false => Err(h2::Error::from(h2::Reason::REFUSED_STREAM)),
-                    })
+                    let (hangs, is_taken) = (request.uri().path() == "/hang", seen.lock().len() > declines);
+                    async move {
+                        if hangs {
+                            std::future::pending::<()>().await;
+                        }
+                        if !is_taken {
+                            return Err(h2::Error::from(h2::Reason::REFUSED_STREAM));
+                        }
+                        Ok(Response::builder().status(status).body(Full::new(&b"thanks"[..])).unwrap())
+                    }
                 });
                 let http = auto::Builder::new(TokioExecutor::new());
                 tokio::spawn(http.serve_connection(TokioIo::new(stream), answer).into_owned());

@@ -30,3 +30,17 @@ async fn requests_go_through_the_proxy() {
     assert_eq!(proxy.last().uri.to_string(), format!("{url}/hook"));
     assert_eq!(proxy.last().header("proxy-authorization"), "Basic YTpi");
 }
+
+#[tokio::test]
+async fn a_gzipped_reply_is_read_up_to_the_limit() {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, "a".repeat(5000).as_bytes()).unwrap();
+    let zipped = encoder.finish().unwrap();
+    let receiver = Receiver::start(move |_| ([("content-encoding", "gzip")], zipped.clone())).await;
+    let asking = eventfan_core::Delivery { wants_reply: true, ..crate::event(json!({})) };
+    let ask =
+        async |limit| Route::new(json!({ "url": receiver.url, "max_reply": limit }), json!({})).deliver(&asking).await;
+
+    assert_eq!(ask(5000).await.unwrap().reply.unwrap().body, "a".repeat(5000));
+    assert!(ask(4999).await.unwrap_err().cause.contains("max_reply"));
+}

@@ -19,6 +19,7 @@ struct State {
 }
 
 impl Throttle {
+    /// A full allowance.
     pub const fn new() -> Self {
         Self(Mutex::new(State { window_start: None, allowed: 0, suppressed: 0 }))
     }
