@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use eventfan_core::{Event, MAX_SIZE};
 
-use crate::decode::{Decoder, Record};
+use eventfan_decode::{Decoder, Record};
 
 /// The events of a file, or of standard input for `-`, read as they are asked for. Errors name the file and line.
 pub fn events_in(path: &Path, decoder: &Decoder) -> Result<impl Iterator<Item = Result<Event>> + Send + use<>> {

@@ -4,26 +4,33 @@
 //! The result is the whole `eventfan` command, with your sink beside the built-in ones.
 
 mod app;
-mod audit;
 mod cli;
-pub mod config;
+mod config;
+mod consumer;
 mod dead;
-pub mod decode;
-pub mod dev;
-mod engine;
+mod dev;
 mod event_file;
+mod history;
 mod inputs;
+mod invocation;
 mod kafka;
-mod kinds;
-mod lookups;
 mod output;
-mod routes;
 mod server;
 mod shipped;
-mod sink_handle;
+mod signals;
+mod worker;
 
-pub use self::app::App;
+pub use eventfan_core::{
+    Condition, ConfigError, Data, Delivery, DeliveryId, Done, Event, Failure, FailureKind, JsonTemplate, Position,
+    Reply, Scope, Secret, Setup, Sink, Template, Traits, Verdict, testkit,
+};
+
+pub use self::app::{App, Kinds};
 pub use self::cli::main;
-pub use self::engine::{RunOptions, run};
-pub use self::kinds::Kinds;
-pub use eventfan_core::*;
+pub use self::config::LoadError;
+pub use self::worker::{RunOptions, run};
+
+/// Runs the manual's examples as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct Manual;

@@ -10,7 +10,6 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::delivery::Delivery;
-use crate::mask::Masks;
 use crate::settings;
 use crate::settings::ConfigError;
 use crate::sink::{CallSite, Setup, Sink, Traits};
@@ -26,6 +25,8 @@ type Build = fn(&Value, &Setup) -> Result<Arc<dyn AnySink>, ConfigError>;
 pub struct Kind {
     /// See [`Sink::CONCURRENCY`].
     pub concurrency: usize,
+    /// See [`Sink::VARIABLES`].
+    pub variables: &'static [&'static str],
     /// Reads the sink's table and builds the sink.
     pub build: Build,
     /// The schema of [`Sink::Config`].
@@ -39,6 +40,7 @@ impl Kind {
     pub fn of<S: Sink>() -> Self {
         Self {
             concurrency: S::CONCURRENCY,
+            variables: S::VARIABLES,
             build: |config, setup| Ok(Arc::new(S::build(settings::read(config)?, setup)?)),
             config_schema: <S::Config as schemars::JsonSchema>::json_schema,
             with_schema: <S::With as schemars::JsonSchema>::json_schema,
@@ -51,6 +53,7 @@ impl Kind {
 pub trait AnySink: Any + Send + Sync {
     fn prepare_with(&self, with: &Value) -> Result<AnyWith, ConfigError>;
     fn fits_route(&self, with: &AnyWith) -> Result<(), ConfigError>;
+    fn route_awaits_reply(&self, with: &AnyWith) -> bool;
     fn declared_traits(&self) -> Traits;
     fn call_sites(&self) -> Vec<CallSite>;
     fn split<'a>(
@@ -60,7 +63,6 @@ pub trait AnySink: Any + Send + Sync {
     ) -> BoxFuture<'a, Result<Option<Vec<String>>, Failure>>;
     fn attempt<'a>(&'a self, batch: &'a [(&'a AnyWith, &'a Delivery)]) -> BoxFuture<'a, Vec<Verdict>>;
     fn show<'a>(&'a self, with: &'a AnyWith, delivery: &'a Delivery) -> BoxFuture<'a, Result<Value, Failure>>;
-    fn declared_masks(&self) -> Option<Arc<Masks>>;
     fn check_live(&self) -> BoxFuture<'_, Result<String, Failure>>;
     fn run_background(&self, stop: CancellationToken) -> BoxFuture<'_, ()>;
     fn background_is_idle(&self) -> BoxFuture<'_, bool>;
@@ -75,6 +77,10 @@ impl<S: Sink> AnySink for S {
 
     fn fits_route(&self, with: &AnyWith) -> Result<(), ConfigError> {
         self.check_route(own::<S>(with))
+    }
+
+    fn route_awaits_reply(&self, with: &AnyWith) -> bool {
+        self.awaits_reply(own::<S>(with))
     }
 
     fn declared_traits(&self) -> Traits {
@@ -100,10 +106,6 @@ impl<S: Sink> AnySink for S {
 
     fn show<'a>(&'a self, with: &'a AnyWith, delivery: &'a Delivery) -> BoxFuture<'a, Result<Value, Failure>> {
         self.preview(own::<S>(with), delivery).boxed()
-    }
-
-    fn declared_masks(&self) -> Option<Arc<Masks>> {
-        self.masks()
     }
 
     fn check_live(&self) -> BoxFuture<'_, Result<String, Failure>> {

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use eventfan_json as json;
+use eventfan_json::{Member, Node, Object};
 
-use crate::event::EventError;
-use crate::json;
-use crate::json::{Member, Node, Object};
+use crate::event_error::EventError;
 
 pub struct Envelope {
     pub members: Vec<(Text, Range<usize>)>,

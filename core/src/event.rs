@@ -5,30 +5,17 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use chrono::{DateTime, Utc};
+use eventfan_json as json;
+use eventfan_json::{Detail, Node, Object};
 use serde_json::Value;
 
 use crate::envelope::{Envelope, Text, decode_base64};
-use crate::json::{self, Detail, Node, Object};
+use crate::event_error::EventError;
 
 /// The deepest that objects and arrays may nest in a producer's event.
 pub const MAX_DEPTH: usize = 100;
 /// The most bytes that a producer's record may have.
 pub const MAX_SIZE: usize = 8 << 20;
-
-/// Why something is not a CloudEvent.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct EventError(pub String);
-
-impl From<serde_json::Error> for EventError {
-    fn from(error: serde_json::Error) -> Self {
-        match error.is_data() {
-            // serde's own words would quote the value.
-            true => Self("the json is not an object, so it is no event".into()),
-            false => Self(format!("invalid json: {error}")),
-        }
-    }
-}
 
 /// A CloudEvent in structured JSON form. Clones share the text.
 #[derive(Clone)]
@@ -58,6 +45,7 @@ impl Event {
     }
 
     /// Like [`parse`](Self::parse), for text that has been read.
+    #[doc(hidden)]
     pub fn from_object(object: Object) -> Result<Self, EventError> {
         let json = object.text;
         Ok(Self(Arc::new(Parsed { envelope: Envelope::of(object)?.into(), json: json.into() })))
@@ -121,6 +109,7 @@ impl Event {
     }
 
     /// Every scalar and bracket inside [`json`](Self::json), in order.
+    #[doc(hidden)]
     pub fn outline(&self) -> Cow<'_, [Node]> {
         let walk = || Object::outlined(self.json())?.outline;
         self.envelope().outline.as_deref().map_or_else(|| walk().expect("an event is an object").into(), Cow::from)

@@ -1,22 +1,9 @@
 //! The paths that a template or condition reads. Only those are parsed, and only those lookups are fetched.
 
-use std::cell::RefCell;
-
+use eventfan_json as json;
 use serde_json::{Map, Value};
 
-use crate::{json, settings};
-
-thread_local! {
-    static KNOWN_LOOKUPS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
-}
-
-/// While `compile` runs, a template or condition that names a lookup other than these does not compile.
-pub fn with_known_lookups<T>(names: Vec<String>, compile: impl FnOnce() -> T) -> T {
-    let outer = KNOWN_LOOKUPS.replace(Some(names));
-    let compiled = compile();
-    KNOWN_LOOKUPS.set(outer);
-    compiled
-}
+use crate::vocabulary;
 
 /// A tree of paths.
 #[derive(Debug, Clone, Default)]
@@ -44,13 +31,7 @@ impl Needs {
         if self.fields.iter().any(|(name, lookups)| name == "lookups" && lookups.whole) {
             return Err("name the lookup outright, as in `lookups.members`, so that it can be fetched".into());
         }
-        KNOWN_LOOKUPS.with_borrow(|known| {
-            let Some(known) = known else { return Ok(()) };
-            match self.lookups().iter().find(|(name, _)| !known.contains(name)) {
-                Some((name, _)) => Err(settings::unknown("lookup", name, known)),
-                None => Ok(()),
-            }
-        })
+        self.lookups().iter().try_for_each(|(name, _)| vocabulary::check_lookup(name))
     }
 
     /// The needed part of some JSON text.

@@ -1,10 +1,10 @@
 //! A receiver's answer, and how conditions and templates read it.
 
 use bytes::Bytes;
+use eventfan_json as json;
 use serde_json::Value;
 
 use crate::event::MAX_DEPTH;
-use crate::json;
 
 /// A receiver's answer. It is never logged or written to a receipt.
 #[derive(Debug, Clone, Default)]

@@ -87,6 +87,6 @@ impl Scope {
     }
 
     fn whole_event(&self) -> Map<String, Value> {
-        self.about().members().map(|(name, value)| (name.to_owned(), crate::json::to_value(value))).collect()
+        self.about().members().map(|(name, value)| (name.to_owned(), eventfan_json::to_value(value))).collect()
     }
 }

@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::template::escape;
+use crate::escape;
 
 /// Masking anything shorter would garble messages, and give the secret away by its context.
 const SHORTEST_MASKED: usize = 6;
@@ -28,18 +28,25 @@ impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
     }
-}
 
-/// From now on, [`redact`] masks this text, escaped or not.
-impl From<String> for Secret {
-    fn from(text: String) -> Self {
+    /// From now on, [`redact`] masks this text, escaped or not.
+    pub fn register(text: &str) {
+        if text.len() < SHORTEST_MASKED {
+            return;
+        }
         let mut known = KNOWN.write();
-        for spelling in escape::spellings(&text) {
-            if text.len() >= SHORTEST_MASKED && !known.contains(&spelling) {
+        for spelling in escape::spellings(text) {
+            if !known.contains(&spelling) {
                 let place = known.partition_point(|other| other.len() > spelling.len());
                 known.insert(place, spelling);
             }
         }
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self::register(&text);
         Self(text)
     }
 }

@@ -25,7 +25,7 @@ impl Tls {
         const END: &str = "-----END CERTIFICATE-----";
         let certificates: Vec<_> = bundle.split_inclusive(END).filter(|pem| pem.ends_with(END)).collect();
         if certificates.is_empty() {
-            let hint = "expected PEM text; to read a file, write \"${file:ca.pem}\"";
+            let hint = "expected certificates as PEM text; to read a file, write \"${file:ca.pem}\"";
             return Err(ConfigError::new(hint).at("ca").at("tls"));
         }
         Ok(certificates)

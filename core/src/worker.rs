@@ -19,7 +19,7 @@ pub trait Worker: Send + Sync {
     fn name(&self) -> &str;
 
     /// The base of links and callbacks, with no slash at its end.
-    fn public_url(&self) -> &str;
+    fn public_url(&self) -> String;
 
     /// The store that all workers share. It connects on first use.
     fn store(&self) -> &Arc<dyn Store>;

@@ -4,13 +4,9 @@
 
 #![no_main]
 
-// The whole library would bring its C dependencies into the instrumented build.
-#[allow(dead_code)]
-#[path = "../../src/decode/mod.rs"]
-mod decode;
-
-use decode::{Decoder, Outbox, Record};
-use eventfan_core::{Event, json};
+use eventfan_json as json;
+use eventfan_decode::{Decoder, Outbox, Record};
+use eventfan_core::Event;
 
 fn split<'a>(bytes: &'a [u8], separator: &[u8]) -> (&'a [u8], Option<&'a [u8]>) {
     match bytes.windows(separator.len()).position(|window| window == separator) {

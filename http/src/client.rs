@@ -102,8 +102,13 @@ impl Client {
         } else if wants_body {
             self.read_body(&mut incoming, &mut body).await.err()
         } else {
-            let reading = tokio::time::timeout(DRAIN_TIMEOUT, self.read_body(&mut incoming, &mut body));
-            reading.await.ok().and_then(Result::err)
+            let drain = async {
+                // The start is kept for an error to quote. A server that echoes as it reads needs the rest read too.
+                let _ = self.read_body(&mut incoming, &mut body).await;
+                while let Ok(Some(_)) = incoming.chunk().await {}
+            };
+            let _ = tokio::time::timeout(DRAIN_TIMEOUT, drain).await;
+            None
         };
         let headers = std::mem::take(incoming.headers_mut());
         Ok(Response { status: incoming.status(), headers, body: body.into(), cut_short })

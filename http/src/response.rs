@@ -16,7 +16,7 @@ pub struct Response {
     pub headers: HeaderMap,
     /// Its body, decompressed.
     pub body: Bytes,
-    /// Why `body` is not all of it.
+    /// Why `body` is not all of it, if the caller wanted all.
     pub cut_short: Option<Failure>,
 }
 

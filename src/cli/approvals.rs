@@ -1,17 +1,17 @@
 //! `eventfan approvals`.
 
 use anyhow::{Context, Result, ensure};
-use eventfan_approval::{Actor, Answer, Decision, Desk, Details, Filter, Standing, Summary};
+use eventfan_approval::{Actor, Answer, Approvals, Decision, Details, Filter, Standing, Summary};
 
-use super::Invocation;
 use crate::app::App;
 use crate::config::Right;
+use crate::invocation::Invocation;
 use crate::output;
 use crate::output::{plain, say};
 
 /// List, show, decide or retry approvals
 #[derive(clap::Subcommand)]
-pub enum Approvals {
+pub enum ApprovalsCommand {
     /// List approvals, newest first
     #[command(after_help = "Examples:\n  eventfan approvals list\n  eventfan approvals list --state pending,failed")]
     List(Listing),
@@ -66,30 +66,30 @@ pub struct Ruling {
     overrule: bool,
 }
 
-impl Approvals {
+impl ApprovalsCommand {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let desk = app.desk();
+        let approvals = &app.approvals;
         let decide = async |Ruling { act, reason, overrule }, decision| {
             let right = if overrule { Right::Overrule } else { Right::Decide };
             let actor = Act::caller(&act, &app, invocation, &[right])?;
             let answer = Answer { decision, reason: reason.unwrap_or_default() };
             let decided = if overrule {
-                desk.overrule(&act.approval, &actor, &answer).await
+                approvals.overrule(&act.approval, &actor, &answer).await
             } else {
-                desk.answer_as(&act.approval, &actor, &answer).await
+                approvals.answer_as(&act.approval, &actor, &answer).await
             };
             decided.context(act.approval)
         };
         let is_show = matches!(self, Self::Show { .. });
         let details = match self {
-            Self::List(listing) => return listing.print(&app, &desk, invocation.json).await,
-            Self::Show { approval } => desk.show(&approval).await.context(approval)?,
+            Self::List(listing) => return listing.print(&app, approvals, invocation.json).await,
+            Self::Show { approval } => approvals.show(&approval).await.context(approval)?,
             Self::Approve(ruling) => decide(ruling, Decision::Approve).await?,
             Self::Reject(ruling) => decide(ruling, Decision::Reject).await?,
             Self::Retry(act) => {
                 let by = act.caller(&app, invocation, &[Right::Decide, Right::Operate])?;
-                desk.retry(&act.approval, &by.name).await.context(act.approval)?
+                approvals.retry(&act.approval, &by.name).await.context(act.approval)?
             }
         };
         let summary = &details.summary;
@@ -131,13 +131,13 @@ impl Act {
 }
 
 impl Listing {
-    async fn print(self, app: &App, desk: &Desk, json: bool) -> Result<()> {
-        self.sink.as_deref().map(|sink| app.sink(sink)).transpose()?;
+    async fn print(self, app: &App, approvals: &Approvals, json: bool) -> Result<()> {
+        self.sink.as_deref().map(|sink| app.engine.sinks.named(sink)).transpose()?;
         let limit = self.limit.unwrap_or(if json { usize::MAX } else { 50 });
         let mut filter = Filter { states: self.state, sink: self.sink, after: None, limit };
         let mut rows = Vec::new();
         while filter.limit > 0 {
-            let page = desk.list(&filter).await?;
+            let page = approvals.list(&filter).await?;
             filter.limit -= page.approvals.len();
             match json {
                 true => output::json_lines(&page.approvals)?,

@@ -8,8 +8,8 @@ use eventfan_core::redact;
 use futures::future::join_all;
 use serde_json::json;
 
-use super::Invocation;
 use crate::app::App;
+use crate::invocation::Invocation;
 use crate::output::{json_lines, plain, say, table};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -31,9 +31,12 @@ impl Check {
         if !self.live {
             return Ok(());
         }
-        let sinks = join_all(app.sinks().iter().map(async |sink| {
-            (format!("sink {}", sink.name), sink.guard(sink.sink.check_live()).await.map_err(Into::into))
-        }));
+        let sinks = join_all(
+            app.engine
+                .sinks
+                .iter()
+                .map(async |sink| (format!("sink {}", sink.name), sink.check().await.map_err(Into::into))),
+        );
         let queues = app.inputs.iter().flat_map(|input| input.queues.iter().map(move |queue| (input, queue)));
         let inputs = join_all(queues.map(async |(input, queue)| {
             (format!("input {}", queue.input), in_time(async { Ok(input.check(queue).await?) }).await)
@@ -77,9 +80,9 @@ async fn kafka(app: &App) -> Result<String> {
     app.kafka.check_input_topics().await?;
     let inspector = app.kafka.inspector()?;
     let partitions = inspector.partitions(&app.config.kafka.topics).await?;
-    for group in groups(app) {
-        let offsets = app.kafka.group_inspector(&group)?.committed(&partitions).await;
-        offsets.map_err(|error| error.context(format!("the group {group}")))?;
+    for sink in reading_sinks(app) {
+        let offsets = app.kafka.group_inspector(sink)?.committed(&partitions).await;
+        offsets.map_err(|error| error.context(format!("the group {}", app.kafka.group(sink))))?;
     }
     let mut found = format!("the input topics exist; partitions: {}", partitions.len());
     for topic in [&app.kafka.activity_topic, &app.kafka.dead_topic] {
@@ -93,9 +96,10 @@ async fn kafka(app: &App) -> Result<String> {
     Ok(found)
 }
 
-fn groups(app: &App) -> Vec<String> {
-    let readers = app.sinks().iter().filter(|sink| !app.topics_of(&sink.name).is_empty());
-    readers.map(|sink| app.config.group(&sink.name)).collect()
+/// Those that have a consumer group.
+fn reading_sinks(app: &App) -> Vec<&str> {
+    let readers = app.engine.sinks.iter().filter(|sink| !app.topics_of(&sink.name).is_empty());
+    readers.map(|sink| sink.name.as_str()).collect()
 }
 
 /// Kafka's ACL operations and Elasticsearch's privileges: on what, its name, and which.
@@ -112,10 +116,10 @@ fn permissions(app: &App) -> Vec<[String; 3]> {
         &app.kafka.dead_topic,
         "Read, Write, Describe, DescribeConfigs; Create unless it exists, compacted",
     );
-    for group in groups(app) {
-        need("Kafka group", &group, "Read, Describe");
+    for sink in reading_sinks(app) {
+        need("Kafka group", &app.kafka.group(sink), "Read, Describe");
     }
-    need("Kafka group", &config.group("_reader"), "Describe");
+    need("Kafka group", &app.kafka.reader_group(), "Describe");
     if config.store.url.is_some() {
         need("Store cluster", "", "manage_index_templates, monitor");
         need("Store indices", &format!("{}-*", config.name), "create_index, write, read, maintenance");

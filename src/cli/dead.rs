@@ -1,11 +1,11 @@
 //! `eventfan dead`.
 
 use anyhow::{Result, bail, ensure};
+use eventfan_engine::{DeadLetter, Rate, Recovered, Replayed, drop_letters, replay_letters};
 use serde_json::json;
 
-use super::Invocation;
-use crate::config::Rate;
-use crate::dead::{DeadLetter, Recovered, Replayed, Selection};
+use crate::dead::Selection;
+use crate::invocation::Invocation;
 use crate::output::{plain, say};
 use crate::{dead, output};
 
@@ -55,7 +55,13 @@ impl Dead {
         | Self::Show(selection)
         | Self::Replay { selection, .. }
         | Self::Drop { selection, .. }) = &self;
-        let letters = dead::find(&app, selection).await?;
+        let letters = dead::find(&app.kafka, selection).await?;
+        if letters.is_empty()
+            && let Some(sink) = &selection.sink
+        {
+            // The letters of a sink that has left the config are still found. With none, it may be a typo.
+            app.engine.sinks.named(sink)?;
+        }
         if let Some(id) = selection.ids.iter().find(|id| !letters.iter().any(|letter| letter.id.starts_with(*id))) {
             bail!("found no dead letter whose id starts with `{id}`; see `eventfan dead list`");
         }
@@ -68,14 +74,14 @@ impl Dead {
             Self::Show(_) => letters.iter().try_for_each(show),
             Self::Replay { rate, .. } => {
                 let bar = bar();
-                let replayed = dead::replay_letters(&app, &letters, rate, &actor, &|| bar.inc(1)).await?;
+                let replayed = replay_letters(&app.engine, &letters, rate, &actor, &|| bar.inc(1)).await?;
                 bar.finish_and_clear();
                 summarize(replayed, invocation.json)
             }
             Self::Drop { selection, all, .. } => {
                 ensure!(all || !selection.is_everything(), "say which dead letters to drop, or pass --all");
                 let bar = bar();
-                dead::drop_letters(&app, &letters, &actor, &|| bar.inc(1)).await?;
+                drop_letters(&app.engine, &letters, &actor, &|| bar.inc(1)).await?;
                 bar.finish_and_clear();
                 Ok(if invocation.json {
                     say!("{}", json!({ "dropped": letters.len() }))

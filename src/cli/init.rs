@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, File, include_dir};
 
-use super::Invocation;
 use super::schema::schema;
 use super::test::cases_of;
+use crate::invocation::Invocation;
 use crate::output::say;
 use crate::shipped::{APIMAN_CONFIG, APIMAN_STORY, TEMPLATES};
 

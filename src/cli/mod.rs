@@ -8,7 +8,7 @@ mod explain;
 mod init;
 mod logging;
 mod replay;
-pub mod run;
+mod run;
 mod schema;
 mod send;
 mod status;
@@ -17,15 +17,15 @@ mod test;
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use eventfan_core::redact;
+use eventfan_engine::UnknownSink;
 
-use crate::app::{App, UnknownSink};
+use crate::app::Kinds;
 use crate::config::LoadError;
-use crate::kinds::Kinds;
+use crate::invocation::Invocation;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -68,40 +68,12 @@ enum Command {
     Replay(replay::Replay),
     Schema(schema::PrintSchema),
     #[command(subcommand)]
-    Approvals(approvals::Approvals),
+    Approvals(approvals::ApprovalsCommand),
     /// Print a script that completes eventfan's commands in your shell
     #[command(after_help = "Example:\n  eventfan completions bash > /etc/bash_completion.d/eventfan")]
     Completions {
         shell: clap_complete::Shell,
     },
-}
-
-/// What every command is given.
-pub struct Invocation {
-    /// `--config`, if it was given.
-    pub config: Option<PathBuf>,
-    pub json: bool,
-    pub kinds: Kinds,
-}
-
-impl Invocation {
-    pub fn config_path(&self) -> PathBuf {
-        self.config.clone().unwrap_or("eventfan.toml".into())
-    }
-
-    pub fn app(&self) -> Result<Arc<App>, LoadError> {
-        App::load(&self.config_path(), &self.kinds)
-    }
-
-    /// Who is at the terminal, for receipts.
-    pub fn actor(&self) -> String {
-        let of_process = || {
-            let output = std::process::Command::new("id").arg("-un").output().ok()?;
-            output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
-        };
-        let variable = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
-        ["SUDO_USER", "USER", "USERNAME"].into_iter().find_map(variable).or_else(of_process).unwrap_or("cli".into())
-    }
 }
 
 /// Runs the `eventfan` command, with these kinds of sink, on the process's arguments.

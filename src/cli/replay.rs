@@ -4,14 +4,13 @@ use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use eventfan_core::time::parse_moment_or_ago;
 use eventfan_core::{Pattern, Position};
+use eventfan_decode::Record;
+use eventfan_engine::{Rate, Tally, Task};
 use serde_json::json;
 
-use super::Invocation;
-use crate::config::Rate;
-use crate::decode::Record;
-use crate::engine::{Tally, Task};
+use crate::invocation::Invocation;
+use crate::output;
 use crate::output::say;
-use crate::{engine, output};
 
 /// Send a time range of events to one sink again, by today's routes
 ///
@@ -46,7 +45,7 @@ pub struct Replay {
 impl Replay {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let mut replay = engine::Replay::new(&app, &self.sink, self.rate, &invocation.actor())?;
+        let mut replay = eventfan_engine::Replay::new(&app.engine, &self.sink, self.rate, &invocation.actor())?;
         app.kafka.check_input_topics().await?;
         let mut reader = app.kafka.reader(&app.topics_of(&self.sink), Some(self.since)).await?;
         let bar = output::progress_bar(reader.total());
@@ -74,7 +73,7 @@ impl Replay {
         Ok(())
     }
 
-    fn tasks(&self, replay: &mut engine::Replay, record: &Record, position: &Position) -> Vec<Task> {
+    fn tasks(&self, replay: &mut eventfan_engine::Replay, record: &Record, position: &Position) -> Vec<Task> {
         let in_range =
             position.timestamp.is_none_or(|time| time >= self.since && self.until.is_none_or(|until| time < until));
         let mut tasks = if in_range { replay.plan(record, position) } else { Vec::new() };

@@ -1,13 +1,14 @@
 //! `eventfan schema`.
 
 use anyhow::Result;
+use eventfan_engine::SinkSettings;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::Invocation;
-use crate::config::{Config, SinkSettings};
-use crate::kinds::Kinds;
+use crate::app::Kinds;
+use crate::config::Config;
+use crate::invocation::Invocation;
 use crate::output::say;
 
 /// Print the config's JSON Schema, for editors

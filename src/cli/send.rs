@@ -7,10 +7,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use eventfan_core::Event;
 use serde_json::json;
 
-use super::Invocation;
 use crate::event_file::events_in;
-use crate::inputs;
 use crate::inputs::Entrance;
+use crate::invocation::Invocation;
 use crate::output::say;
 
 /// The most events and bytes that Kafka has not confirmed. Both are well within the producer's queue.
@@ -36,12 +35,12 @@ pub struct Send {
 impl Send {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let decoder = app.decoder.clone().for_input();
+        let decoder = app.engine.decoders.events.clone().for_input();
         // A pipe can be read only once.
         for file in self.files.iter().filter(|file| *file != Path::new("-") && (file.is_file() || !file.exists())) {
             events_in(file, &decoder)?.try_for_each(|event| event.map(drop))?;
         }
-        let entrance = Entrance::new(&app, self.topic.as_deref());
+        let entrance = Entrance::new(&app.engine, app.config.kafka.topic_or_first(self.topic.as_ref()));
         let topic = entrance.topic;
         let is_own = [&app.kafka.activity_topic, &app.kafka.dead_topic].iter().any(|own| *own == topic);
         ensure!(!is_own, "`{topic}` is one of eventfan's own topics");
@@ -83,9 +82,7 @@ async fn publish(
         match confirm.await {
             Ok(()) => *sent += 1,
             Err(error) => {
-                let cause =
-                    if crate::kafka::is_too_large(&error) { inputs::TOO_LARGE.into() } else { error.to_string() };
-                outcome = outcome.and(Err(anyhow!("Kafka did not take the event {:?}: {cause}", event.id())));
+                outcome = outcome.and(Err(anyhow!("Kafka did not take the event {:?}: {error}", event.id())));
             }
         }
     }

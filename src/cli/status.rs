@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use eventfan_approval::{Approval, State};
+use eventfan_engine::{Offsets, SinkClient};
 use serde::Serialize;
 
-use super::Invocation;
 use crate::app::App;
-use crate::engine::{GroupProgress, ends_of, unasked_history};
-use crate::kafka::Offsets;
-use crate::sink_handle::SinkHandle;
+use crate::consumer::{GroupProgress, unasked_history};
+use crate::invocation::Invocation;
 use crate::{dead, output};
 
 /// A store that is down must not hide what Kafka knows.
@@ -32,12 +31,12 @@ struct Row<'a> {
     dead: usize,
     cause: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    approvals: Option<Approvals>,
+    approvals: Option<ApprovalCounts>,
 }
 
 /// A count is unknown if the store does not answer.
 #[derive(Serialize)]
-struct Approvals {
+struct ApprovalCounts {
     pending: Option<u64>,
     failed: Option<u64>,
 }
@@ -46,9 +45,10 @@ impl Status {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
         app.kafka.check_input_topics().await?;
-        let ends = ends_of(&app, &app.all_topics()).await?;
-        let dead = dead::count_by_sink(&app).await?;
-        let mut rows = futures::future::try_join_all(app.sinks().iter().map(|sink| row(&app, sink, &ends))).await?;
+        let ends = app.kafka.ends_of(&app.kafka.routed_topics()).await?;
+        let dead = dead::count_by_sink(&app.kafka).await?;
+        let mut rows =
+            futures::future::try_join_all(app.engine.sinks.iter().map(|sink| row(&app, sink, &ends))).await?;
         for row in &mut rows {
             row.dead = dead.get(&Some(row.sink.into())).copied().unwrap_or(0);
         }
@@ -68,7 +68,7 @@ impl Status {
         };
         output::table(["SINK", "KIND", "STATE", "WORKERS", "LAG", "DEAD", "CAUSE"], rows.iter().map(cells))?;
         for row in &rows {
-            if let Some(Approvals { pending, failed }) = row.approvals {
+            if let Some(ApprovalCounts { pending, failed }) = row.approvals {
                 output::say!(
                     "\nApprovals of {}: {} pending, {} failed.",
                     row.sink,
@@ -84,15 +84,15 @@ impl Status {
     }
 }
 
-async fn row<'a>(app: &'a App, sink: &'a SinkHandle, ends: &Offsets) -> Result<Row<'a>> {
-    let (group, topics) = (app.config.group(&sink.name), app.topics_of(&sink.name));
+async fn row<'a>(app: &'a App, sink: &'a SinkClient, ends: &Offsets) -> Result<Row<'a>> {
+    let (group, topics) = (app.kafka.group(&sink.name), app.topics_of(&sink.name));
     let workers = app.kafka.inspector()?.members(group).await.ok();
-    let progress = GroupProgress::of(app, sink)?.read(ends).await?;
+    let progress = GroupProgress::of(&app.kafka, &app.engine.routing(), sink)?.read(ends).await?;
     let state = match workers {
         _ if topics.is_empty() && !is_called(app, &sink.name) => "no routes",
-        _ if app.routing().is_paused(&sink.name) => "paused",
+        _ if sink.is_paused() => "paused",
         _ if topics.is_empty() => "called",
-        _ if !unasked_history(app, sink, &topics).await?.is_empty() => "needs start",
+        _ if !unasked_history(&app.kafka, sink, &topics).await?.is_empty() => "needs start",
         Some(0) => "stopped",
         _ if progress.failure.is_some() => "failing",
         Some(_) => "running",
@@ -109,13 +109,13 @@ async fn row<'a>(app: &'a App, sink: &'a SinkHandle, ends: &Offsets) -> Result<R
 /// Whether a lookup or another sink calls it.
 fn is_called(app: &App, name: &str) -> bool {
     app.config.lookups.values().any(|lookup| lookup.call == name)
-        || app.sinks().iter().flat_map(|caller| caller.sink.call_sites()).any(|site| site.sink == name)
+        || app.engine.sinks.iter().flat_map(|caller| caller.call_sites()).any(|site| site.sink == name)
 }
 
-async fn approvals_of(sink: &Approval) -> Approvals {
+async fn approvals_of(sink: &Approval) -> ApprovalCounts {
     let count = async |state| tokio::time::timeout(STORE_PATIENCE, sink.count(state)).await.ok()?.ok();
     let (pending, failed) = tokio::join!(count(State::Pending), count(State::Failed));
-    Approvals { pending, failed }
+    ApprovalCounts { pending, failed }
 }
 
 fn or_unknown(count: Option<impl ToString>) -> String {

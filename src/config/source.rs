@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use eventfan_core::{ConfigError, settings, with_known_lookups};
+use eventfan_core::{ConfigError, Vocabulary, settings};
+use eventfan_engine::resolve_config;
 use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Config, references};
+use super::deployment::Config;
 
 /// A fault in a config, with its file and line. It never quotes the line, which may hold a secret.
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +55,7 @@ impl Source {
     /// What the text says now, whatever was done to `tree`. References are resolved as far as they can be.
     pub(crate) fn as_written(&self) -> Value {
         let mut tree = Self::parse(&self.path, self.text.clone()).map(|source| source.tree).unwrap_or_default();
-        references::resolve_config(&mut tree, self.dir()).ok();
+        resolve_config(&mut tree, self.dir()).ok();
         tree
     }
 
@@ -75,17 +76,22 @@ impl Source {
         }
     }
 
-    /// Runs `load` on the config, with its lookups known to every template and condition that gets compiled.
-    pub(crate) fn load<T>(&self, load: impl FnOnce(Config) -> Result<T, ConfigError>) -> Result<T, LoadError> {
-        let lookups = self.tree["lookups"].as_object().map(|table| table.keys().cloned().collect());
-        with_known_lookups(lookups.unwrap_or_default(), || {
-            let mut tree = self.tree.clone();
-            references::resolve_config(&mut tree, self.dir())?;
+    /// Runs `load` on the config. Templates and conditions that it compiles may name its lookups and these `variables`.
+    pub(crate) fn load<T>(
+        &self,
+        variables: &[&'static str],
+        load: impl FnOnce(Config) -> Result<T, ConfigError>,
+    ) -> Result<T, LoadError> {
+        let mut tree = self.tree.clone();
+        let referenced = resolve_config(&mut tree, self.dir()).map_err(|error| self.locate(error))?;
+        let lookups = tree["lookups"].as_object().into_iter().flat_map(|table| table.keys().cloned()).collect();
+        let vocabulary = Vocabulary { lookups, variables: variables.into(), referenced };
+        let loaded = vocabulary.apply(|| {
             let config: Config = settings::read(&tree)?;
             config.check()?;
             load(config)
-        })
-        .map_err(|error| self.locate(error))
+        });
+        loaded.map_err(|error| self.locate(error))
     }
 
     fn fault(&self, offset: usize, message: &str) -> LoadError {

@@ -6,6 +6,8 @@ use anyhow::Result;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 
+use crate::config::Config;
+
 /// The broker silently drops all but the newest 5 MiB of a partition, so what the worker writes is spread widely.
 const OWN_PARTITIONS: i32 = 16;
 
@@ -38,7 +40,7 @@ impl Broker {
     }
 
     /// An input topic has one partition, so that events keep the order of their file.
-    pub fn create_topics(&self, config: &crate::config::Config) -> Result<()> {
+    pub fn create_topics(&self, config: &Config) -> Result<()> {
         config.kafka.topics.iter().try_for_each(|topic| self.create_topic(topic, 1))?;
         self.create_topic(&config.activity_topic(), OWN_PARTITIONS)?;
         self.create_topic(&config.dead_topic(), OWN_PARTITIONS)

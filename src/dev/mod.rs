@@ -1,8 +1,6 @@
-//! `eventfan dev`: the real worker, with local stand-ins for its servers. Tests can use the one for Apiman.
+//! `eventfan dev`: the real worker, with local stand-ins for its servers.
 
-mod apiman;
 mod broker;
-mod mailbox;
 mod narrator;
 mod stage;
 
@@ -11,21 +9,21 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use eventfan_approval::{Answer, Decision};
-use eventfan_core::{Event, Worker};
+use eventfan_core::Event;
+use eventfan_stand_ins::{Mailbox, Manager, StandIns};
 use futures::future::try_join_all;
 use regex::Regex;
 
-pub use self::apiman::{Contract, Manager, StandIns};
-pub(crate) use self::mailbox::Mailbox;
 use self::narrator::Narrator;
 use self::stage::Stage;
-use crate::cli::Invocation;
-use crate::cli::run::obey_signals;
-use crate::engine::RunOptions;
+use crate::consumer::drained;
 use crate::event_file::events_in;
 use crate::inputs::Entrance;
+use crate::invocation::Invocation;
 use crate::output::say;
 use crate::shipped;
+use crate::signals::obey_signals;
+use crate::worker::{RunOptions, run_with_mailbox};
 
 /// The broker keeps only 5 MiB of a partition, so events go in by portions, each handled before the next.
 const PORTION_BYTES: usize = 2 << 20;
@@ -63,7 +61,7 @@ impl Dev {
         let stage = Stage::set(invocation, self.files.is_empty()).await?;
         // A fault in a file is found before any of it is delivered. A pipe can be read only once.
         for path in self.files.iter().filter(|path| path.is_file() || !path.exists() && *path != "-") {
-            events_in(path, &stage.app.decoder)?.try_for_each(|event| event.map(drop))?;
+            events_in(path, &stage.app.engine.decoders.events)?.try_for_each(|event| event.map(drop))?;
         }
         let stop = obey_signals(&stage.app)?;
         let options = RunOptions { stop: stop.clone(), ..RunOptions::default() };
@@ -75,7 +73,7 @@ impl Dev {
         };
         let work = async {
             let _stop_afterwards = stop.drop_guard_ref();
-            crate::run(stage.app.clone(), options).await
+            run_with_mailbox(&stage.app, options, Some(stage.mailbox.clone())).await
         };
         let (worked, played) = tokio::join!(work, play);
         worked.and(played)
@@ -95,13 +93,13 @@ impl Show<'_> {
             self.play_sample(!dev.drain).await?;
         }
         for path in &dev.files {
-            self.play(events_in(path, &self.stage.app.decoder)?).await?;
+            self.play(events_in(path, &self.stage.app.engine.decoders.events)?).await?;
         }
         self.sum_up()?;
         if dev.drain {
             return Ok(());
         }
-        let console = format!("{}/#token={}", self.stage.app.public_url(), self.stage.token);
+        let console = format!("{}/#token={}", self.stage.app.public_url.borrow().as_str(), self.stage.token);
         match self.json {
             true => eprintln!("{}", serde_json::json!({ "console": console, "token": self.stage.token })),
             false => say!("\nThe console has approvals, mail and a form to send events. Ctrl-C stops.\n  {console}")?,
@@ -135,7 +133,7 @@ impl Show<'_> {
         if let [.., id, "decide", token] = link.split('/').collect::<Vec<_>>()[..] {
             self.say(&format!("\n{person} opens the link in her mail, and approves."))?;
             let answer = Answer { decision: Decision::Approve, reason: String::new() };
-            self.stage.app.desk().vote(id, token, &answer).await?.1?;
+            self.stage.app.approvals.vote(id, token, &answer).await?.1?;
             self.settle().await?;
         }
         Ok(())
@@ -148,7 +146,7 @@ impl Show<'_> {
     }
 
     async fn play(&mut self, events: impl IntoIterator<Item = Result<Event>>) -> Result<()> {
-        let entrance = Entrance::new(&self.stage.app, None);
+        let entrance = Entrance::new(&self.stage.app.engine, &self.stage.app.kafka.input_topics[0]);
         let (mut sent, mut bytes) = (Vec::new(), 0);
         for event in events {
             let event = event?;
@@ -166,9 +164,9 @@ impl Show<'_> {
 
     /// Waits until all that was sent is handled and told.
     async fn settle(&mut self) -> Result<()> {
-        let sinks: Vec<_> = self.stage.app.sinks().iter().cloned().collect();
+        let sinks: Vec<_> = self.stage.app.engine.sinks.iter().cloned().collect();
         tokio::select! {
-            drained = crate::engine::drained(&self.stage.app, &sinks) => drained?,
+            drained = drained(&self.stage.app.kafka, &self.stage.app.engine, &sinks) => drained?,
             followed = self.narrator.follow(true) => followed?,
         }
         self.narrator.catch_up().await
@@ -187,7 +185,7 @@ impl Show<'_> {
              In memory only: the broker, with its dead letters, and the newest {} mails\n\
              Until the next `dev`: the history and approvals, in {}",
             if real.is_empty() { "nothing".into() } else { real.join(", ") },
-            mailbox::CAPACITY,
+            Mailbox::CAPACITY,
             stage.config_path.with_file_name("history.db").display(),
         ))
     }

@@ -7,12 +7,12 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use console::style;
 use eventfan_core::Event;
+use eventfan_engine::{Offsets, Partition};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Message, Offset};
 
 use super::stage::Stage;
-use crate::engine::ends_of;
-use crate::kafka::{Context, Offsets, Partition, record_of};
+use crate::kafka::{Context, partition_list, record_of};
 use crate::output::{plain, say};
 
 /// Lines are held back until nothing has happened for this long, so that a case's lines stand together.
@@ -47,10 +47,10 @@ pub struct Narrator<'a> {
 impl<'a> Narrator<'a> {
     pub async fn new(stage: &'a Stage, json: bool) -> Result<Self> {
         let app = &stage.app;
-        let topics = [&app.config.kafka.topics[..], std::slice::from_ref(&app.kafka.activity_topic)].concat();
-        let read_to = ends_of(app, &topics).await?;
-        let consumer = app.kafka.consumer(Some("narrator"))?;
-        consumer.assign(&Partition::list(read_to.keys().map(|partition| (partition, Offset::Beginning))))?;
+        let topics = app.kafka.routed_topics();
+        let read_to = app.kafka.ends_of(&topics).await?;
+        let consumer = app.kafka.clients.consumer(Some("narrator"), &[])?;
+        consumer.assign(&partition_list(read_to.keys().map(|partition| (partition, Offset::Beginning))))?;
         let (untold, outcomes, troubled) = Default::default();
         Ok(Self {
             stage,
@@ -80,7 +80,7 @@ impl<'a> Narrator<'a> {
 
     /// Tells all that has happened so far.
     pub async fn catch_up(&mut self) -> Result<()> {
-        let ends = ends_of(&self.stage.app, &self.topics).await?;
+        let ends = self.stage.app.kafka.ends_of(&self.topics).await?;
         while ends.iter().any(|(partition, end)| self.read_to[partition] < *end) {
             self.read()?;
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -95,14 +95,15 @@ impl<'a> Narrator<'a> {
             let message = polled?;
             let partition = Partition { topic: message.topic().into(), number: message.partition() };
             self.read_to.insert(partition, message.offset() + 1);
-            let (decoder, is_activity) = self.stage.app.decoder_for(message.topic());
+            let decoders = &self.stage.app.engine.decoders;
+            let is_activity = decoders.is_activity(message.topic());
             let arrived = message.timestamp().to_millis().and_then(DateTime::from_timestamp_millis);
-            let events = decoder.decode(&record_of(&message)).events;
+            let events = decoders.for_topic(message.topic()).decode(&record_of(&message)).events;
             found.extend(events.into_iter().map(|event| (event, is_activity, arrived.unwrap_or_default())));
         }
         for (event, is_activity, arrived) in &found {
             if self.json {
-                say!("{}", eventfan_core::json::one_line(event.json()))?;
+                say!("{}", eventfan_json::one_line(event.json()))?;
             }
             let (about, text) = if *is_activity { self.caused(event) } else { self.arrived(event) };
             let time = event.time().filter(|_| *is_activity).unwrap_or(*arrived);
@@ -113,10 +114,11 @@ impl<'a> Narrator<'a> {
 
     fn arrived(&mut self, event: &Event) -> (String, String) {
         self.events += 1;
-        let routing = self.stage.app.routing();
+        let routing = self.stage.app.engine.routing();
         let case = routing.scope(event.clone(), false).case;
         let mut text = format!("{} {}", event.ty(), event.id());
-        let keepers = self.stage.app.sinks().iter().filter(|sink| sink.traits.record_keeper);
+        // These leave no receipt to tell of.
+        let keepers = self.stage.app.engine.sinks.iter().filter(|sink| !sink.traits.writes_receipts);
         for sink in keepers {
             let mut routes = routing.routes_to(&sink.name).iter();
             if routes.any(|route| route.when.is_none() && route.matches(event.ty(), false)) {

@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use eventfan_engine::random_id;
+use eventfan_stand_ins::{Mailbox, Manager, StandIns};
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::apiman::{Manager, StandIns};
 use super::broker::Broker;
-use super::mailbox::Mailbox;
 use crate::app::App;
-use crate::cli::Invocation;
 use crate::config::Source;
+use crate::invocation::Invocation;
 use crate::shipped;
 
 /// Beside the config. Each start empties it.
@@ -60,11 +60,10 @@ impl Stage {
         }
 
         // The written config has no token, so that other commands ask for none.
-        let (token, mut guarded) = (format!("{:032x}", crate::inputs::random_id()), source.clone());
+        let (token, mut guarded) = (format!("{:032x}", random_id()), source.clone());
         guarded.tree["server"]["tokens"]["dev"] =
             json!({ "token": token, "can": ["read", "publish", "decide", "overrule", "operate"], "person": "dev" });
-        let app = App::new(guarded, &invocation.kinds)?;
-        app.mailbox.get_or_init(|| mailbox.clone());
+        let app = App::new(&guarded, &invocation.kinds)?;
         broker.create_topics(&app.config)?;
         fs::write(&config_path, relocated(source, &app)?)?;
         Ok(Self { app, token, mailbox, stand_ins, config_path, own_config, _broker: broker, _lock: lock })
@@ -75,7 +74,7 @@ impl Stage {
         let is_local = |kind: &str| {
             matches!(kind, "audit" | "email" | "approval") || kind == "webhook" && self.stand_ins.is_some()
         };
-        self.app.sinks().iter().filter(|sink| !is_local(&sink.settings.kind)).map(|sink| &*sink.name).collect()
+        self.app.engine.sinks.iter().filter(|sink| !is_local(&sink.settings.kind)).map(|sink| &*sink.name).collect()
     }
 }
 

@@ -7,6 +7,7 @@ use chrono::Utc;
 use eventfan_amqp::Bookmark;
 use eventfan_core::store::{Document, Store};
 use eventfan_core::{DeliveryId, Failure};
+use eventfan_engine::random_id;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -39,11 +40,7 @@ pub enum Ownership {
 
 impl Lease {
     pub fn new(store: Arc<dyn Store>, input: &str, stream: &str) -> Self {
-        Self {
-            store,
-            id: DeliveryId::hash(&[input, stream]).to_string(),
-            holder: format!("{:032x}", super::random_id()),
-        }
+        Self { store, id: DeliveryId::hash(&[input, stream]).to_string(), holder: format!("{:032x}", random_id()) }
     }
 
     /// Takes or extends the lease, and stores the place if one is given.

@@ -2,11 +2,14 @@
 
 use chrono::{SecondsFormat, Utc};
 use eventfan_amqp::Incoming;
-use eventfan_core::{Event, EventError, HOPS_HEADER, Scope, Template, json};
+use eventfan_core::{Event, EventError, HOPS_HEADER, Scope, Template};
+use eventfan_decode::{Record, json_text};
+use eventfan_engine::{hops_in, random_id};
+use eventfan_json as json;
 use serde_json::{Value, json};
 
-use super::queue::InputConfig;
-use crate::decode::Record;
+use super::checks::{check_hops, events_in};
+use crate::config::InputConfig;
 
 /// How the AMQP and Kafka bindings of CloudEvents mark an attribute's header.
 const PREFIXES: [&str; 4] = ["cloudevents_", "cloudevents:", "ce_", "ce-"];
@@ -31,7 +34,7 @@ impl Message {
             ));
         }
         headers.extend(incoming.content_type.clone().map(|label| ("content-type".into(), label)));
-        let hops = super::hops_in(incoming.headers.get(HOPS_HEADER).map(text).as_deref().map(str::as_bytes));
+        let hops = hops_in(incoming.headers.get(HOPS_HEADER).map(text).as_deref().map(str::as_bytes));
         Self { incoming, headers, hops }
     }
 
@@ -46,8 +49,8 @@ impl Message {
             let attributes = self.attributes(config, queue)?;
             self.headers.extend(attributes);
         }
-        let events = super::events_in(&self.record(""))?;
-        super::check_hops(self.hops).map(|()| events)
+        let events = events_in(&self.record(""))?;
+        check_hops(self.hops).map(|()| events)
     }
 
     fn is_cloudevent(&self) -> bool {
@@ -59,7 +62,7 @@ impl Message {
     }
 
     fn text(&self) -> Result<&str, EventError> {
-        crate::decode::json_text(&self.incoming.body)
+        json_text(&self.incoming.body)
     }
 
     fn attributes(&self, config: &InputConfig, queue: &str) -> Result<Vec<(String, String)>, EventError> {
@@ -82,7 +85,7 @@ impl Message {
         let time = given_id.is_none().then(|| Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true));
         let attributes = [
             ("ce_specversion", Some("1.0".into())),
-            ("ce_id", given_id.or_else(|| Some(format!("{:032x}", super::random_id())))),
+            ("ce_id", given_id.or_else(|| Some(format!("{:032x}", random_id())))),
             ("ce_source", render("source", config.source.as_ref())?.or_else(|| Some(format!("/amqp/{queue}")))),
             ("ce_type", render("type", Some(ty))?),
             ("ce_subject", render("subject", config.subject.as_ref())?),

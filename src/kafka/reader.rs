@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use chrono::{DateTime, Utc};
 use eventfan_core::Position;
+use eventfan_decode::Record;
+use eventfan_engine::Partition;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset};
 use tokio::sync::Notify;
 
-use super::Kafka;
 use super::closer::Closer;
+use super::cluster::Kafka;
 use super::context::Context;
-use super::offsets::{Edge, Partition};
-use crate::decode::Record;
+use super::lists::partition_list;
+use super::positions::Edge;
 
 /// How long the broker may send nothing before the reader gives up.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -35,32 +37,22 @@ pub struct Reader {
 
 impl Kafka {
     /// Reads from the first record at `since`. Later records can carry earlier times, so the caller still filters.
-    ///
-    /// The client library demands a group's name, but the group is neither joined nor committed to.
     pub async fn reader(&self, topics: &[String], since: Option<DateTime<Utc>>) -> Result<Reader> {
         let inspector = self.inspector()?;
         let partitions = inspector.partitions(topics).await?;
         let starts = inspector.offsets(&partitions, since.map_or(Edge::Start, Edge::At)).await?;
         let ends = inspector.offsets(&partitions, Edge::End).await?;
-        let ranges: Vec<_> = starts
-            .into_iter()
-            .map(|(partition, start)| (start..ends[&partition], partition))
-            .map(|(range, partition)| (partition, range))
-            .collect();
+        let mut ranges = Vec::new();
+        for (partition, start) in starts {
+            let end = ends[&partition];
+            ranges.push((partition, start..end));
+        }
         let unread: Vec<_> = ranges.iter().filter(|(_, range)| !range.is_empty()).cloned().collect();
-        let (consumer, has_more) = self.waking_consumer(&self.reader_group)?;
-        consumer.assign(&Partition::list(
+        let (consumer, has_more) = self.clients.waking_consumer(&self.reader_group())?;
+        consumer.assign(&partition_list(
             unread.iter().map(|(partition, range)| (partition, Offset::Offset(range.start))),
         ))?;
         Ok(Reader { ranges, unread, _closer: Closer::of(&consumer), consumer, has_more })
-    }
-
-    /// A consumer that can be polled without blocking: the `Notify` tells when its queue is no longer empty.
-    pub fn waking_consumer(&self, group: &str) -> Result<(Arc<BaseConsumer<Context>>, Arc<Notify>)> {
-        let (mut consumer, has_more) = (self.consumer(Some(group))?, Arc::new(Notify::new()));
-        let notify = has_more.clone();
-        consumer.set_nonempty_callback(move || notify.notify_one());
-        Ok((Arc::new(consumer), has_more))
     }
 }
 
@@ -84,7 +76,7 @@ impl Reader {
                     let (partition, range) = self.unread[place].clone();
                     if message.offset() + 1 >= range.end {
                         self.unread.swap_remove(place);
-                        self.consumer.pause(&Partition::list([(&partition, Offset::Invalid)]))?;
+                        self.consumer.pause(&partition_list([(&partition, Offset::Invalid)]))?;
                     }
                     if range.contains(&message.offset()) {
                         return Ok(Some(read(&record_of(&message), position_of(&message, &partition))));

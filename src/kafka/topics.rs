@@ -1,11 +1,11 @@
 //! Makes and checks eventfan's own topics, and names the input topics that are missing.
 
 use anyhow::{Result, bail};
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::context::Context;
-use super::{Kafka, TIMEOUT, native};
+use super::cluster::Kafka;
+use super::inspector::TIMEOUT;
 
 /// The broker's default.
 const REPLICATION: TopicReplication = TopicReplication::Fixed(-1);
@@ -42,9 +42,9 @@ impl Kafka {
     /// Fails if one of our topics is set up to lose or refuse what we write. Names those whose settings the broker
     /// will not show.
     pub async fn check_own_topics(&self) -> Result<Vec<String>> {
-        let admin = self.admin()?;
         // Any broker knows a topic's settings. Asking the controller would wait in vain on one that names none.
         let options = options().broker_id(self.inspector()?.any_broker(&self.dead_topic).await?);
+        let admin = self.clients.admin()?;
         let mut unchecked = Vec::new();
         for (topic, role) in self.own_topics() {
             if self.inspector()?.partitions_of(topic).await?.is_none() {
@@ -80,7 +80,7 @@ impl Kafka {
             Role::Activity => NewTopic::new(name, 3, REPLICATION).set("cleanup.policy", "delete"),
             Role::DeadLetters => NewTopic::new(name, 1, REPLICATION).set("cleanup.policy", "compact"),
         };
-        let admin = self.admin()?;
+        let admin = self.clients.admin()?;
         let mut refusal = None;
         // A managed cluster may refuse the size, and then its own default will do.
         for topic in [plain().set("max.message.bytes", WANTED_MESSAGE_BYTES), plain()] {
@@ -102,14 +102,6 @@ impl Kafka {
             tokio::time::sleep(TIMEOUT / 100).await;
         }
         bail!("the topic `{name}` was created, but no broker has it yet")
-    }
-
-    fn admin(&self) -> Result<AdminClient<Context>> {
-        let admin: AdminClient<Context> = self.client_config(&[], &[]).create_with_context(self.context())?;
-        if let Some(tokens) = &self.oauth {
-            native::set_token(admin.inner(), tokens.current()?)?;
-        }
-        Ok(admin)
     }
 }
 

@@ -8,25 +8,20 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use eventfan_engine::{Offsets, Partition};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset};
 
+use super::clients::Settings;
+use super::cluster::Kafka;
 use super::context::Context;
+use super::inspector::{Inspector, TIMEOUT};
+use super::lists::partition_list;
 use super::native::leader_epoch_of;
-use super::offsets::{Bounds, Inspector, Offsets, Partition};
-use super::{Kafka, TIMEOUT};
+use super::positions::{Bounds, ReadSoFar};
 
-const PROBING: super::Settings = &[("enable.partition.eof", "true"), ("fetch.wait.max.ms", "10")];
-
-/// How far a log has been read.
-#[derive(Debug, Clone, Copy)]
-pub struct ReadSoFar {
-    /// The offset after the last one that was read.
-    pub next: i64,
-    /// The leader epoch of the last record that was read, if it is known.
-    pub leader_epoch: Option<i32>,
-}
+const PROBING: Settings = &[("enable.partition.eof", "true"), ("fetch.wait.max.ms", "10")];
 
 impl Kafka {
     /// For each log that no longer holds what was read of it: the first offset that differs.
@@ -48,7 +43,7 @@ impl Kafka {
         if suspects.is_empty() {
             return Ok(Offsets::new());
         }
-        let prober = Inspector::owning(self.consumer_with(Some(&self.reader_group), PROBING)?);
+        let prober = Inspector::owning(self.clients.consumer(Some(&self.reader_group()), PROBING)?);
         prober
             .ask(move |consumer| {
                 let mut cuts = Offsets::new();
@@ -92,7 +87,7 @@ impl Suspect {
 
     /// Its offset and leader epoch, or `None` at the end of the log.
     fn first_record_from(&self, consumer: &BaseConsumer<Context>, offset: i64) -> Result<Option<(i64, Option<i32>)>> {
-        consumer.assign(&Partition::list([(&self.partition, Offset::Offset(offset))]))?;
+        consumer.assign(&partition_list([(&self.partition, Offset::Offset(offset))]))?;
         let deadline = Instant::now() + TIMEOUT;
         while Instant::now() < deadline {
             match consumer.poll(Duration::from_millis(100)) {

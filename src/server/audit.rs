@@ -14,11 +14,11 @@ use eventfan_audit::{Histogram, Timeline};
 use eventfan_core::store::{Group, Query};
 use serde::Serialize;
 
-use super::Shared;
 use super::auth::Caller;
 use super::error::ApiError;
-use crate::audit::{CountBy, Filter, Shown};
+use super::state::Shared;
 use crate::config::Right;
+use crate::history::{CountBy, Filter, Shown};
 
 const USUAL_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1000;
@@ -42,7 +42,7 @@ async fn search(State(server): State<Shared>, mut question: Question) -> Result<
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(bad("limit", format!("expected 1 to {MAX_LIMIT}")));
     }
-    let mut hits = server.app.history().search(&question.into_query()?, after, limit + 1).await?;
+    let mut hits = server.history.search(&question.into_query()?, after, limit + 1).await?;
     let next = (hits.len() > limit).then(|| hits[limit - 1].cursor.to_string());
     hits.truncate(limit);
     Ok(Json(Page { hits: hits.into_iter().map(Shown::from).collect(), next }))
@@ -75,7 +75,7 @@ impl Counts {
 async fn counts(State(server): State<Shared>, mut question: Question) -> Result<Json<Counts>, ApiError> {
     let by = question.take::<String>("by")?.map_or(Ok(CountBy::Type), |by| CountBy::from_str(&by, false));
     let by = by.map_err(|_| bad("by", "expected `type` or `day`"))?;
-    Ok(Counts::new(server.app.history().count(&question.into_query()?, by.into()).await?, None))
+    Ok(Counts::new(server.history.count(&question.into_query()?, by.into()).await?, None))
 }
 
 async fn histogram(State(server): State<Shared>, mut question: Question) -> Result<Json<Counts>, ApiError> {
@@ -84,7 +84,7 @@ async fn histogram(State(server): State<Shared>, mut question: Question) -> Resu
     if interval.is_some_and(|interval| !(1..=u32::MAX.into()).contains(&interval.as_secs())) {
         return Err(bad("interval", "expected 1s to 100y"));
     }
-    let Histogram { interval, counts } = server.app.history().histogram(&question.into_query()?, interval).await?;
+    let Histogram { interval, counts } = server.history.histogram(&question.into_query()?, interval).await?;
     Ok(Counts::new(counts, Some(interval)))
 }
 
@@ -97,7 +97,7 @@ struct Steps {
 async fn timeline(State(server): State<Shared>, mut question: Question) -> Result<Json<Steps>, ApiError> {
     let name: String = question.take("of")?.ok_or_else(|| bad("of", "give a case or an event's id"))?;
     let source: Option<String> = question.take("source")?;
-    let Timeline { steps, truncated } = server.app.history().timeline(&name, source.as_deref()).await?;
+    let Timeline { steps, truncated } = server.history.timeline(&name, source.as_deref()).await?;
     match steps.is_empty() {
         true => Err(ApiError::new(StatusCode::NOT_FOUND, "the history has no such case or event")),
         false => Ok(Json(Steps { steps: steps.into_iter().map(Shown::from).collect(), truncated })),

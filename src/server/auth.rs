@@ -2,16 +2,14 @@
 
 use std::net::SocketAddr;
 
-use axum::extract::{ConnectInfo, FromRequestParts};
-use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use eventfan_approval::Actor;
 use eventfan_core::Secret;
+use eventfan_engine::random_id;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::Shared;
 use super::error::ApiError;
 use crate::config::{Right, ServerConfig};
 
@@ -52,7 +50,7 @@ impl Tokens {
         let entry = |name: &str, token: &Secret, can: &[Right], person: &[String]| {
             (digest(token.expose()), Caller { name: name.into(), can: can.into(), person: person.into() })
         };
-        let generated = config.tokens.is_empty().then(|| Secret::from(format!("{:032x}", crate::inputs::random_id())));
+        let generated = config.tokens.is_empty().then(|| Secret::from(format!("{:032x}", random_id())));
         let all = [Right::Read, Right::Publish, Right::Decide, Right::Overrule, Right::Operate];
         let configured = config.tokens.iter().map(|(name, token)| entry(name, &token.token, &token.can, &token.person));
         Self {
@@ -61,7 +59,7 @@ impl Tokens {
         }
     }
 
-    fn caller(&self, authorization: Option<&str>, peer: SocketAddr) -> Result<&Caller, ApiError> {
+    pub fn caller(&self, authorization: Option<&str>, peer: SocketAddr) -> Result<&Caller, ApiError> {
         if self.generated.is_some() && !peer.ip().to_canonical().is_loopback() {
             let advice = "with no `server.tokens` in the config, only callers on the worker's own host are served";
             return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
@@ -78,16 +76,6 @@ impl Tokens {
 
 fn digest(token: &str) -> [u8; 32] {
     Sha256::digest(token.trim()).into()
-}
-
-impl FromRequestParts<Shared> for Caller {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(request: &mut Parts, server: &Shared) -> Result<Self, ApiError> {
-        let ConnectInfo(peer) = request.extensions.get().expect("the server records each peer");
-        let authorization = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
-        server.tokens.caller(authorization, *peer).cloned()
-    }
 }
 
 #[cfg(test)]

@@ -4,15 +4,16 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use eventfan_engine::{DeadLetter, Omitted, Recovered, drop_letters, replay_letters};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::auth::Caller;
 use super::error::ApiError;
+use super::state::Shared;
 use crate::config::Right;
 use crate::dead;
-use crate::dead::{DeadLetter, Omitted, Recovered, Selection};
+use crate::dead::Selection;
 
 pub fn routes() -> Router<Shared> {
     Router::new()
@@ -46,12 +47,12 @@ async fn list(
     let selection: Selection =
         eventfan_core::settings::read(&filters.into()).map_err(|error| bad(error.to_string()))?;
     if let Some(sink) = &selection.sink {
-        server.app.sink(sink).map_err(|error| bad(error.to_string()))?;
+        server.engine.sinks.named(sink).map_err(|error| bad(error.to_string()))?;
     }
     let mut letters = if server.masks_for(&caller) {
-        dead::find_masked(&server.app, &selection).await?
+        dead::find_masked(&server.kafka, &server.engine, &selection).await?
     } else {
-        dead::find(&server.app, &selection).await?
+        dead::find(&server.kafka, &selection).await?
     };
     letters.sort_by_key(|letter| std::cmp::Reverse(letter.time));
     let summary = |letter: &DeadLetter<Omitted>| {
@@ -70,7 +71,11 @@ async fn show(
 ) -> Result<Json<DeadLetter>, ApiError> {
     caller.require(Right::Read)?;
     let letter = find(&server, &id).await?;
-    Ok(Json(if server.masks_for(&caller) { letter.masked(&server.app) } else { letter }))
+    Ok(Json(if server.masks_for(&caller) {
+        letter.masked(&server.engine.journal.masks, &server.engine.decoders)
+    } else {
+        letter
+    }))
 }
 
 async fn replay(
@@ -82,7 +87,7 @@ async fn replay(
     let letter = find(&server, &id).await?;
     // A task of its own, so that a caller who hangs up does not leave a delivered letter standing.
     let replaying = tokio::spawn(async move {
-        let recovered = dead::replay_letters(&server.app, &[letter], None, &caller.name, &|| ()).await;
+        let recovered = replay_letters(&server.engine, &[letter], None, &caller.name, &|| ()).await;
         server.totals.dead_changed();
         recovered
     });
@@ -99,13 +104,13 @@ async fn drop_letter(
     Path(id): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
     caller.require(Right::Operate)?;
-    dead::drop_letters(&server.app, &[find(&server, &id).await?], &caller.name, &|| ()).await?;
+    drop_letters(&server.engine, &[find(&server, &id).await?], &caller.name, &|| ()).await?;
     server.totals.dead_changed();
     Ok(Json(json!({ "dropped": 1 })))
 }
 
 async fn find(server: &Shared, id: &str) -> Result<DeadLetter, ApiError> {
-    let letters = dead::find(&server.app, &Selection { ids: vec![id.into()], ..Selection::default() }).await?;
+    let letters = dead::find(&server.kafka, &Selection { ids: vec![id.into()], ..Selection::default() }).await?;
     let letter = letters.into_iter().find(|letter| letter.id == id);
     letter.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no dead letter has this id"))
 }

@@ -11,18 +11,19 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use axum::routing::post;
 use eventfan_core::{Event, HOPS_HEADER, MAX_SIZE};
+use eventfan_decode::Record;
+use eventfan_engine::{Request, RequestTag, SendError, hops_in};
 use percent_encoding::percent_decode;
-use rdkafka::error::KafkaError;
 use regex::bytes::Regex;
 
 use super::auth::Caller;
+use super::body;
 use super::error::ApiError;
-use super::requests::{Viewer, Watch, patience};
-use super::{Shared, body};
+use super::requests::{Tracker, Viewer, patience};
+use super::state::Shared;
 use crate::config::Right;
-use crate::decode::Record;
 use crate::inputs;
-use crate::inputs::{Entrance, Request, RequestTag};
+use crate::inputs::Entrance;
 
 const MAX_BATCH: usize = 10_000;
 
@@ -37,8 +38,8 @@ async fn publish(
     body: Body,
 ) -> Result<Response, ApiError> {
     caller.require(Right::Publish)?;
-    let (app, patience) = (&server.app, patience(&headers)?);
-    let hops = inputs::hops_in(headers.get(HOPS_HEADER).map(|value| value.as_bytes()));
+    let patience = patience(&headers)?;
+    let hops = hops_in(headers.get(HOPS_HEADER).map(|value| value.as_bytes()));
     inputs::check_hops(hops).map_err(|error| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, error))?;
     let events = decode(&headers, &body::read(body, MAX_SIZE).await?)?;
     if patience.is_some() && events.len() > 1 {
@@ -46,20 +47,23 @@ async fn publish(
     }
     server.require_ready()?;
 
+    let engine = &server.engine;
     let tag = RequestTag::new(patience.is_some());
-    let request = Request::plan(app, &caller.name, &events);
-    let mut watch = Watch::new(&server, tag.id, &request, &headers);
-    let entrance = Entrance { hops, request: Some(tag), ..Entrance::new(app, app.config.server.topic.as_deref()) };
+    let request = Request::plan(&engine.sinks, &engine.routing(), &caller.name, &events, engine.requests.retention);
+    let mut tracker = Tracker::new(&server, tag.id, &request, &headers);
+    let mut entrance = Entrance::new(engine, server.config.kafka.topic_or_first(server.config.server.topic.as_ref()));
+    entrance.hops = hops;
+    entrance.request = Some(tag);
     let sent = futures::future::try_join_all(events.iter().map(|event| entrance.send(event)));
     tokio::try_join!(sent, async {
-        app.requests.keep(app, tag.id, &request).await;
+        engine.requests.keep(tag.id, &request).await;
         Ok(())
     })
     .map_err(|error| refusal(&error))?;
-    app.requests.events.fetch_add(events.len() as u64, Relaxed);
+    server.engine.requests.events.fetch_add(events.len() as u64, Relaxed);
     match patience {
-        Some(patience) => Ok(watch.answer(patience).await),
-        None => Ok(watch.status(StatusCode::ACCEPTED, Viewer::Sender)),
+        Some(patience) => Ok(tracker.answer(patience).await),
+        None => Ok(tracker.status(StatusCode::ACCEPTED, Viewer::Sender)),
     }
 }
 
@@ -95,9 +99,11 @@ fn unquote(value: &[u8]) -> Cow<'_, [u8]> {
     }
 }
 
-fn refusal(error: &KafkaError) -> ApiError {
-    match crate::kafka::is_too_large(error) {
-        true => ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, inputs::TOO_LARGE),
-        false => ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("cannot write to Kafka: {error}")),
+fn refusal(error: &SendError) -> ApiError {
+    match error {
+        SendError::TooLarge => ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, error),
+        SendError::Failed(_) => {
+            ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("cannot write to Kafka: {error}"))
+        }
     }
 }

@@ -6,9 +6,9 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::auth::Caller;
 use super::error::ApiError;
+use super::state::Shared;
 use crate::config::Right;
 
 pub fn routes() -> Router<Shared> {
@@ -18,5 +18,5 @@ pub fn routes() -> Router<Shared> {
 async fn list(State(server): State<Shared>, caller: Caller) -> Result<Json<Value>, ApiError> {
     caller.require(Right::Read)?;
     let absent = || ApiError::new(StatusCode::NOT_FOUND, "only `eventfan dev` has a mailbox");
-    Ok(Json(json!({ "messages": server.app.mailbox.get().ok_or_else(absent)?.messages() })))
+    Ok(Json(json!({ "messages": server.mailbox.as_ref().ok_or_else(absent)?.messages() })))
 }

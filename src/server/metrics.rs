@@ -1,8 +1,6 @@
 //! `/metrics`. The engine keeps plain counters, and they are labelled only when somebody asks.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,17 +9,16 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use eventfan_decode::Skip;
+use eventfan_engine::{RouteCounts, Sinks, State as SinkState};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::Shared;
-use super::totals::Approvals;
-use crate::app::App;
-use crate::decode::Skip;
-use crate::engine::{RouteCounts, State as SinkState};
+use super::state::{Server, Shared};
+use super::totals::{ApprovalCounts, DeadCounts};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -30,18 +27,19 @@ pub fn routes() -> Router<Shared> {
 }
 
 async fn metrics(State(server): State<Shared>) -> impl IntoResponse {
-    let app = &server.app;
-    let (dead, approvals) = tokio::join!(server.totals.dead(app), server.totals.approvals(app));
+    let (dead, approvals) = server.totals().await;
     let mut scrape = Scrape(Registry::with_prefix("eventfan"));
-    scrape.gauge("ready", "Whether the worker can reach Kafka and its topics").set(&[], app.not_ready.lock().is_none());
+    scrape
+        .gauge("ready", "Whether the worker can reach Kafka and its topics")
+        .set(&[], server.health.not_ready.lock().is_none());
     scrape
         .counter("topics_lost", "Times that one of eventfan's own topics was deleted or cut short")
-        .set(&[], &app.topics_lost);
-    scrape.deliveries(app);
-    scrape.records(app);
-    scrape.standing(app);
-    scrape.inputs(app);
-    scrape.totals(app, dead, approvals);
+        .set(&[], &server.health.topics_lost);
+    scrape.deliveries(&server);
+    scrape.records(&server);
+    scrape.standing(&server);
+    scrape.inputs(&server);
+    scrape.totals(&server, dead, approvals);
     let mut text = String::new();
     encode(&mut text, &scrape.0).expect("writing to a string cannot fail");
     ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
@@ -50,10 +48,10 @@ async fn metrics(State(server): State<Shared>) -> impl IntoResponse {
 struct Scrape(Registry);
 
 impl Scrape {
-    fn deliveries(&mut self, app: &Arc<App>) {
+    fn deliveries(&mut self, server: &Server) {
         let attempts = self.counter("attempts", "Attempts at deliveries, by verdict");
         let dead = self.counter("dead_letters", "Deliveries that became dead letters");
-        for sink in app.sinks().iter() {
+        for sink in server.engine.sinks.iter() {
             for (route, counts) in sink.status.routes.lock().iter() {
                 let RouteCounts { done, unavailable, retry, reject, .. } = &**counts;
                 for (verdict, count) in
@@ -64,15 +62,15 @@ impl Scrape {
                 dead.set(&[("sink", &sink.name), ("route", route)], &counts.dead);
             }
         }
-        self.0.register_collector(Box::new(Latencies(app.clone())));
+        self.0.register_collector(Box::new(Latencies(server.engine.sinks.clone())));
     }
 
-    fn records(&mut self, app: &App) {
+    fn records(&mut self, server: &Server) {
         let read = self.counter("records", "Kafka records that the sink has read");
         let skipped = self.counter("records_skipped", "Records that held no event");
         let unreadable = self.counter("records_unreadable", "Records that could not be read");
         let missed = self.counter("records_missed", "Records that Kafka removed before the sink had read them");
-        for sink in app.sinks().iter() {
+        for sink in server.engine.sinks.iter() {
             let (label, status) = (("sink", sink.name.as_str()), &sink.status);
             read.set(&[label], &status.records);
             unreadable.set(&[label], &status.unreadable);
@@ -83,12 +81,12 @@ impl Scrape {
         }
     }
 
-    fn standing(&mut self, app: &App) {
+    fn standing(&mut self, server: &Server) {
         use SinkState::{Failing, Idle, Paused, Running, Waiting};
         let states = self.gauge("sink_state", "1 for the state that the sink is in on this worker");
         let records = self.gauge("lag_records", "Unfinished records on this worker's partitions");
         let seconds = self.gauge("lag_seconds", "The age of the oldest unfinished record that has been read");
-        for sink in app.sinks().iter() {
+        for sink in server.engine.sinks.iter() {
             let (label, now) = (("sink", sink.name.as_str()), sink.status.now.lock().clone());
             records.set(&[label], now.lag as f64);
             seconds.set(&[label], now.lag_seconds());
@@ -98,12 +96,12 @@ impl Scrape {
         }
     }
 
-    fn inputs(&mut self, app: &App) {
+    fn inputs(&mut self, server: &Server) {
         let posted = self.counter("posted_events", "Events that POST /events has written to Kafka");
-        posted.set(&[], &app.requests.events);
+        posted.set(&[], &server.engine.requests.events);
         let messages = self.counter("input_messages", "Messages taken from a queue, by outcome");
         let reading = self.gauge("input_reading", "Whether this worker is reading the queue");
-        for queue in app.inputs.iter().flat_map(|input| &input.queues) {
+        for queue in server.inputs.iter().flat_map(|input| &input.queues) {
             let (input, name) = (("input", queue.input.as_str()), ("queue", queue.name.as_str()));
             messages.set(&[input, name, ("outcome", "accepted")], &queue.accepted);
             messages.set(&[input, name, ("outcome", "dead")], &queue.dead);
@@ -111,15 +109,15 @@ impl Scrape {
         }
     }
 
-    fn totals(&mut self, app: &App, dead: Option<HashMap<Option<String>, usize>>, approvals: Option<Approvals>) {
+    fn totals(&mut self, server: &Server, dead: Option<DeadCounts>, approvals: Option<ApprovalCounts>) {
         if let Some(dead) = dead {
             let standing = self.gauge("dead_letters_standing", "Dead letters that nobody has replayed or dropped");
-            for sink in app.sinks().iter().map(|sink| Some(sink.name.clone())).chain([None]) {
+            for sink in server.engine.sinks.iter().map(|sink| Some(sink.name.clone())).chain([None]) {
                 let count = dead.get(&sink).copied().unwrap_or(0);
                 standing.set(&[("sink", sink.as_deref().unwrap_or("(unreadable)"))], count as f64);
             }
         }
-        if let Some(Approvals { pending, failed }) = approvals {
+        if let Some(ApprovalCounts { pending, failed }) = approvals {
             self.gauge("approvals_pending", "Approvals that wait for a decision").set(&[], pending as f64);
             self.gauge("approvals_failed", "Approvals whose decision could not be applied").set(&[], failed as f64);
         }
@@ -161,7 +159,7 @@ fn owned(labels: &[(&'static str, &str)]) -> Labels {
     labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
 }
 
-struct Latencies(Arc<App>);
+struct Latencies(Sinks);
 
 impl prometheus_client::collector::Collector for Latencies {
     fn encode(&self, mut encoder: prometheus_client::encoding::DescriptorEncoder) -> fmt::Result {
@@ -170,7 +168,6 @@ impl prometheus_client::collector::Collector for Latencies {
         let mut family =
             encoder.encode_descriptor("call_duration_seconds", "How long each call to a sink took.", None, kind)?;
         self.0
-            .sinks()
             .iter()
             .try_for_each(|sink| sink.status.latency.encode(family.encode_family(&[("sink", sink.name.as_str())])?))
     }

@@ -12,7 +12,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::{DateTime, Utc};
 use eventfan_core::mask::MASKED;
-use eventfan_core::{DeliveryId, Failure, Worker};
+use eventfan_core::{DeliveryId, Failure};
+use eventfan_engine::{Answer, Ending, Expected, Listener, Request};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -20,9 +21,8 @@ use tokio::time::Instant;
 
 use super::auth::Caller;
 use super::error::ApiError;
-use super::{Server, Shared};
+use super::state::{Server, Shared};
 use crate::config::Right;
-use crate::inputs::{Answer, Ending, Expected, Listener, Request};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 /// Another worker's outcomes are found by polling, less and less often.
@@ -40,8 +40,8 @@ async fn status(
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let (id, request) = find(&server, &id, |request| request.caller == caller.name || caller.can(Right::Read)).await?;
-    let mut watch = Watch::new(&server, id, &request, &headers);
-    watch.load().await?;
+    let mut tracker = Tracker::new(&server, id, &request, &headers);
+    tracker.load().await?;
     let viewer = if request.caller == caller.name {
         Viewer::Sender
     } else if server.masks_for(&caller) {
@@ -49,7 +49,7 @@ async fn status(
     } else {
         Viewer::Operator
     };
-    Ok(watch.status(StatusCode::OK, viewer))
+    Ok(tracker.status(StatusCode::OK, viewer))
 }
 
 async fn reply(
@@ -59,15 +59,15 @@ async fn reply(
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
     let (id, request) = find(&server, &id, |request| request.caller == caller.name).await?;
-    let mut watch = Watch::new(&server, id, &request, &headers);
-    watch.load().await?;
-    Ok(watch.answer(patience(&headers)?.unwrap_or_default()).await)
+    let mut tracker = Tracker::new(&server, id, &request, &headers);
+    tracker.load().await?;
+    Ok(tracker.answer(patience(&headers)?.unwrap_or_default()).await)
 }
 
 async fn find(server: &Server, id: &str, may_see: impl Fn(&Request) -> bool) -> Result<(u128, Request), ApiError> {
     let unknown = || ApiError::new(StatusCode::NOT_FOUND, "this token has made no such request, or it has expired");
     let id = u128::from_str_radix(id, 16).map_err(|_| unknown())?;
-    Ok((id, server.app.requests.request(server.app.store(), id).await?.filter(may_see).ok_or_else(unknown)?))
+    Ok((id, server.engine.requests.request(id).await?.filter(may_see).ok_or_else(unknown)?))
 }
 
 /// The `wait` of a `Prefer` header (RFC 7240).
@@ -97,7 +97,7 @@ pub enum Viewer {
 }
 
 /// Follows one request.
-pub struct Watch<'a> {
+pub struct Tracker<'a> {
     server: &'a Server,
     id: u128,
     request: &'a Request,
@@ -149,15 +149,15 @@ enum ShownReply<'a> {
     Bytes(String),
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Tracker<'a> {
     /// Hears of this worker's outcomes from now on.
     pub fn new(server: &'a Server, id: u128, request: &'a Request, headers: &HeaderMap) -> Self {
         let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
-        let base = match host.filter(|_| server.app.config.server.public_url.is_none()) {
+        let base = match host.filter(|_| server.config.server.public_url.is_none()) {
             Some(host) => format!("http://{host}"),
-            None => server.app.public_url().into(),
+            None => server.public_url.clone(),
         };
-        let (url, listener) = (format!("{base}/events/{id:032x}"), server.app.requests.listen(id));
+        let (url, listener) = (format!("{base}/events/{id:032x}"), server.engine.requests.listen(id));
         Self { server, id, request, url, listener, endings: HashMap::new() }
     }
 
@@ -167,10 +167,9 @@ impl<'a> Watch<'a> {
         for _ in 0..2 {
             let unknown: Vec<_> =
                 self.recipients().map(|(_, _, id)| id).filter(|id| !self.endings.contains_key(id)).collect();
-            let (app, request) = (&self.server.app, self.id);
-            let read = |id| async move {
-                Ok::<_, Failure>(app.requests.ending(app.store(), request, id).await?.map(|ending| (id, ending)))
-            };
+            let (requests, request) = (&self.server.engine.requests, self.id);
+            let read =
+                |id| async move { Ok::<_, Failure>(requests.ending(request, id).await?.map(|ending| (id, ending))) };
             let found: Vec<_> = stream::iter(unknown).map(read).buffer_unordered(READS_AT_ONCE).try_collect().await?;
             self.endings.extend(found.into_iter().flatten());
             if !self.endings.values().any(|ending| matches!(ending, Ending::Split(_))) {
@@ -234,11 +233,11 @@ impl<'a> Watch<'a> {
     }
 
     async fn wait(&mut self) {
-        let (app, request, start) = (&self.server.app, self.id, Instant::now());
+        let (requests, request, start) = (&self.server.engine.requests, self.id, Instant::now());
         while let Wait::For(awaited) = self.standing() {
             let polled = async {
                 tokio::time::sleep((start.elapsed() / 4).clamp(POLL.start, POLL.end)).await;
-                Some((awaited, app.requests.ending(app.store(), request, awaited).await.ok()??))
+                Some((awaited, requests.ending(request, awaited).await.ok()??))
             };
             self.endings.extend(tokio::select! {
                 heard = self.listener.next() => heard,

@@ -4,19 +4,16 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::State;
-use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
 use chrono::Utc;
+use eventfan_engine::{Route, RouteCounts, Routing, SinkClient};
 use serde_json::{Value, json};
 
-use super::Shared;
 use super::auth::Caller;
 use super::error::ApiError;
+use super::state::Shared;
 use crate::config::Right;
-use crate::engine::RouteCounts;
-use crate::routes::{Route, Routing};
-use crate::sink_handle::SinkHandle;
 
 pub fn routes() -> Router<Shared> {
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).route("/api/status", get(status))
@@ -27,32 +24,24 @@ async fn readiness(State(server): State<Shared>) -> Result<&'static str, ApiErro
     server.require_ready().map(|()| "ok\n")
 }
 
-impl super::Server {
-    pub(super) fn require_ready(&self) -> Result<(), ApiError> {
-        let problem = self.app.not_ready.lock().clone();
-        problem.map_or(Ok(()), |problem| {
-            Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("not ready: {problem}")))
-        })
-    }
-}
-
 async fn status(State(server): State<Shared>, caller: Caller) -> Result<Json<Value>, ApiError> {
     caller.require(Right::Read)?;
-    let (app, routing) = (&server.app, server.app.routing());
-    let (dead, approvals) = tokio::join!(server.totals.dead(app), server.totals.approvals(app));
+    let routing = server.engine.routing();
+    let (dead, approvals) = server.totals().await;
     let dead_of = |sink: Option<&String>| dead.as_ref().map(|dead| dead.get(&sink.cloned()).copied().unwrap_or(0));
-    let sinks: Vec<_> = app.sinks().iter().map(|sink| describe(sink, &routing, dead_of(Some(&sink.name)))).collect();
-    let queues = app.inputs.iter().flat_map(|input| &input.queues).map(|queue| {
+    let sinks: Vec<_> =
+        server.engine.sinks.iter().map(|sink| describe(sink, &routing, dead_of(Some(&sink.name)))).collect();
+    let queues = server.inputs.iter().flat_map(|input| &input.queues).map(|queue| {
         let (accepted, dead) = (queue.accepted.load(Relaxed), queue.dead.load(Relaxed));
         let problem = queue.problem.lock().clone();
         json!({ "name": queue.input, "queue": queue.name.as_str(), "problem": problem, "accepted": accepted, "dead": dead })
     });
     Ok(Json(json!({
-        "name": app.config.name,
+        "name": server.config.name,
         "version": env!("CARGO_PKG_VERSION"),
         "time": Utc::now(),
-        "not_ready": app.not_ready.lock().clone(),
-        "topics": app.config.kafka.topics,
+        "not_ready": server.health.not_ready.lock().clone(),
+        "topics": server.config.kafka.topics,
         "inputs": queues.collect::<Vec<_>>(),
         "sinks": sinks,
         "unreadable": dead_of(None),
@@ -60,7 +49,7 @@ async fn status(State(server): State<Shared>, caller: Caller) -> Result<Json<Val
     })))
 }
 
-fn describe(sink: &SinkHandle, routing: &Routing, dead: Option<usize>) -> Value {
+fn describe(sink: &SinkClient, routing: &Routing, dead: Option<usize>) -> Value {
     let now = sink.status.now.lock().clone();
     let all_counts: Vec<_> = sink.status.routes.lock().values().cloned().collect();
     let route = |route: &Route| {
@@ -83,7 +72,7 @@ fn describe(sink: &SinkHandle, routing: &Routing, dead: Option<usize>) -> Value 
         "dead": dead,
         "counts": sum(&all_counts),
         "routes": routing.routes_to(&sink.name).iter().map(|each| route(each)).collect::<Vec<_>>(),
-        "calls": sink.sink.call_sites().into_iter().map(|site| site.sink).collect::<std::collections::BTreeSet<_>>(),
+        "calls": sink.call_sites().into_iter().map(|site| site.sink).collect::<std::collections::BTreeSet<_>>(),
     })
 }
 

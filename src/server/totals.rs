@@ -4,35 +4,37 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eventfan_approval::{Approval, Desk, State};
+use eventfan_approval::{Approvals, State};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::app::App;
 use crate::dead;
+use crate::kafka::Kafka;
 
 /// How long a caller waits for a new count before it takes the last one.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A count is reused for this many times as long as it took.
 const REST: u32 = 10;
 
+/// By sink. Unreadable records count under `None`.
+pub type DeadCounts = HashMap<Option<String>, usize>;
+
 #[derive(Default)]
 pub struct Totals {
-    dead: Arc<Cached<HashMap<Option<String>, usize>>>,
-    approvals: Arc<Cached<Approvals>>,
+    dead: Arc<Cached<DeadCounts>>,
+    approvals: Arc<Cached<ApprovalCounts>>,
 }
 
 #[derive(Clone, Copy, serde::Serialize)]
-pub struct Approvals {
+pub struct ApprovalCounts {
     pub pending: u64,
     pub failed: u64,
 }
 
 impl Totals {
-    /// The dead letters that stand, by sink. Unreadable records count under `None`.
-    pub async fn dead(&self, app: &Arc<App>) -> Option<HashMap<Option<String>, usize>> {
-        let app = app.clone();
-        self.dead.get(async move { dead::count_by_sink(&app).await.ok() }).await
+    pub async fn dead(&self, kafka: &Arc<Kafka>) -> Option<DeadCounts> {
+        let kafka = kafka.clone();
+        self.dead.get(async move { dead::count_by_sink(&kafka).await.ok() }).await
     }
 
     /// Has the next caller count the dead letters anew.
@@ -40,14 +42,12 @@ impl Totals {
         *self.dead.good_until.lock() = Instant::now();
     }
 
-    /// `None` if no sink makes approvals.
-    pub async fn approvals(&self, app: &Arc<App>) -> Option<Approvals> {
-        let _any = app.sinks().of_kind::<Approval>().next()?;
-        let desk = Desk::new(app.clone(), []);
+    pub async fn approvals(&self, approvals: &Approvals) -> Option<ApprovalCounts> {
+        let approvals = approvals.clone();
         let count = async move {
-            Some(Approvals {
-                pending: desk.count(State::Pending).await.ok()?,
-                failed: desk.count(State::Failed).await.ok()?,
+            Some(ApprovalCounts {
+                pending: approvals.count(State::Pending).await.ok()?,
+                failed: approvals.count(State::Failed).await.ok()?,
             })
         };
         self.approvals.get(count).await

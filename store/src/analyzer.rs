@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 
-use eventfan_core::json::Kind::{Boolean, Close, EscapedString, Null, Open};
-use eventfan_core::json::{self, Node};
 use eventfan_core::store::{Entry, MAX_PATH};
+use eventfan_json as json;
+use eventfan_json::Kind::{Boolean, Close, EscapedString, Null, Open};
+use eventfan_json::Node;
 
 use crate::terms::{ACTIVITY, ADDRESS, CASE, MAX_TERM, term};
 use crate::words::{addresses, fold, push_words};

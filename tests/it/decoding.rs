@@ -2,8 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use eventfan::decode::{Decoded, Decoder, Outbox, Record, Skip};
-use eventfan::{MAX_DEPTH, MAX_SIZE, json};
+use eventfan_core::{MAX_DEPTH, MAX_SIZE};
+use eventfan_decode::{Decoded, Decoder, Outbox, Record, Skip};
+use eventfan_json as json;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde_json::{Value, json};

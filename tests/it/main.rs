@@ -12,6 +12,7 @@ mod dev;
 mod faults;
 mod http_input;
 mod kafka;
+mod layers;
 mod library;
 mod losses;
 mod manual;

@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use eventfan::App;
-use eventfan::config::Source;
 use openssl::ec::{EcGroup, EcKey};
 use openssl::{asn1::Asn1Time, hash::MessageDigest, nid::Nid, pkey::PKey, x509::X509};
 use regex::Regex;
@@ -69,14 +68,14 @@ fn write_certificate(dir: &Path) -> Result<(), openssl::error::ErrorStack> {
 }
 
 /// Loads a config as if it stood in `dir`, over a minimal `[kafka]`.
-fn load(dir: &Path, config: &str) -> Result<(), eventfan::config::LoadError> {
-    let mut source = Source::parse(&dir.join("shown.toml"), filled(config))?;
+fn load(dir: &Path, config: &str) -> Result<(), eventfan::LoadError> {
+    let mut table: toml::Table = filled(config).parse().unwrap();
+    let kafka = table.entry("kafka").or_insert(toml::Table::new().into()).as_table_mut().unwrap();
     for key in ["brokers", "topics"] {
-        if source.tree["kafka"][key].is_null() {
-            source.tree["kafka"][key] = json!("example");
-        }
+        kafka.entry(key).or_insert("example".into());
     }
-    App::new(source, &crate::library::kinds()).map(drop)
+    fs::write(dir.join("shown.toml"), table.to_string()).unwrap();
+    App::load(&dir.join("shown.toml"), &crate::library::kinds()).map(drop)
 }
 
 #[tokio::test]

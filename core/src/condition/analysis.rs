@@ -9,10 +9,7 @@ use regex::Regex;
 use super::path::path_of;
 use super::times;
 use crate::needs::Needs;
-use crate::settings;
-
-/// Attributes are scalars, so only these have fields.
-const OBJECTS: [&str; 5] = ["data", "event", "lookups", "approval", "response"];
+use crate::{settings, vocabulary};
 
 /// Finds what an expression reads, refuses what could never run, and compiles its regular expressions once.
 pub struct Analysis {
@@ -60,8 +57,8 @@ impl Analysis {
         if self.bound.iter().any(|variable| variable == path[0]) {
             return Ok(());
         }
-        if path.len() > 1 && !OBJECTS.contains(&path[0]) {
-            return Err(settings::unknown("name", path[0], OBJECTS));
+        if path.len() > 1 {
+            vocabulary::check_object(path[0])?;
         }
         self.needs.add(path);
         Ok(())

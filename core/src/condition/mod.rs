@@ -47,6 +47,7 @@ struct Compiled {
 impl Condition {
     /// Compiles an expression. The error names the place and a likely fix.
     pub fn compile(source: &str) -> Result<Self, String> {
+        crate::vocabulary::hide_references_in(source);
         let mut expression = ENV.compile(source).map_err(|errors| syntax_error(source, &errors))?.expression().clone();
         let Analysis { needs, functions, .. } = Analysis::of(&mut expression, ENV.clone())?;
         needs.check_lookups()?;

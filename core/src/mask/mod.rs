@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use eventfan_json as json;
 use hmac::{Hmac, Mac};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,11 +21,11 @@ use sha2::Sha256;
 
 pub use self::hidden::{Hidden, MASKED};
 use self::rewrite::{Edit, rewrite};
+use crate::activity;
 use crate::event::{Event, MAX_DEPTH};
 use crate::pattern::Pattern;
 use crate::secret::Secret;
 use crate::settings::{ConfigError, List};
-use crate::{activity, json};
 
 const SHORTEST_KEY: usize = 16;
 /// What identifies and dates an event.

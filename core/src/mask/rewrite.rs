@@ -1,6 +1,6 @@
 //! Changes values in JSON text by their paths, and leaves every other token as it is written.
 
-use crate::json;
+use eventfan_json as json;
 
 /// Keeps the cost of matching a path bounded. No mask names a longer key.
 const MAX_KEY: usize = 512;

@@ -9,13 +9,25 @@ use handlebars::{
 };
 use serde_json::Value;
 
-use super::length::{self, IfMissing};
-use super::{Compiled, Escape, MAIN, escape, helpers};
+use super::length::IfMissing;
+use super::{helpers, length};
+use crate::escape::Escape;
 use crate::needs::Needs;
-use crate::settings;
+use crate::{escape, settings};
 
 /// Not a name that a template can spell.
 const PRINT: &str = " print";
+
+pub struct Compiled {
+    pub source: String,
+    pub registry: Handlebars<'static>,
+    pub needs: Needs,
+    /// The template is one expression, and renders its value as JSON.
+    pub typed: bool,
+}
+
+/// The name under which a template stands in its own registry, beside its partials.
+pub const MAIN: &str = "";
 
 static BASE: LazyLock<Handlebars<'static>> = LazyLock::new(|| {
     let mut registry = Handlebars::new();

@@ -7,7 +7,8 @@ use chrono_tz::Tz;
 use handlebars::{Context, Handlebars, Helper, HelperDef, RenderContext, RenderError, RenderErrorReason, ScopedJson};
 use serde_json::Value;
 
-use super::{comparison, escape, length};
+use super::{comparison, length};
+use crate::escape;
 use crate::time::from_unix;
 
 /// Ours, and Handlebars' own less `log`, which would put an event's data into the log.
@@ -210,8 +211,9 @@ fn rounded(whole: &str, fraction: &str, decimals: usize) -> Vec<u8> {
 mod tests {
     use serde_json::json;
 
+    use crate::escape;
+    use crate::template::Template;
     use crate::testkit::delivery;
-    use crate::{Template, escape};
 
     fn render(source: &str, locale: &str) -> Result<String, String> {
         let event = r#"{"specversion":"1.0","id":"1","source":"/s","type":"t","time":"2025-03-03T09:42:07+01:00",

@@ -3,14 +3,17 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use eventfan_json as json;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Escape, Template, compile, escape};
-use crate::json;
+use super::compile::compile;
+use super::text::Template;
+use crate::escape;
+use crate::escape::Escape;
 use crate::scope::Scope;
 use crate::verdict::Failure;
 
@@ -63,7 +66,7 @@ impl Node {
         Ok(match value {
             Value::String(source) if source.contains("{{") => {
                 let no_partials = |_: &str| Err("partials cannot be used here".to_owned());
-                Self::Text(Template(Arc::new(compile::compile(&source, escape, &no_partials, true)?)))
+                Self::Text(Template(Arc::new(compile(&source, escape, &no_partials, true)?)))
             }
             Value::Array(items) => Self::List(items.into_iter().map(node).collect::<Result<_, _>>()?),
             Value::Object(fields) => {

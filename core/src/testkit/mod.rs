@@ -73,8 +73,8 @@ impl Worker for TestWorker {
         "test"
     }
 
-    fn public_url(&self) -> &str {
-        "http://127.0.0.1:8080"
+    fn public_url(&self) -> String {
+        "http://127.0.0.1:8080".into()
     }
 
     fn store(&self) -> &Arc<dyn Store> {

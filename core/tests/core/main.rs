@@ -3,11 +3,13 @@
 mod scanning;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use cloudevents::AttributesReader;
 use eventfan_core::activity::Activity;
-use eventfan_core::{Condition, Event, Failure, JsonTemplate, Lookups, Pattern, Scope, Template, escape, json};
+use eventfan_core::{Condition, Event, Failure, JsonTemplate, Lookups, Pattern, Scope, Template, escape};
+use eventfan_json as json;
 use futures::executor::block_on;
 use serde_json::{Value, json};
 

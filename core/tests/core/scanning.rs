@@ -1,7 +1,8 @@
 //! Our JSON scanner and writer against serde_json.
 
 use eventfan_core::Event;
-use eventfan_core::json::{self, Detail, Kind, Node, Object};
+use eventfan_json as json;
+use eventfan_json::{Detail, Kind, Node, Object};
 use fastrand::Rng;
 use serde::de::IgnoredAny;
 use serde_json::Value;

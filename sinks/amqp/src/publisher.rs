@@ -15,7 +15,7 @@ use crate::message::Message;
 const WINDOW: usize = 4096;
 
 /// What the broker did with a message.
-pub enum Outcome {
+pub enum PublishResult {
     Queued,
     Unroutable,
     Refused,
@@ -25,7 +25,7 @@ pub enum Outcome {
 struct Request {
     message: Arc<Message>,
     properties: BasicProperties,
-    outcome: oneshot::Sender<Outcome>,
+    outcome: oneshot::Sender<PublishResult>,
 }
 
 /// A task owns the confirms, so a caller that is cancelled leaves nothing behind.
@@ -46,12 +46,12 @@ impl Publisher {
         self.channel.status().connected() && !self.requests.is_closed()
     }
 
-    pub async fn publish(&self, message: Arc<Message>, properties: BasicProperties) -> Outcome {
+    pub async fn publish(&self, message: Arc<Message>, properties: BasicProperties) -> PublishResult {
         let (outcome, answer) = oneshot::channel();
         // If the task has ended, the request is dropped, which the answer shows.
         _ = self.requests.send(Request { message, properties, outcome }).await;
         let closed = || lapin::ErrorKind::InvalidChannelState(ChannelState::Closed, "basic.publish").into();
-        answer.await.unwrap_or_else(|_| Outcome::Failed(closed()))
+        answer.await.unwrap_or_else(|_| PublishResult::Failed(closed()))
     }
 }
 
@@ -79,12 +79,12 @@ async fn publish_all(channel: Channel, exchange: ShortString, mut inbox: mpsc::R
             match returned.remove_entry(&message.id) {
                 Some((id, count)) => {
                     returned.extend((count > 1).then_some((id, count - 1)));
-                    Outcome::Unroutable
+                    PublishResult::Unroutable
                 }
-                None if accepted => Outcome::Queued,
-                None => Outcome::Refused,
+                None if accepted => PublishResult::Queued,
+                None => PublishResult::Refused,
             }
         });
-        _ = outcome.send(judged.unwrap_or_else(Outcome::Failed));
+        _ = outcome.send(judged.unwrap_or_else(PublishResult::Failed));
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::broker::Broker;
 use crate::fields::Name;
 use crate::message::{Format, Message, With};
-use crate::publisher::{Outcome, Publisher};
+use crate::publisher::{PublishResult, Publisher};
 use crate::replies::{ReplyQueue, ReturnAddress};
 use crate::slot::Slot;
 use crate::topology::Topology;
@@ -82,6 +82,10 @@ impl Sink for Amqp {
         }
     }
 
+    fn awaits_reply(&self, with: &With) -> bool {
+        with.reply == Some(true)
+    }
+
     async fn deliver(&self, with: &With, delivery: &Delivery) -> Verdict {
         let deadline = with.awaits_reply(delivery).then(|| Instant::now() + self.patience);
         let message = Arc::new(Message::render(with, self.format, delivery).await?);
@@ -132,16 +136,16 @@ impl Amqp {
         let open = || async { self.start_publisher(self.broker.declared_channel().await?).await };
         let shared = self.publisher.get(Publisher::is_open, open).await?;
         let mut outcome = shared.publish(message.clone(), properties()?).await;
-        if matches!(&outcome, Outcome::Failed(error) if blames_a_message(error)) {
+        if matches!(&outcome, PublishResult::Failed(error) if blames_a_message(error)) {
             outcome = Box::pin(self.publish_alone(message, properties()?)).await?;
         }
         let failed = |what: &str| format!("{} {what}", self.describe(message));
         match outcome {
-            Outcome::Queued => Ok(()),
-            Outcome::Unroutable => Err(Failure::retry(failed("is unroutable: no queue is bound for it"))),
-            Outcome::Refused => Err(Failure::retry(failed("was refused by a queue, which may be full"))),
-            Outcome::Failed(error) if blames_a_message(&error) => Err(Failure::reject(error)),
-            Outcome::Failed(error) => Err(self.broker.unavailable(error)),
+            PublishResult::Queued => Ok(()),
+            PublishResult::Unroutable => Err(Failure::retry(failed("is unroutable: no queue is bound for it"))),
+            PublishResult::Refused => Err(Failure::retry(failed("was refused by a queue, which may be full"))),
+            PublishResult::Failed(error) if blames_a_message(&error) => Err(Failure::reject(error)),
+            PublishResult::Failed(error) => Err(self.broker.unavailable(error)),
         }
     }
 
@@ -151,7 +155,7 @@ impl Amqp {
         &self,
         message: &Arc<Message>,
         properties: lapin::BasicProperties,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<PublishResult, Failure> {
         let _turn = self.one_at_a_time.lock().await;
         let publisher = self.start_publisher(self.broker.channel().await?).await?;
         Ok(publisher.publish(message.clone(), properties).await)

@@ -4,7 +4,7 @@ use eventfan_core::activity::Activity;
 use eventfan_core::{Delivery, DeliveryId, Scope};
 use serde_json::{Value, json};
 
-use crate::view::{self, Summary};
+use crate::view;
 use crate::workflow::{Record, address_of, name_of};
 
 pub struct Ask<'a> {
@@ -22,7 +22,7 @@ impl Ask<'_> {
     /// A delivery of the event `eventfan.approval.ask`, whose templates see the `request`.
     pub fn delivery(&self, request: Scope, deployment: &str) -> Delivery {
         let record = self.record;
-        let mut approval = json!(Summary::of(record));
+        let mut approval = json!(record.summary());
         let mut data = json!({
             "approval": approval,
             "event": view::request_of(record),

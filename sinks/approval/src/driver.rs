@@ -13,10 +13,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::expressions::Expressions;
-use crate::ledger::Ledger;
 use crate::links;
 use crate::links::Signer;
-use crate::workflow::{Job, LEASE, Outcome, Record};
+use crate::storage::Storage;
+use crate::workflow::{Job, LEASE, Record, TaskResult};
 
 /// How often the store is asked for timers, retries and the work of workers that died.
 const POLL: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ const DRIVES_PER_CALL: usize = 4;
 pub struct Driver {
     pub sink: String,
     pub worker: Arc<dyn Worker>,
-    pub ledger: Ledger,
+    pub storage: Storage,
     pub expressions: Expressions,
     pub signer: Signer,
     patience: Duration,
@@ -51,7 +51,7 @@ impl Driver {
         Self {
             sink: setup.name.clone(),
             worker: setup.worker.clone(),
-            ledger: Ledger(setup.worker.clone()),
+            storage: Storage { worker: setup.worker.clone() },
             expressions,
             signer: Signer::new(),
             patience: setup.timeout / 2,
@@ -79,7 +79,7 @@ impl Driver {
             let task = record.tasks.iter().find(|task| matches!(task.job, Job::Begin { .. }))?;
             let outcome = self.perform(&record, task.clone(), &CancellationToken::new()).await;
             outcome.result.as_ref().ok()?;
-            self.ledger.update(&record.id, |record, now| record.finish(&outcome, now)).await.ok()?
+            self.storage.update(&record.id, |record, now| record.finish(&outcome, now)).await.ok()?
         };
         match timeout(VOTER_PATIENCE, begin).await {
             Ok(Some((begun, ()))) => begun,
@@ -104,7 +104,7 @@ impl Driver {
     }
 
     pub async fn is_idle(&self) -> bool {
-        self.drives.is_empty() && matches!(self.ledger.has_work(&self.sink).await, Ok(false))
+        self.drives.is_empty() && matches!(self.storage.has_work(&self.sink).await, Ok(false))
     }
 
     pub async fn run(self: &Arc<Self>, stop: CancellationToken) {
@@ -127,7 +127,7 @@ impl Driver {
     async fn poll(self: &Arc<Self>) {
         let mut is_behind = false;
         loop {
-            let due = self.ledger.due(&self.sink, self.max_drives, is_behind).await;
+            let due = self.storage.due(&self.sink, self.max_drives, is_behind).await;
             let mut due = due.inspect_err(|failure| self.warn(HELD_UP, None, failure)).unwrap_or_default();
             is_behind = due.len() >= self.max_drives;
             // Every worker sees the same list, and should not start at the same end.
@@ -159,13 +159,13 @@ impl Driver {
     /// Each turn is one write: it reports the tasks that ended, renews the leases of the rest, and claims more.
     async fn work_on(self: &Arc<Self>, id: &str) -> Result<(), Failure> {
         let mut running = JoinSet::new();
-        let mut ended: Vec<Outcome> = Vec::new();
+        let mut ended: Vec<TaskResult> = Vec::new();
         let holder = hex::encode(links::random::<8>());
         // The tasks that were started here, and what withdraws each. A write that seemed to fail may have claimed others.
         let mut started: HashMap<u64, CancellationToken> = HashMap::new();
         let mut last_write = Instant::now();
         loop {
-            let turn = self.ledger.update(id, |record, now| {
+            let turn = self.storage.update(id, |record, now| {
                 ended.iter().for_each(|outcome| record.finish(outcome, now));
                 record.renew(&holder, &started.keys().copied().collect(), now);
                 if self.stopping.is_cancelled() { Vec::new() } else { record.claim(&holder, &self.signer, now) }

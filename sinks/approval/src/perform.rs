@@ -7,15 +7,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::ask::Ask;
 use crate::driver::Driver;
-use crate::view::Summary;
-use crate::workflow::{Answer, Job, Outcome, Progress, ReadBack, Record, Refusal, Request, State, Step, Task, Tell};
+use crate::workflow::{Answer, Job, Progress, ReadBack, Record, Refusal, Request, State, Step, Task, TaskResult, Tell};
 use crate::{links, view};
 
 /// The most people that one expression may name.
 const MAX_PEOPLE: usize = 500;
 
 impl Driver {
-    pub async fn perform(&self, record: &Record, mut task: Task, withdrawn: &CancellationToken) -> Outcome {
+    pub async fn perform(&self, record: &Record, mut task: Task, withdrawn: &CancellationToken) -> TaskResult {
         let result = Attempt::new(self, record, task.id, withdrawn).make(&mut task.job).await;
         if let Err(failure) = &result
             && !withdrawn.is_cancelled()
@@ -30,7 +29,7 @@ impl Driver {
             let cause = self.worker.masks().hidden_in(&request).hide_in(&failure.cause);
             self.warn(message, Some(&record.id), &Failure { cause, ..failure.clone() });
         }
-        Outcome { task, result }
+        TaskResult { task, result }
     }
 }
 
@@ -53,7 +52,7 @@ impl<'a> Attempt<'a> {
         scope.lookups = driver.worker.lookups();
         let id = DeliveryId::hash(&[&record.id, &record.opened.to_rfc3339(), &task.to_string()]);
         let is_retry = record.tasks.iter().any(|known| known.id == task && known.problem.is_some());
-        Self { driver, record, id, is_retry, withdrawn, scope: scope.with("approval", json!(Summary::of(record))) }
+        Self { driver, record, id, is_retry, withdrawn, scope: scope.with("approval", json!(record.summary())) }
     }
 
     async fn make(&self, job: &mut Job) -> Result<Progress, Failure> {
@@ -80,7 +79,7 @@ impl<'a> Attempt<'a> {
                     record: self.record,
                     id: self.id,
                     person: plan.steps[*step].people.is_some().then_some(person),
-                    link: links::decision_url(self.driver.worker.public_url(), &self.record.id, &token),
+                    link: links::decision_url(&self.driver.worker.public_url(), &self.record.id, &token),
                     is_reminder: *reminder,
                     is_escalation: *escalated,
                 };
@@ -111,7 +110,7 @@ impl<'a> Attempt<'a> {
             // The approval quotes that event, and masks need it to tell which of the words to hide.
             if let Some(settlement) = record.settlement.as_ref().filter(|_| notice.approval.state == State::Superseded)
             {
-                data["settlement"] = eventfan_core::json::to_value(settlement);
+                data["settlement"] = eventfan_json::to_value(settlement);
             }
             let kind = format!("approval.{}", change.kind);
             let id = format!("{}-{}", record.id, change.time.timestamp_millis());

@@ -5,9 +5,10 @@ use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::ask::Ask;
+use crate::driver::Driver;
+use crate::links;
 use crate::perform::Attempt;
-use crate::workflow::{Answer, Decision, Job, Outcome, Progress, Record, Request, Tell};
-use crate::{Approval, links};
+use crate::workflow::{Answer, Decision, Job, Plan, Progress, Record, Request, TaskResult, Tell};
 
 const SAMPLE: &str = "sample";
 const SAMPLE_TOKEN: &str = "sample-token";
@@ -15,7 +16,7 @@ const SAMPLE_DECIDER: &str = "approver@example.com";
 const SAMPLE_REASON: &str = "A sample reason.";
 
 pub struct Preview<'a> {
-    sink: &'a Approval,
+    driver: &'a Driver,
     scope: &'a Scope,
     /// Just opened, and never stored.
     opened: Record,
@@ -23,14 +24,20 @@ pub struct Preview<'a> {
 }
 
 impl<'a> Preview<'a> {
-    pub fn new(sink: &'a Approval, scope: &'a Scope, key: Option<String>, requesters: Vec<String>) -> Self {
-        let (event, driver) = (&scope.event, &sink.driver);
+    pub fn new(
+        driver: &'a Driver,
+        plan: &Plan,
+        scope: &'a Scope,
+        key: Option<String>,
+        requesters: Vec<String>,
+    ) -> Self {
+        let event = &scope.event;
         let status_url = format!("{}/approvals/{SAMPLE}/status/{SAMPLE}", driver.worker.public_url());
         let time = event.time().unwrap_or_default();
-        let mut opened = Record::new(SAMPLE, &driver.sink, scope.case.as_deref(), &sink.plan, status_url, time);
+        let mut opened = Record::new(SAMPLE, &driver.sink, scope.case.as_deref(), plan, status_url, time);
         opened.key = key;
         opened.open(&Request { id: event.id().into(), event: event.json().into(), requesters, hops: 0 }, time);
-        Self { sink, scope, opened, never_withdrawn: CancellationToken::new() }
+        Self { driver, scope, opened, never_withdrawn: CancellationToken::new() }
     }
 
     /// The `steps` that apply, `on_approved` and `on_rejected`.
@@ -68,7 +75,7 @@ impl<'a> Preview<'a> {
     }
 
     fn attempt<'r>(&'r self, record: &'r Record) -> Attempt<'r> {
-        let mut attempt = Attempt::new(&self.sink.driver, record, 0, &self.never_withdrawn);
+        let mut attempt = Attempt::new(self.driver, record, 0, &self.never_withdrawn);
         attempt.scope.lookups = self.scope.lookups.clone();
         attempt
     }
@@ -77,7 +84,7 @@ impl<'a> Preview<'a> {
     fn after(&self, progress: Progress) -> Record {
         let mut record = self.opened.clone();
         let task = record.tasks.iter().find(|task| matches!(task.job, Job::Begin { .. })).cloned();
-        let outcome = Outcome { task: task.expect("a new approval has its steps to begin"), result: Ok(progress) };
+        let outcome = TaskResult { task: task.expect("a new approval has its steps to begin"), result: Ok(progress) };
         record.finish(&outcome, record.opened);
         record
     }
@@ -85,14 +92,14 @@ impl<'a> Preview<'a> {
     /// Renders everybody's question, since languages differ, and gives the first.
     async fn ask(&self, record: &Record) -> Result<Value, Failure> {
         let Some((round, step)) = record.current() else { return Ok(Value::Null) };
-        let (worker, sink) = (&self.sink.driver.worker, step.ask.as_ref().expect("only such a step has a round"));
+        let (worker, sink) = (&self.driver.worker, step.ask.as_ref().expect("only such a step has a round"));
         let mut first = None;
         for person in &round.people {
             let ask = Ask {
                 record,
                 id: DeliveryId(0),
                 person: step.people.is_some().then_some(person),
-                link: links::decision_url(worker.public_url(), SAMPLE, SAMPLE_TOKEN),
+                link: links::decision_url(&worker.public_url(), SAMPLE, SAMPLE_TOKEN),
                 is_reminder: false,
                 is_escalation: false,
             };
@@ -117,7 +124,7 @@ impl<'a> Preview<'a> {
     }
 
     async fn call(&self, sink: &str, with: &Map<String, Value>, delivery: Delivery) -> Result<Value, Failure> {
-        let mut shown = match self.sink.driver.worker.preview(sink, &with.clone().into(), &delivery).await {
+        let mut shown = match self.driver.worker.preview(sink, &with.clone().into(), &delivery).await {
             Ok(fields @ Value::Object(_)) => fields,
             Ok(other) => json!({ "preview": other }),
             Err(failure) => json!({ "unknown": unknown(failure)? }),

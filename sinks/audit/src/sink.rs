@@ -48,7 +48,17 @@ impl Sink for Audit {
     }
 
     fn traits(&self) -> Traits {
-        Traits { batch: 500, linger: Duration::from_millis(50), ordered: false, record_keeper: true }
+        Traits {
+            batch: 500,
+            linger: Duration::from_millis(50),
+            ordered: false,
+            // A receipt would be stored in turn, and tell no more than the entry does.
+            writes_receipts: false,
+            gives_replies: false,
+            takes_activity: true,
+            starts_at_earliest: true,
+            reads_every_value: true,
+        }
     }
 
     async fn deliver(&self, with: &With, delivery: &Delivery) -> Verdict {
@@ -61,10 +71,6 @@ impl Sink for Audit {
 
     async fn preview(&self, _: &With, delivery: &Delivery) -> Result<Value, Failure> {
         Ok(json!({ "event": self.entry(delivery).event.to_value() }))
-    }
-
-    fn masks(&self) -> Option<Arc<Masks>> {
-        (!self.masks.is_empty()).then(|| self.masks.clone())
     }
 
     async fn check(&self) -> Result<String, Failure> {
@@ -87,6 +93,11 @@ impl Audit {
     /// Reads the history, and finds hashed values by their plain text.
     pub fn reader(&self) -> Reader {
         Reader { store: self.store.clone(), masks: self.masks.clone() }
+    }
+
+    /// What it keeps out of the history.
+    pub fn masks(&self) -> &Masks {
+        &self.masks
     }
 
     /// Whether it has `mask` or `retain`.

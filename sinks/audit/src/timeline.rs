@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use eventfan_core::store::{Cursor, Hit, Query, Term};
-use eventfan_core::{Event, Failure, activity, json};
+use eventfan_core::{Event, Failure, activity};
+use eventfan_json as json;
 use futures::TryStreamExt;
 use serde_json::Value;
 

@@ -1,11 +1,8 @@
-//! What users write: the sink's table, and a route's `with`.
+//! What users write: the sink's table.
 
-use eventfan_core::{List, Login, Template, Tls};
+use eventfan_core::{Login, Tls};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::content::Translations;
-use crate::recipient::Addressee;
 
 /// An SMTP relay.
 #[derive(Deserialize, JsonSchema)]
@@ -42,26 +39,4 @@ pub enum StartTls {
     Required,
     /// Never.
     Off,
-}
-
-/// One mail: a `template`, or a `subject` with `text` or `html`.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct With {
-    /// Addresses, templates or CEL expressions. Each recipient gets a mail of their own.
-    #[serde(default)]
-    #[schemars(with = "List<String>")]
-    pub(crate) to: List<Addressee>,
-    /// A folder in the config's `templates`.
-    pub template: Option<String>,
-    /// Chooses the translation, such as `{{data.user.locale}}`.
-    pub locale: Option<Template>,
-    /// The subject, in place of the folder's.
-    pub subject: Option<String>,
-    /// The plain text, in place of the folder's.
-    pub text: Option<String>,
-    /// The HTML, in place of the folder's.
-    pub html: Option<String>,
-    #[serde(skip)]
-    pub(crate) content: Translations,
 }

@@ -6,12 +6,19 @@ use std::path::{Path, PathBuf};
 
 use eventfan_core::{ConfigError, Escape, Failure, Scope, Template, escape, settings};
 
-use crate::config::With;
 use crate::recipient::one_line;
 
 const PARTIALS: &str = "partials";
 /// Longer than any language tag in use, and a bound on the work that an event's `locale` can cause.
 const LONGEST_LOCALE: usize = 35;
+
+/// Where a mail's templates come from: a folder, and texts that take the place of its files.
+pub struct Sources<'a> {
+    pub template: Option<&'a str>,
+    pub subject: Option<&'a str>,
+    pub text: Option<&'a str>,
+    pub html: Option<&'a str>,
+}
 
 /// A mail's templates by locale. The untranslated ones are under "".
 #[derive(Default)]
@@ -37,9 +44,9 @@ pub struct Content {
 }
 
 impl Translations {
-    pub fn load(with: &With, root: &Path) -> Result<Self, ConfigError> {
+    pub fn load(with: &Sources, root: &Path) -> Result<Self, ConfigError> {
         let at_template = |problem: String| ConfigError::new(problem).at("template");
-        let own = match &with.template {
+        let own = match with.template {
             Some(name) if name.is_empty() || !root.join(name).is_dir() => {
                 return Err(at_template(not_found(root, name)));
             }
@@ -53,7 +60,7 @@ impl Translations {
                 Some(file) => read(root, file),
                 None => Err(settings::unknown("partial", name, shared.names())),
             };
-            let part = |name: &str, inline: &Option<String>, escape: Escape| {
+            let part = |name: &str, inline: Option<&str>, escape: Escape| {
                 let compile = |source: &str| match source.trim() {
                     "" => Err("the template is empty".into()),
                     _ => Template::with_partials(source, escape, &partial),
@@ -69,9 +76,9 @@ impl Translations {
                 };
                 Ok::<_, ConfigError>(Some(Part { origin, template }))
             };
-            let (text, html) = (part("text", &with.text, escape::none)?, part("html", &with.html, escape::html)?);
-            let subject = part("subject", &with.subject, escape::none)?.filter(|_| text.is_some() || html.is_some());
-            let subject = subject.ok_or_else(|| match &with.template {
+            let (text, html) = (part("text", with.text, escape::none)?, part("html", with.html, escape::html)?);
+            let subject = part("subject", with.subject, escape::none)?.filter(|_| text.is_some() || html.is_some());
+            let subject = subject.ok_or_else(|| match with.template {
                 Some(name) => at_template(format!("`{name}` needs subject.hbs, and text.hbs or html.hbs")),
                 None => ConfigError::new("give a `template`, or a `subject` with `text` or `html`"),
             })?;

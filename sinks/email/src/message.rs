@@ -57,13 +57,20 @@ impl Letterhead {
             let root = format!("<case.{}@{domain}>", DeliveryId::hash(&[case]));
             builder = builder.in_reply_to(root.clone()).references(root);
         }
-        let mail = match (content.text, content.html) {
+        let mail = match (content.text.map(with_last_line_ended), content.html.map(with_last_line_ended)) {
             (Some(text), Some(html)) => builder.multipart(MultiPart::alternative_plain_html(text, html)),
             (None, Some(html)) => builder.singlepart(SinglePart::html(html)),
             (text, None) => builder.singlepart(SinglePart::plain(text.unwrap_or_default())),
         };
         mail.map_err(Failure::reject)
     }
+}
+
+fn with_last_line_ended(mut body: String) -> String {
+    if !body.ends_with('\n') {
+        body.push('\n');
+    }
+    body
 }
 
 /// lettre leaves ASCII as it is. A reader would decode a value's `=?...?=`, so such a subject is encoded as a whole.

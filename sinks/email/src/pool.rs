@@ -23,7 +23,7 @@ const GOODBYE: Duration = Duration::from_secs(1);
 pub struct Pool {
     pub relay: Relay,
     from: Address,
-    /// Calls from other sinks do not count towards the engine's limit.
+    /// Relays refuse a client that opens too many connections.
     places: Semaphore,
     /// With the time of their last use, the latest last.
     idle: Mutex<Vec<(Connection, Instant)>>,

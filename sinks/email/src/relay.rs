@@ -89,7 +89,7 @@ fn credentials(login: &Login) -> Credentials {
     let (user, password) = (&login.username, login.password.expose());
     // A relay may quote the line that it refuses.
     for spelling in [BASE64.encode(format!("\0{user}\0{password}")), BASE64.encode(password)] {
-        drop(Secret::from(spelling));
+        Secret::register(&spelling);
     }
     Credentials::new(user.clone(), password.into())
 }

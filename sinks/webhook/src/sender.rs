@@ -35,7 +35,6 @@ impl Sender {
         let response = &mut answer.response;
         let is_success = response.status.is_success();
         if let Some(failure) = response.cut_short.take()
-            && wants_body
             && is_success
         {
             return Err(failure);

@@ -31,6 +31,7 @@ impl Sink for Webhook {
     type Config = Config;
     type With = With;
 
+    const VARIABLES: &[&str] = &["response"];
     const CONCURRENCY: usize = 256;
 
     fn build(config: Config, setup: &Setup) -> Result<Self, ConfigError> {

@@ -2,11 +2,12 @@
 
 mod search;
 mod show;
+mod verification;
 mod verify;
 
 use anyhow::Result;
 
-use crate::cli::Invocation;
+use crate::invocation::Invocation;
 
 /// Search the audit history, show what happened to an event, or compare the history with Kafka
 #[derive(clap::Subcommand)]

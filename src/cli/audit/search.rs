@@ -6,14 +6,15 @@ use std::pin::pin;
 use anyhow::{Result, anyhow, ensure};
 use chrono::SecondsFormat;
 use eventfan_audit::Reader;
+use eventfan_core::Event;
 use eventfan_core::store::{Group, Grouping, Hit, Query};
-use eventfan_core::{Event, json};
+use eventfan_json as json;
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
 use serde_json::json;
 
-use crate::audit::{CountBy, Filter};
-use crate::cli::Invocation;
+use crate::history::{CountBy, Filter};
+use crate::invocation::Invocation;
 use crate::output;
 use crate::output::say;
 
@@ -61,7 +62,7 @@ impl Search {
             false => Format::Table,
         };
         let query = self.filter.into_query().map_err(|problem| anyhow!(problem))?;
-        let history = invocation.app()?.history();
+        let history = invocation.app()?.history.clone();
         if let Some(by) = self.count_by {
             return print_counts(history.count(&query, by.into()).await?, by, format);
         }

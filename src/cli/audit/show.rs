@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use eventfan_audit::Timeline;
 
-use crate::audit::Shown;
-use crate::cli::Invocation;
+use crate::history::Shown;
+use crate::invocation::Invocation;
 use crate::output;
 use crate::output::say;
 
@@ -22,7 +22,7 @@ pub struct Show {
 
 impl Show {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let history = invocation.app()?.history();
+        let history = invocation.app()?.history.clone();
         let Timeline { steps, truncated } = history.timeline(&self.name, self.source.as_deref()).await?;
         ensure!(!steps.is_empty(), "the history has no case or event `{}`; try `eventfan audit search`", self.name);
         if truncated {

@@ -7,8 +7,8 @@ use chrono::{DateTime, Utc};
 use eventfan_audit::{Audit, Finding};
 use eventfan_core::time::parse_moment_or_ago;
 
-use crate::audit::{Difference, Summary, Unchecked, Verification};
-use crate::cli::Invocation;
+use super::verification::{Difference, Summary, Unchecked, Verification};
+use crate::invocation::Invocation;
 use crate::output;
 use crate::output::say;
 
@@ -28,7 +28,7 @@ impl Verify {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
         let sinks: Vec<_> =
-            app.sinks().of_kind::<Audit>().filter(|(name, _)| !app.topics_of(name).is_empty()).collect();
+            app.engine.sinks.of_kind::<Audit>().filter(|(name, _)| !app.topics_of(name).is_empty()).collect();
         ensure!(!sinks.is_empty(), "no route leads to a sink of kind `audit`");
         let (mut missing, mut altered) = (0, 0);
         let mut removed_topics = Vec::new();

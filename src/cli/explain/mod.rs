@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use self::outline::outline;
 use self::rehearsal::{Rehearsal, Replies};
-use crate::cli::Invocation;
 use crate::event_file::events_in;
+use crate::invocation::Invocation;
 use crate::output::{plain, say};
 
 /// Show which routes an event matches and what it would send, without sending it
@@ -43,11 +43,12 @@ impl Explain {
         if let Some((name, _)) = self.lookup.iter().find(|(name, _)| !app.config.lookups.contains_key(name)) {
             bail!(settings::unknown("lookup", name, app.config.lookups.keys()));
         }
-        let replies = Replies { given: self.lookup.into_iter().collect(), others: app.routing().lookups.clone() };
+        let replies =
+            Replies { given: self.lookup.into_iter().collect(), others: app.engine.routing().lookups.clone() };
         let replies = Arc::new(replies);
         let (mut events, mut failures) = (0, 0);
         for file in &self.files {
-            for event in events_in(file, &app.decoder)? {
+            for event in events_in(file, &app.engine.decoders.events)? {
                 let rehearsal = Rehearsal::new(&app, event?, replies.clone());
                 let (routes, mut deliveries) = (rehearsal.routes().await, rehearsal.deliveries().await);
                 events += 1;

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use eventfan_core::{Delivery, Event, Failure, Lookups, Scope, activity};
+use eventfan_core::{Event, Failure, Lookups, Scope, activity};
+use eventfan_engine::{Planned, Route, Router, SinkClient};
 use serde_json::{Map, Value, json};
 
 use crate::app::App;
-use crate::routes::{Planned, Route, Router};
-use crate::sink_handle::SinkHandle;
 
 /// Replies that stand in for lookups.
 pub struct Replies {
@@ -38,14 +37,14 @@ impl<'a> Rehearsal<'a> {
     pub fn new(app: &'a App, event: Event, replies: Arc<Replies>) -> Self {
         // A file does not say which topic its events came from.
         let is_activity = event.ty().starts_with(activity::PREFIX) && event.source().starts_with("/eventfan/");
-        let mut scope = app.routing().scope(event, is_activity);
+        let mut scope = app.engine.routing().scope(event, is_activity);
         scope.lookups = Some(replies);
         Self { app, scope, is_activity }
     }
 
     /// Each route in the config's order: its `route`, its `sink`, whether it `matches`, and `why`.
     pub async fn routes(&self) -> Vec<Value> {
-        let routing = self.app.routing();
+        let routing = self.app.engine.routing();
         let mut all: Vec<_> =
             routing.routes.iter().flat_map(|(sink, routes)| routes.iter().map(move |route| (sink, route))).collect();
         all.sort_by_key(|(_, route)| route.index);
@@ -60,16 +59,16 @@ impl<'a> Rehearsal<'a> {
     /// Each delivery: its `sink`, `route` and `recipient`, with the fields of its preview or an `error`.
     pub async fn deliveries(&self) -> Vec<Value> {
         let mut deliveries = Vec::new();
-        for sink in self.app.sinks().iter() {
+        for sink in self.app.engine.sinks.iter() {
             for mut planned in
-                Router::new(self.app.routing(), &sink.name).plan(self.scope.event.clone(), self.is_activity)
+                Router::new(self.app.engine.routing(), sink).plan(self.scope.event.clone(), self.is_activity)
             {
                 planned.delivery.scope = self.scope.clone();
-                match parts(sink, &planned).await {
+                match planned.expand(sink).await {
                     Err(failure) => deliveries.push(describe(sink, &planned, None, Err(failure))),
-                    Ok(parts) => {
-                        for part in parts {
-                            let preview = sink.guard(sink.sink.show(&planned.route.with, &part)).await;
+                    Ok(expansion) => {
+                        for part in expansion.or_whole(&planned.delivery) {
+                            let preview = sink.preview(&planned.route.with, &part).await;
                             deliveries.push(describe(sink, &planned, part.recipient, preview));
                         }
                     }
@@ -101,18 +100,7 @@ impl<'a> Rehearsal<'a> {
     }
 }
 
-async fn parts(sink: &SinkHandle, planned: &Planned) -> Result<Vec<Delivery>, Failure> {
-    let delivery = &planned.delivery;
-    if !planned.holds().await? {
-        return Ok(Vec::new());
-    }
-    Ok(match sink.guard(sink.sink.split(&planned.route.with, delivery)).await? {
-        Some(recipients) => recipients.into_iter().map(|recipient| delivery.to(recipient)).collect(),
-        None => vec![delivery.clone()],
-    })
-}
-
-fn describe(sink: &SinkHandle, planned: &Planned, recipient: Option<String>, preview: Result<Value, Failure>) -> Value {
+fn describe(sink: &SinkClient, planned: &Planned, recipient: Option<String>, preview: Result<Value, Failure>) -> Value {
     let mut fields = match preview {
         Ok(fields @ Value::Object(_)) => fields,
         Ok(other) => json!({ "preview": other }),

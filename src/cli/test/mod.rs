@@ -12,10 +12,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::app::App;
-use crate::cli::Invocation;
 use crate::cli::explain::rehearsal::{Rehearsal, Replies};
 use crate::config::Source;
 use crate::event_file::events_in;
+use crate::invocation::Invocation;
 use crate::output::say;
 
 /// Run the config's test cases, from an event to the deliveries that it must cause
@@ -100,7 +100,7 @@ impl Case {
     fn check(&self, app: &App) -> Result<(), ConfigError> {
         for (index, delivery) in self.expect.iter().enumerate() {
             let name = delivery["sink"].as_str().ok_or_else(|| ConfigError::new("add the key `sink`"));
-            name.and_then(|name| app.sinks().named(name)).map_err(|error| error.at(index).at("expect"))?;
+            name.and_then(|name| Ok(app.engine.sinks.named(name)?)).map_err(|error| error.at(index).at("expect"))?;
         }
         let known = &app.config.lookups;
         match self.lookups.keys().find(|name| !known.contains_key(*name)) {
@@ -112,7 +112,8 @@ impl Case {
     fn event(&self, app: &App, dir: &Path) -> Result<Event, ConfigError> {
         let read = || match &self.event {
             Value::String(file) => {
-                match &events_in(&dir.join(file), &app.decoder)?.take(2).collect::<Result<Vec<_>>>()?[..] {
+                match &events_in(&dir.join(file), &app.engine.decoders.events)?.take(2).collect::<Result<Vec<_>>>()?[..]
+                {
                     [event] => Ok(event.clone()),
                     _ => bail!("{file} must hold exactly one event"),
                 }

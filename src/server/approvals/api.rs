@@ -5,13 +5,13 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
-use eventfan_approval::{Answer, Decision, Desk, Details, Filter, Page};
+use eventfan_approval::{Answer, Approvals, Decision, Details, Filter, Page};
 use serde::Deserialize;
 
 use crate::config::Right;
-use crate::server::Shared;
 use crate::server::auth::Caller;
 use crate::server::error::ApiError;
+use crate::server::state::Shared;
 
 const DEFAULT_LIMIT: usize = 50;
 
@@ -41,11 +41,11 @@ struct Ruling {
 }
 
 /// Whoever may decide or mend an approval needs to see what it is about.
-fn desk_for(server: &Shared, caller: &Caller) -> Desk {
-    let desk = server.app.desk();
-    let desk = if caller.can(Right::Decide) { desk.for_voter(caller.actor()) } else { desk };
+fn approvals_for(server: &Shared, caller: &Caller) -> Approvals {
+    let approvals = server.approvals.clone();
+    let approvals = if caller.can(Right::Decide) { approvals.for_voter(caller.actor()) } else { approvals };
     let sees_originals = [Right::Decide, Right::Overrule, Right::Operate].into_iter().any(|right| caller.can(right));
-    if sees_originals { desk } else { desk.masked() }
+    if sees_originals { approvals } else { approvals.masked() }
 }
 
 fn bad_request(error: impl std::fmt::Display) -> ApiError {
@@ -61,12 +61,12 @@ async fn list(
     let states = listing.state.split_terminator(',').map(str::parse).collect::<Result<_, _>>().map_err(bad_request)?;
     let [sink, after] = [listing.sink, listing.after].map(|text| Some(text).filter(|text| !text.is_empty()));
     let filter = Filter { states, sink, after, limit: listing.limit.unwrap_or(DEFAULT_LIMIT) };
-    Ok(Json(desk_for(&server, &caller).list(&filter).await?))
+    Ok(Json(approvals_for(&server, &caller).list(&filter).await?))
 }
 
 async fn show(State(server): State<Shared>, caller: Caller, Path(id): Path<String>) -> Result<Json<Details>, ApiError> {
     caller.require(Right::Read)?;
-    Ok(Json(desk_for(&server, &caller).show(&id).await?))
+    Ok(Json(approvals_for(&server, &caller).show(&id).await?))
 }
 
 async fn decide(
@@ -77,13 +77,14 @@ async fn decide(
 ) -> Result<Json<Details>, ApiError> {
     let ruling =
         if body.is_empty() { Ruling::default() } else { serde_json::from_slice(&body).map_err(bad_request)? };
-    let (desk, answer) = (desk_for(&server, &caller), Answer { decision, reason: ruling.reason.unwrap_or_default() });
+    let (approvals, answer) =
+        (approvals_for(&server, &caller), Answer { decision, reason: ruling.reason.unwrap_or_default() });
     if ruling.overrule {
         caller.require(Right::Overrule)?;
-        return Ok(Json(desk.overrule(&id, &caller.actor(), &answer).await?));
+        return Ok(Json(approvals.overrule(&id, &caller.actor(), &answer).await?));
     }
     caller.require(Right::Decide)?;
-    Ok(Json(desk.answer_as(&id, &caller.actor(), &answer).await?))
+    Ok(Json(approvals.answer_as(&id, &caller.actor(), &answer).await?))
 }
 
 async fn retry(
@@ -92,5 +93,5 @@ async fn retry(
     Path(id): Path<String>,
 ) -> Result<Json<Details>, ApiError> {
     caller.require(Right::Operate).or_else(|_| caller.require(Right::Decide))?;
-    Ok(Json(desk_for(&server, &caller).retry(&id, &caller.name).await?))
+    Ok(Json(approvals_for(&server, &caller).retry(&id, &caller.name).await?))
 }

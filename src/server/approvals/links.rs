@@ -8,12 +8,14 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router, middleware};
-use eventfan_approval::{Answer, DeskError, Refusal, Ticket};
+use eventfan_approval::{Answer, ApprovalError, Refusal, Ticket};
 use serde_json::{Value, json};
 
-use super::{page, status_of};
+use super::errors::status_of;
+use super::page;
+use crate::server::body;
 use crate::server::error::ApiError;
-use crate::server::{Shared, body};
+use crate::server::state::Shared;
 
 const MAX_BODY: usize = 64 << 10;
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
@@ -38,7 +40,7 @@ async fn keep_private(response: Response) -> impl IntoResponse {
 async fn status(State(server): State<Shared>, Path((id, key)): Path<(String, String)>, headers: HeaderMap) -> Response {
     let wants_json =
         headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).is_some_and(|media| media.contains("json"));
-    match server.app.desk().status(&id, &key).await {
+    match server.approvals.status(&id, &key).await {
         Ok(approval) if wants_json => {
             let mut shown = json!(approval);
             let is_public =
@@ -53,7 +55,7 @@ async fn status(State(server): State<Shared>, Path((id, key)): Path<(String, Str
 
 /// Mail scanners follow links, so this decides nothing.
 async fn show(State(server): State<Shared>, Path((id, token)): Path<(String, String)>) -> Response {
-    match server.app.desk().ticket(&id, &token).await {
+    match server.approvals.ticket(&id, &token).await {
         Ok(ticket) => page::ticket(&ticket, None).into_response(),
         Err(error) => refuse(error, false),
     }
@@ -75,7 +77,7 @@ async fn answer(State(server): State<Shared>, Path((id, token)): Path<(String, S
         return ApiError::new(StatusCode::BAD_REQUEST, advice).into_response();
     };
     let answer = Answer { decision, reason: reason.trim().replace("\r\n", "\n") };
-    let (ticket, refusal) = match server.app.desk().vote(&id, &token, &answer).await {
+    let (ticket, refusal) = match server.approvals.vote(&id, &token, &answer).await {
         Ok((_, Err(Refusal::LongReason))) => return refuse(Refusal::LongReason.into(), is_json),
         Ok((ticket, result)) => (ticket, result.err()),
         Err(error) => return refuse(error, is_json),
@@ -98,14 +100,14 @@ fn acknowledgement(ticket: &Ticket, refusal: Option<Refusal>) -> Value {
 }
 
 /// A stranger is not told why the store cannot be reached.
-fn refuse(error: DeskError, as_json: bool) -> Response {
+fn refuse(error: ApprovalError, as_json: bool) -> Response {
     let (title, message) = match &error {
-        DeskError::Store(_) => ("Try again shortly", "Approvals cannot be reached just now.".into()),
-        DeskError::Refused(refusal) => ("That was not taken", format!("Go back: {refusal}.")),
+        ApprovalError::Store(_) => ("Try again shortly", "Approvals cannot be reached just now.".into()),
+        ApprovalError::Refused(refusal) => ("That was not taken", format!("Go back: {refusal}.")),
         _ => ("This link is not valid", "Check that the whole link was copied.".into()),
     };
     match (as_json, &error) {
-        (true, DeskError::Store(_)) => ApiError::new(status_of(&error), message).into_response(),
+        (true, ApprovalError::Store(_)) => ApiError::new(status_of(&error), message).into_response(),
         (true, _) => ApiError::from(error).into_response(),
         (false, _) => (status_of(&error), page::notice(title, &message)).into_response(),
     }

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use include_dir::{Dir, include_dir};
 
-use crate::server::Shared;
+use crate::server::state::Shared;
 
 static ASSETS: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/server/console/assets");
 

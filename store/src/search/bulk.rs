@@ -2,7 +2,8 @@
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, Utc};
 use eventfan_core::store::{Entry, Fields};
-use eventfan_core::{Failure, FailureKind, Position, json};
+use eventfan_core::{Failure, FailureKind, Position};
+use eventfan_json as json;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -10,6 +11,9 @@ use serde_json::{Map, Value};
 use super::cluster::{Answer, describe};
 use super::template::Template;
 use crate::analyzer::Analyzer;
+
+/// Bytes in one bulk request. Some hosted plans take no more than 10 MB.
+pub const MAX_BULK: usize = 8 << 20;
 
 /// How the name of the index for a time ends. No clock can make more than 261 of them.
 pub fn period(time: DateTime<Utc>) -> Option<String> {
@@ -165,11 +169,11 @@ struct Report<'a> {
 #[derive(Deserialize)]
 struct Item<'a> {
     #[serde(borrow)]
-    create: Outcome<'a>,
+    create: ItemResult<'a>,
 }
 
 #[derive(Deserialize)]
-struct Outcome<'a> {
+struct ItemResult<'a> {
     status: u16,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
@@ -200,7 +204,7 @@ pub fn overload(answer: &Answer) -> Option<Value> {
     (error["type"] != "cluster_block_exception").then_some(error)
 }
 
-impl Outcome<'_> {
+impl ItemResult<'_> {
     fn verdict(&self) -> Result<(), Failure> {
         if matches!(self.status, 200 | 201 | 409) {
             return Ok(());

@@ -23,7 +23,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
-use crate::Config;
+use crate::config::Config;
 
 /// Shorter than a sink's time-out, so that a silent node is left before the call is cancelled.
 const TIMEOUT: Duration = Duration::from_secs(20);

@@ -6,12 +6,12 @@ use elasticsearch::params::OpType;
 use elasticsearch::{Elasticsearch, GetParts, IndexParts};
 use eventfan_core::Failure;
 use eventfan_core::store::{Document, DocumentQuery, Documents, Revision};
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Found, SearchEngine};
-use crate::from_millis;
+use super::SearchEngine;
+use super::found::Found;
+use crate::time::from_millis;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Source {

@@ -15,12 +15,11 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::cluster::describe;
-use super::{Found, SearchEngine, bulk, pressure};
-use crate::from_millis;
+use super::found::Found;
+use super::{SearchEngine, bulk, pressure};
 use crate::terms::Needle;
+use crate::time::from_millis;
 
-/// Bytes in one bulk request. Some hosted plans take no more than 10 MB.
-pub const MAX_BULK: usize = 8 << 20;
 /// All that is read of a bulk request's answer.
 const BULK_REPORT: [&str; 3] = ["errors", "items.*.status", "items.*.error"];
 const SOURCE: [&str; 6] = ["raw", "time", "order", "case", "activity", "position"];
@@ -210,7 +209,7 @@ impl SearchEngine {
         let may_be_too_large = is_too_large || (overload.is_some() && has_large_event());
         if !may_be_too_large {
             // The limit creeps back, in case the server's has been raised.
-            self.bulk_limit.store(MAX_BULK.min(limit + limit / 64 + 1), Ordering::Relaxed);
+            self.bulk_limit.store(bulk::MAX_BULK.min(limit + limit / 64 + 1), Ordering::Relaxed);
             return bulk::outcomes(&answer, count);
         }
         if count > 1 {

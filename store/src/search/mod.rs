@@ -3,6 +3,7 @@
 mod bulk;
 mod cluster;
 mod documents;
+mod found;
 mod history;
 mod pressure;
 mod template;
@@ -15,13 +16,12 @@ use elasticsearch::params::{Conflicts, ExpandWildcards};
 use elasticsearch::{DeleteByQueryParts, Elasticsearch, SearchParts};
 use eventfan_core::store::Store;
 use eventfan_core::{ConfigError, Failure};
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use self::cluster::{Answer, Cluster};
 use self::template::Template;
-use crate::Config;
+use crate::config::Config;
 
 pub struct SearchEngine {
     cluster: Cluster,
@@ -31,41 +31,13 @@ pub struct SearchEngine {
     bulk_limit: AtomicUsize,
 }
 
-#[derive(Deserialize)]
-struct Found<H> {
-    hits: Hits<H>,
-    timed_out: bool,
-    #[serde(rename = "_shards")]
-    shards: Value,
-    #[serde(default)]
-    aggregations: Value,
-}
-
-#[derive(Deserialize)]
-struct Hits<H> {
-    hits: Vec<H>,
-    #[serde(default)]
-    total: Value,
-}
-
-impl<H: DeserializeOwned> Found<H> {
-    /// Fails rather than give a part of the answer.
-    fn read(answer: &Answer) -> Result<Self, Failure> {
-        let found: Self = answer.read()?;
-        if found.timed_out || found.shards["failed"] != 0 {
-            return Err(Failure::unavailable(format!("only a part of the store answered: {}", found.shards)));
-        }
-        Ok(found)
-    }
-}
-
 impl SearchEngine {
     pub fn new(urls: &[String], config: &Config, name: &str) -> Result<Self, ConfigError> {
         Ok(Self {
             cluster: Cluster::new(urls, config)?,
             documents: Template::new(name, "docs", include_str!("documents.json")),
             history: Template::new(name, "audit", include_str!("history.json")),
-            bulk_limit: history::MAX_BULK.into(),
+            bulk_limit: bulk::MAX_BULK.into(),
         })
     }
 

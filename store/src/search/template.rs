@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use elasticsearch::Elasticsearch;
 use elasticsearch::indices::{IndicesExistsIndexTemplateParts, IndicesPutIndexTemplateParts};
-use eventfan_core::{Failure, json};
+use eventfan_core::Failure;
+use eventfan_json as json;
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde_json::json;

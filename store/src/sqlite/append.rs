@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use chrono::{DateTime, Utc};
-use eventfan_core::json;
 use eventfan_core::store::Entry;
+use eventfan_json as json;
 use rusqlite::{Connection, OptionalExtension, Result, TransactionBehavior, params};
 use sha2::{Digest, Sha256};
 

@@ -8,7 +8,7 @@ use rusqlite::types::Value;
 use rusqlite::{OptionalExtension, Row, params};
 
 use super::{Conditions, Sqlite};
-use crate::from_millis;
+use crate::time::from_millis;
 
 const SELECT: &str = "SELECT id, owner, state, created, due, body, revision FROM documents";
 // A revision is random, so that a document that was removed and made again repeats none.

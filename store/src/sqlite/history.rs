@@ -10,8 +10,8 @@ use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 
 use super::append::{Tokens, append, first_place};
 use super::{Conditions, Sqlite};
-use crate::from_millis;
 use crate::terms::Needle;
+use crate::time::from_millis;
 
 const COLUMNS: &str = r#"key, json, time, "case", activity, position, entries.place"#;
 const WITH_EVENTS: &str = "CROSS JOIN events ON events.place = entries.place";

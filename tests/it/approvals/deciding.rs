@@ -1,6 +1,6 @@
 //! Links, the API and the command line, under `dev`, with a config that has every kind of sink and no read-back.
 
-use eventfan::dev::{Manager, StandIns};
+use eventfan_stand_ins::{Manager, StandIns};
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 

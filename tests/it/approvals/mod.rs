@@ -7,7 +7,7 @@ mod requests;
 mod scale;
 mod story;
 
-use eventfan::dev::StandIns;
+use eventfan_stand_ins::StandIns;
 use serde_json::Value;
 
 pub use self::story::mailpit;

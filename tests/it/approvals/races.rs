@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use eventfan::dev::{Manager, StandIns};
+use eventfan_stand_ins::{Manager, StandIns};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::{Value, json};

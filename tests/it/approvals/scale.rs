@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use eventfan::store::DocumentQuery;
+use eventfan_core::store::DocumentQuery;
 use futures::StreamExt;
 use serde_json::json;
 
@@ -37,7 +37,7 @@ async fn idle_among_many(store: Store) {
     site.drain().await;
 
     // Copies of that approval stand for the crowd.
-    let config = eventfan::settings::read(&json!({ "url": url })).unwrap();
+    let config = eventfan_core::settings::read(&json!({ "url": url })).unwrap();
     let documents = eventfan_store::open(&config, &site.name, site.dir.path()).unwrap();
     let query = DocumentQuery { limit: 1, fresh: true, ..DocumentQuery::default() };
     let (first, _) = documents.list("approvals", &query).await.unwrap().remove(0);

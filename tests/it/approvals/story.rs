@@ -1,6 +1,6 @@
 //! The sample story under the shipped config, on real Kafka, OpenSearch and Mailpit.
 
-use eventfan::dev::{Manager, StandIns};
+use eventfan_stand_ins::{Manager, StandIns};
 use serde_json::{Value, json};
 
 use super::{STORY, Store, delete_indices, link_in, link_templates, shipped_config};

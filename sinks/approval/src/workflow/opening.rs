@@ -2,9 +2,9 @@
 
 use eventfan_core::{DeliveryId, Event};
 
-use super::Time;
-use super::record::{Decision, Record, Request, State};
-use super::tasks::Job;
+use super::record::{Record, Request};
+use super::state::{Decision, State, Time};
+use super::task::Job;
 
 /// A case with endless requests must not grow its record without end.
 const MAX_DUPLICATES: usize = 20;

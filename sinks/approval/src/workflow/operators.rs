@@ -1,9 +1,10 @@
 //! What somebody with a token can do to an approval: answer for themselves, overrule its steps, or retry it.
 
 use super::people::Actor;
-use super::record::{Answer, Decision, Record, State, Vote};
-use super::tasks::{Job, Task};
-use super::{Refusal, Time};
+use super::record::Record;
+use super::refusal::Refusal;
+use super::state::{Answer, Decision, State, Time, Vote};
+use super::task::{Job, Task};
 
 const SAME_STEPS: &str = "it keeps the steps that it began with, so a faulty condition stalls it again even if the \
                           config is mended; then overrule it";

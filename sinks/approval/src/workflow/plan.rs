@@ -8,7 +8,7 @@ use eventfan_core::Period;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::record::Decision;
+use super::state::Decision;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {

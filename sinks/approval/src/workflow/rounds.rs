@@ -1,10 +1,12 @@
 //! A step that waits for answers: quorum, veto, reminders and escalation.
 
+use super::lifecycle::NO_STEP;
 use super::people::is_same_person;
 use super::plan::Step;
-use super::record::{Answer, Decision, Grant, Record, Round, Vote};
-use super::tasks::Job;
-use super::{NO_STEP, Refusal, Time};
+use super::record::{Grant, Record, Round};
+use super::refusal::Refusal;
+use super::state::{Answer, Decision, Time, Vote};
+use super::task::{Job, Task};
 
 impl Record {
     /// The round under way, and its step.
@@ -108,7 +110,7 @@ impl Record {
     /// How many of the round's people can answer, if that is too few.
     pub fn shortage(&self) -> Option<String> {
         let (round, step) = self.current().filter(|(_, step)| step.people.is_some())?;
-        let never_reached = |task: &&super::Task| matches!(task.job, Job::Ask { reminder: false, .. });
+        let never_reached = |task: &&Task| matches!(task.job, Job::Ask { reminder: false, .. });
         let lost = self.tasks.iter().filter(|task| task.due.is_none()).filter(never_reached).count();
         let have = self.headcount(round).saturating_sub(lost);
         let need = step.quorum();

@@ -1,14 +1,14 @@
-//! What an approval still has to do. A task is written with the change that calls for it, leased by one worker, and
+//! The life of a task. It is written with the change that calls for it, leased by one worker, and
 //! cleared when its outcome is written.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
 use eventfan_core::{Backoff, Failure, FailureKind};
-use serde::{Deserialize, Serialize};
 
-use super::Time;
-use super::record::{Answer, Grant, Record, State};
+use super::record::{Grant, Record};
+use super::state::{Answer, State, Time};
+use super::task::{Job, Progress, Task, TaskResult};
 use crate::links;
 use crate::links::Signer;
 
@@ -17,85 +17,6 @@ pub const LEASE: Duration = Duration::from_secs(15);
 const RETRIES: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(60) };
 /// The most tasks of one approval that a holder works on at once.
 const MAX_HELD: usize = 8;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Job {
-    /// Emit the notices.
-    Announce,
-    /// Find the first step from this one whose `when` holds.
-    Begin {
-        step: usize,
-    },
-    /// Find the people to escalate to.
-    Escalate {
-        step: usize,
-    },
-    Ask {
-        step: usize,
-        person: String,
-        reminder: bool,
-        escalated: bool,
-    },
-    /// Tell the management API. If `sent`, an earlier attempt may have got through.
-    Apply {
-        sent: bool,
-    },
-}
-
-impl Job {
-    pub(super) fn asks(&self, whom: &str) -> bool {
-        matches!(self, Self::Ask { person, .. } if person == whom)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Task {
-    pub id: u64,
-    pub job: Job,
-    /// When it can be claimed, which is the lease's end while it is held. `None` once it is given up.
-    pub due: Option<Time>,
-    pub holder: Option<String>,
-    pub problem: Option<String>,
-    failing_since: Option<Time>,
-    /// Since when its receiver has been there and yet failed it.
-    budget_since: Option<Time>,
-}
-
-impl Task {
-    pub(super) fn revive(&mut self, now: Time) {
-        (self.due, self.problem, self.failing_since, self.budget_since) = (Some(now), None, None, None);
-    }
-}
-
-/// What a task that succeeded found.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Progress {
-    /// The notices of this many changes are in Kafka.
-    Announced(usize),
-    NoStepLeft,
-    Ruled {
-        step: usize,
-        answer: Answer,
-    },
-    ToAsk {
-        step: usize,
-        people: Vec<String>,
-    },
-    Asked(Option<Answer>),
-    Applied,
-    /// The management API held this decision before we sent it.
-    Forestalled,
-    /// The management API holds something else.
-    Superseded,
-}
-
-#[derive(Debug, Clone)]
-pub struct Outcome {
-    /// As it was claimed, but for what the attempt learned about [`Job::Apply`]'s `sent`.
-    pub task: Task,
-    pub result: Result<Progress, Failure>,
-}
 
 impl Record {
     /// Whether a task is under way or will be tried again.
@@ -149,7 +70,7 @@ impl Record {
     }
 
     /// Takes a task's outcome. A success counts whoever reports it; a failure, only from the task's holder.
-    pub fn finish(&mut self, outcome: &Outcome, now: Time) {
+    pub fn finish(&mut self, outcome: &TaskResult, now: Time) {
         let Some(place) = self.tasks.iter().position(|task| task.id == outcome.task.id) else { return };
         match &outcome.result {
             Ok(progress) => {

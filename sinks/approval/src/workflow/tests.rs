@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 
+use chrono::DateTime;
 use eventfan_core::{Failure, settings};
 use serde_json::{Value, json};
 
+use super::state::Time;
 use super::*;
-use crate::links::{self, Signer};
+use crate::links;
+use crate::links::Signer;
 
 const HOUR: i64 = 3600;
 
@@ -61,7 +64,7 @@ fn work(record: &mut Record, time: i64, result: impl Fn(&Job) -> Result<Progress
     let tasks = record.claim("worker", &Signer::new(), at(time));
     for task in &tasks {
         let result = if task.job == Job::Announce { Ok(announced.clone()) } else { result(&task.job) };
-        record.finish(&Outcome { task: task.clone(), result }, at(time));
+        record.finish(&TaskResult { task: task.clone(), result }, at(time));
     }
     tasks.into_iter().map(|task| task.job).filter(|job| *job != Job::Announce).collect()
 }
@@ -248,7 +251,7 @@ fn an_outage_is_outlasted_but_a_lasting_error_fails_and_can_be_retried() {
     work(&mut record, 241 * HOUR, |_| Err(Failure::retry("500")));
     assert_eq!(record.retry("op", at(241 * HOUR)), Err(Refusal::NothingFailed(State::Approved)));
     work(&mut record, 265 * HOUR, |_| Err(Failure::retry("500")));
-    assert_eq!((record.state, Summary::of(&record).problem), (State::Failed, "500".into()));
+    assert_eq!((record.state, record.summary().problem), (State::Failed, "500".into()));
     record.retry("op", at(300 * HOUR)).unwrap();
     work(&mut record, 300 * HOUR, |_| Ok(Progress::Applied));
     assert_eq!(kinds(&record), "opened approved failed retried applied");
@@ -261,7 +264,7 @@ fn a_task_passes_on_when_its_lease_ends_and_counts_as_sent() {
     record.renew("dead", &first.iter().map(|task| task.id).collect::<HashSet<_>>(), at(10));
     assert_eq!(record.claim("next", &signer, at(24)), []);
     assert_eq!(record.claim("next", &signer, at(25))[1].job, Job::Apply { sent: true });
-    record.finish(&Outcome { task: first[1].clone(), result: Err(Failure::reject("late")) }, at(26));
+    record.finish(&TaskResult { task: first[1].clone(), result: Err(Failure::reject("late")) }, at(26));
     assert_eq!(record.state, State::Approved);
 }
 

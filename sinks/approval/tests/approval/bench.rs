@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_approval::{Answer, Approval, Desk, Refusal};
+use eventfan_approval::{Answer, Approval, Approvals, Refusal};
 use eventfan_core::testkit::{self, TestWorker};
 use eventfan_core::{ConfigError, Delivery, Done, Reply, Setup, Sink, Verdict};
 use parking_lot::Mutex;
@@ -60,19 +60,19 @@ pub fn request(plan: &str) -> Value {
 pub struct Bench {
     pub worker: Arc<TestWorker>,
     pub sink: Arc<Approval>,
-    pub desk: Desk,
+    pub desk: Approvals,
     pub mail: Arc<Scripted>,
     pub rules: Arc<Scripted>,
     pub api: Arc<Scripted>,
     running: DropGuard,
 }
 
-fn start(worker: &Arc<TestWorker>, plan: &Value) -> (Arc<Approval>, Desk, DropGuard) {
+fn start(worker: &Arc<TestWorker>, plan: &Value) -> (Arc<Approval>, Approvals, DropGuard) {
     let sink = worker.add::<Approval>("signup", plan).unwrap();
     let (stop, running) = (CancellationToken::new(), sink.clone());
     let guard = stop.clone().drop_guard();
     tokio::spawn(async move { running.run(stop).await });
-    (sink.clone(), Desk::new(worker.clone(), [sink]), guard)
+    (sink.clone(), Approvals::new(worker.clone(), [sink]), guard)
 }
 
 impl Bench {

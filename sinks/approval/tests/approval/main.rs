@@ -4,7 +4,7 @@ mod bench;
 mod contract;
 
 use bench::{Bench, reply, request};
-use eventfan_approval::{Actor, Answer, Approval, Decision, DeskError, Filter, Refusal, Standing, State};
+use eventfan_approval::{Actor, Answer, Approval, ApprovalError, Decision, Filter, Refusal, Standing, State};
 use eventfan_core::{Failure, Sink, testkit};
 use serde_json::{Value, json};
 
@@ -67,9 +67,9 @@ async fn neither_a_status_key_nor_a_wrong_token_opens_a_ticket() {
     let summary = bench.desk.show("case").await.unwrap().summary;
     let key = summary.status_url.rsplit('/').next().unwrap();
     assert_eq!(bench.desk.status(&summary.id, key).await.unwrap(), summary);
-    assert!(matches!(bench.desk.status(&summary.id, "").await, Err(DeskError::NotFound)));
-    assert!(matches!(bench.desk.ticket(&summary.id, key).await, Err(DeskError::NotFound)));
-    assert!(matches!(bench.desk.ticket("../x", key).await, Err(DeskError::NotFound)));
+    assert!(matches!(bench.desk.status(&summary.id, "").await, Err(ApprovalError::NotFound)));
+    assert!(matches!(bench.desk.ticket(&summary.id, key).await, Err(ApprovalError::NotFound)));
+    assert!(matches!(bench.desk.ticket("../x", key).await, Err(ApprovalError::NotFound)));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use eventfan_audit::Audit;
 use eventfan_core::store::{Query, Term};
-use eventfan_core::{Data, Event, Sink, testkit};
+use eventfan_core::{Data, Event, testkit};
 use serde_json::{Value, json};
 
 use crate::{activity, audit, event, history, in_case, keep};
@@ -74,7 +74,7 @@ async fn no_activity_or_case_echoes_a_masked_value_and_all_is_still_found() {
         let data =
             json!({ "recipient": "Ann@example.com", "cause": "550 <ann@example.com> unknown; ask joann@example.com" });
         let receipt = event(json!({ "id": id, "case": case, "data": data })).scope.event;
-        let receipt = audit.masks().unwrap().conceal(receipt, about.event());
+        let receipt = audit.masks().conceal(receipt, about.event());
         assert_eq!(receipt.to_value()["data"]["cause"], format!("550 <{ANN}> unknown; ask joann@example.com"));
         let delivery = in_case(testkit::delivery(receipt.json()), &receipt.attribute("case").unwrap());
         deliveries.push(eventfan_core::Delivery { is_activity: true, ..delivery });
@@ -113,7 +113,7 @@ fn a_value_that_is_masked_many_times_is_sought_once() {
     let about = event(json!({ "data": { "card": vec!["x"; 20_000] } }));
     let receipt = event(json!({ "data": { "cause": "x ".repeat(20_000) } })).scope.event;
     assert_eq!(
-        masking().masks().unwrap().conceal(receipt, about.event()).to_value()["data"]["cause"],
+        masking().masks().conceal(receipt, about.event()).to_value()["data"]["cause"],
         "[masked] ".repeat(20_000)
     );
 }

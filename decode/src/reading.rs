@@ -1,0 +1,69 @@
+//! The work on one record: the events that it has given so far, and the limits that each must keep.
+
+use std::borrow::Cow;
+
+use eventfan_core::{Event, EventError, activity};
+use eventfan_json as json;
+use eventfan_json::{Detail, Object};
+
+use crate::outbox::Outbox;
+use crate::record::{Decoded, Record, Skip};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub outboxes: Vec<Outbox>,
+    pub max_depth: usize,
+    pub max_size: usize,
+    pub refuses_activity: bool,
+}
+
+/// `decoder`, `binary` and `row` each add the methods for their form of record.
+pub struct Reading<'a> {
+    pub settings: &'a Settings,
+    pub record: &'a Record<'a>,
+    pub detail: Detail,
+    pub wanted: &'a mut dyn FnMut(&str) -> bool,
+    pub found: Decoded,
+}
+
+impl Reading<'_> {
+    pub fn structured(&mut self, text: &str) -> Result<(), EventError> {
+        self.event(Object::read(text, self.detail)?)
+    }
+
+    pub fn event(&mut self, object: Object) -> Result<(), EventError> {
+        let (depth, event) = (object.depth(), Event::from_object(object)?);
+        if self.settings.refuses_activity && event.ty().starts_with(activity::PREFIX) {
+            return Err(EventError("types that start with `eventfan.` are eventfan's own".into()));
+        }
+        // Checked whether wanted or not, since all sinks must agree on what a batch's dead letter holds.
+        if depth > self.settings.max_depth {
+            return Err(EventError(format!(
+                "the event's nesting depth is over the limit of {}",
+                self.settings.max_depth
+            )));
+        }
+        if (self.wanted)(event.ty()) {
+            self.found.events.push(event);
+        }
+        Ok(())
+    }
+
+    /// An event put together from attributes, and a last member whose value is JSON text.
+    pub fn assemble(
+        &mut self,
+        attributes: &[(Cow<str>, Cow<str>)],
+        data: Option<(&str, &str)>,
+    ) -> Result<(), EventError> {
+        self.structured(&json::object_of(attributes.iter().map(|(name, value)| (&**name, &**value)), data))
+    }
+
+    pub fn skip(&mut self, reason: Skip) -> Result<(), EventError> {
+        self.found.skipped = Some(reason);
+        Ok(())
+    }
+}
+
+pub fn is_event(object: &Object) -> bool {
+    json::member(object.members(), "specversion").is_some()
+}

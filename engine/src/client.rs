@@ -1,0 +1,218 @@
+//! The one way to a sink. Routes, lookups, other sinks, replays and `explain` all call it through here.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+use std::time::Instant;
+
+use eventfan_core::{AnySink, AnyWith, CallSite, ConfigError, Delivery, Failure, Setup, Sink, Traits, Verdict};
+use futures::FutureExt;
+use serde_json::Value;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{SinkSettings, resolve_with};
+use crate::pace::Pace;
+use crate::status::SinkStatus;
+
+/// A sink, behind its rate, its concurrency and its time-out.
+pub struct SinkClient {
+    pub name: String,
+    pub settings: SinkSettings,
+    pub concurrency: usize,
+    pub traits: Traits,
+    pub status: SinkStatus,
+    /// The scheduler takes turns from it for the routes' deliveries, and [`call`](Self::call) for all others.
+    pub pace: Pace,
+    sink: Arc<dyn AnySink>,
+    /// The folder that `${file:...}` starts from.
+    config_dir: PathBuf,
+    is_paused: AtomicBool,
+    /// One for each call that may be under way.
+    slots: Semaphore,
+    /// Held by the one caller who has taken a turn that is still to come.
+    next_caller: Mutex<()>,
+}
+
+/// Who calls a sink, other than its routes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caller {
+    /// It runs inside a delivery that has a slot already. Waiting for a second one could be waiting for itself.
+    Lookup,
+    Sink,
+}
+
+/// What a delivery turns out to be.
+pub enum Expansion {
+    /// It goes to the sink as it is.
+    Whole,
+    /// These go in its place: one for each recipient, or none.
+    Parts(Vec<Delivery>),
+}
+
+impl Expansion {
+    /// The deliveries to make.
+    pub fn or_whole(self, whole: &Delivery) -> Vec<Delivery> {
+        match self {
+            Self::Whole => vec![whole.clone()],
+            Self::Parts(parts) => parts,
+        }
+    }
+}
+
+impl SinkClient {
+    pub fn new(setup: &Setup, settings: SinkSettings, sink: Arc<dyn AnySink>, config_dir: PathBuf) -> Self {
+        Self {
+            name: setup.name.clone(),
+            concurrency: setup.concurrency,
+            traits: sink.declared_traits(),
+            status: SinkStatus::default(),
+            pace: Pace::new(settings.rate.map(|rate| rate.0), Instant::now()),
+            sink,
+            config_dir,
+            is_paused: AtomicBool::new(false),
+            slots: Semaphore::new(setup.concurrency),
+            next_caller: Mutex::new(()),
+            settings,
+        }
+    }
+
+    /// The sink itself, if it is of this kind.
+    pub fn downcast<S: Sink>(&self) -> Option<Arc<S>> {
+        (self.sink.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused.load(Relaxed)
+    }
+
+    pub(crate) fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Relaxed);
+    }
+
+    /// Resolves a `with` table's references, and has the sink check and load it.
+    pub fn prepare(&self, with: &Value) -> Result<AnyWith, ConfigError> {
+        let prepared = resolve_with(with, &self.config_dir).and_then(|with| self.sink.prepare_with(&with));
+        prepared.map_err(|error| error.at("with"))
+    }
+
+    /// Like [`prepare`](Self::prepare), for a route's table.
+    pub fn prepare_route(&self, with: &Value) -> Result<AnyWith, ConfigError> {
+        let prepared = self.prepare(with)?;
+        self.sink.fits_route(&prepared).map_err(|error| error.at("with"))?;
+        Ok(prepared)
+    }
+
+    pub fn awaits_reply(&self, with: &AnyWith) -> bool {
+        self.sink.route_awaits_reply(with)
+    }
+
+    pub fn call_sites(&self) -> Vec<CallSite> {
+        self.sink.call_sites()
+    }
+
+    /// Asks the sink for the recipients of a delivery that has none yet.
+    pub async fn expand(&self, with: &AnyWith, delivery: &Delivery) -> Result<Expansion, Failure> {
+        if delivery.recipient.is_some() {
+            return Ok(Expansion::Whole);
+        }
+        Ok(match self.guard(self.sink.split(with, delivery)).await? {
+            Some(recipients) => {
+                Expansion::Parts(recipients.into_iter().map(|recipient| delivery.to(recipient)).collect())
+            }
+            None => Expansion::Whole,
+        })
+    }
+
+    pub async fn preview(&self, with: &AnyWith, delivery: &Delivery) -> Result<Value, Failure> {
+        self.guard(self.sink.show(with, delivery)).await
+    }
+
+    pub async fn check(&self) -> Result<String, Failure> {
+        self.guard(self.sink.check_live()).await
+    }
+
+    pub async fn run_background(&self, stop: CancellationToken) {
+        self.sink.run_background(stop).await;
+    }
+
+    pub async fn is_idle(&self) -> bool {
+        self.sink.background_is_idle().await
+    }
+
+    /// One attempt at each of some deliveries whose turns the scheduler has taken.
+    pub async fn deliver(&self, batch: &[(&AnyWith, &Delivery)]) -> Vec<Verdict> {
+        let _slot = self.slot().await;
+        self.attempt(batch).await
+    }
+
+    /// One attempt at a delivery that no route has scheduled. It takes the next turn, ahead of the routes.
+    pub async fn call(&self, caller: Caller, with: &AnyWith, delivery: &Delivery) -> Verdict {
+        if self.is_paused() {
+            return Err(Failure::unavailable(format_args!("the sink `{}` is paused", self.name)));
+        }
+        let admission = async {
+            let slot = if caller == Caller::Sink { Some(self.slot().await) } else { None };
+            self.turn().await;
+            slot
+        };
+        let withdrawn = delivery.withdrawn.clone().unwrap_or_default();
+        let Some(_slot) = withdrawn.run_until_cancelled(admission).await else {
+            return Err(Failure::reject("the call was withdrawn"));
+        };
+        let verdict = self.attempt(&[(with, delivery)]).await.remove(0);
+        self.status.route(SinkStatus::CALLS).count(&verdict);
+        verdict
+    }
+
+    /// Runs some of the sink's code. If that hangs or panics, it has not delivered.
+    pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
+        // Much of what is guarded ends at once, and then needs no timer.
+        let ended = match futures::poll!(&mut work) {
+            Poll::Ready(ended) => Ok(ended),
+            Poll::Pending => tokio::time::timeout(self.settings.timeout.0, work).await,
+        };
+        match ended {
+            Ok(Ok(result)) => result,
+            Ok(Err(_)) => Err(Failure::retry("the sink panicked")),
+            Err(_) => Err(Failure::retry(format_args!("timed out after {}", self.settings.timeout))),
+        }
+    }
+
+    /// One verdict for each delivery, whatever the sink does.
+    async fn attempt(&self, batch: &[(&AnyWith, &Delivery)]) -> Vec<Verdict> {
+        let began = Instant::now();
+        let verdicts = self.guard(async { Ok(self.sink.attempt(batch).await) }).await;
+        self.status.latency.observe(began.elapsed().as_secs_f64());
+        match verdicts {
+            Ok(verdicts) if verdicts.len() == batch.len() => verdicts,
+            // With too few or too many, there is no telling which is whose.
+            Ok(_) => vec![Err(Failure::retry("the sink gave no verdict")); batch.len()],
+            Err(failure) => vec![Err(failure); batch.len()],
+        }
+    }
+
+    async fn slot(&self) -> SemaphorePermit<'_> {
+        // There nearly always is one, and this way it costs none of the task's budget.
+        match self.slots.try_acquire() {
+            Ok(slot) => slot,
+            Err(_) => self.slots.acquire().await.expect("the semaphore is never closed"),
+        }
+    }
+
+    /// Callers queue, so that those who give up waiting waste one turn at most.
+    async fn turn(&self) {
+        let _is_next = self.next_caller.lock().await;
+        let now = Instant::now();
+        let turn = self.pace.take(now);
+        if turn > now {
+            tokio::time::sleep_until(turn.into()).await;
+        }
+    }
+}

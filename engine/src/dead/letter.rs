@@ -1,0 +1,236 @@
+//! A dead letter, and its form in Kafka: JSON, keyed by its id.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use chrono::{DateTime, Utc};
+use eventfan_core::activity::Activity;
+use eventfan_core::{Delivery, DeliveryId, Event, Position};
+use eventfan_decode::Record;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::pieces;
+use super::pieces::PIECE_BYTES;
+
+/// The format of a letter that is one Kafka record.
+const VERSION: u32 = 1;
+/// The format of a letter whose record lies in [`pieces`]. There is no later one.
+pub const VERSION_IN_PIECES: u32 = 2;
+
+/// A longer value is four times past the limit of an event, and is not copied.
+const MAX_VALUE: usize = 32 << 20;
+
+/// A delivery that was refused, or a record that could not be read. `R` is what is kept of the record.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DeadLetter<R = Original> {
+    pub version: u32,
+    /// The delivery's id. For an unreadable record, a hash of its position.
+    pub id: String,
+    /// When it was refused.
+    pub time: DateTime<Utc>,
+    /// Why, in the receiver's own words.
+    pub cause: String,
+    /// An unreadable record has none.
+    #[serde(flatten)]
+    pub delivery: Option<Refused>,
+    pub position: Position,
+    pub record: R,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pieces: Option<usize>,
+}
+
+/// What is kept of a letter's record when it is read.
+pub trait Kept: DeserializeOwned {
+    /// Whether it takes the record's pieces.
+    const IS_WHOLE: bool;
+}
+
+impl Kept for Original {
+    const IS_WHOLE: bool = true;
+}
+
+impl Kept for Omitted {
+    const IS_WHOLE: bool = false;
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Refused {
+    pub sink: String,
+    pub route: String,
+    pub recipient: Option<String>,
+    pub attempts: u32,
+    pub case: Option<String>,
+    pub event: EventName,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EventName<T = String> {
+    pub source: T,
+    pub id: T,
+    #[serde(rename = "type")]
+    pub ty: T,
+}
+
+impl<'a, T: From<&'a str>> EventName<T> {
+    pub fn of(event: &'a Event) -> Self {
+        Self { source: event.source().into(), id: event.id().into(), ty: event.ty().into() }
+    }
+}
+
+/// The record as it came. Of a batch, it holds only the elements that the letter is about.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Original {
+    pub key: Option<Blob>,
+    pub headers: Vec<(String, Option<Blob>)>,
+    pub value: Option<Blob>,
+}
+
+/// Stands for a record that was passed over, which saves most of a letter's memory and time.
+#[derive(Serialize, Deserialize)]
+pub struct Omitted {}
+
+/// Bytes, written as a string if they are plain text, and otherwise as `{"base64": "..."}`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "WrittenBlob", into = "WrittenBlob")]
+pub struct Blob(pub Vec<u8>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum WrittenBlob {
+    Text(String),
+    Binary { base64: String },
+}
+
+impl From<Blob> for WrittenBlob {
+    fn from(Blob(bytes): Blob) -> Self {
+        // JSON would spend six bytes on each control character.
+        match str::from_utf8(&bytes)
+            .ok()
+            .filter(|text| text.chars().all(|c| !c.is_control() || c.is_ascii_whitespace()))
+        {
+            Some(text) => Self::Text(text.into()),
+            None => Self::Binary { base64: BASE64.encode(bytes) },
+        }
+    }
+}
+
+impl TryFrom<WrittenBlob> for Blob {
+    type Error = base64::DecodeError;
+
+    fn try_from(written: WrittenBlob) -> Result<Self, Self::Error> {
+        match written {
+            WrittenBlob::Text(text) => Ok(Self(text.into())),
+            WrittenBlob::Binary { base64 } => BASE64.decode(base64).map(Self),
+        }
+    }
+}
+
+impl Original {
+    fn of(record: &Record) -> Self {
+        let blob = |bytes: Option<&[u8]>| bytes.map(|bytes| Blob(bytes.into()));
+        Self {
+            key: blob(record.key),
+            headers: record.headers.iter().map(|(name, value)| ((*name).into(), blob(*value))).collect(),
+            value: blob(record.value),
+        }
+    }
+}
+
+impl DeadLetter {
+    /// The letter of a delivery that a route called for, after its last attempt.
+    pub fn refused(delivery: &Delivery, record: &Record, refused: Refused, cause: &str) -> Self {
+        Self {
+            version: VERSION,
+            id: delivery.id.to_string(),
+            time: Utc::now(),
+            cause: cause.into(),
+            delivery: Some(refused),
+            position: delivery.position.clone().expect("a route's delivery comes from a record"),
+            record: Original::of(record),
+            pieces: None,
+        }
+    }
+
+    /// `part` stands in for the value of a batch whose other elements were readable.
+    pub fn unreadable(record: &Record, part: Option<String>, position: Position, mut cause: String) -> Self {
+        let mut record = Record { value: part.as_deref().map(str::as_bytes).or(record.value), ..record.clone() };
+        if record.value.take_if(|value| value.len() > MAX_VALUE).is_some() {
+            cause += "; it is too large to copy, so read it at its position";
+        }
+        // The timestamp tells a recreated topic's record from its predecessor.
+        let id = DeliveryId::hash(&[&position.to_string(), &position.timestamp.unwrap_or_default().to_rfc3339()]);
+        Self {
+            version: VERSION,
+            id: id.to_string(),
+            time: Utc::now(),
+            cause,
+            delivery: None,
+            position,
+            record: Original::of(&record),
+            pieces: None,
+        }
+    }
+
+    /// Tells the history of an unreadable record. It is the same on every worker, so it is stored once.
+    pub fn notice(&self, name: &str) -> Event {
+        let data = json!({ "cause": self.cause, "position": self.position, "dead_letter": self.id });
+        let time = self.position.timestamp.unwrap_or_default();
+        Activity { kind: "record.unreadable", id: self.id.clone(), time, case: None, data }.into_event(name)
+    }
+
+    /// The record, to decode or publish again.
+    pub fn as_record(&self) -> Record<'_> {
+        fn bytes(blob: &Option<Blob>) -> Option<&[u8]> {
+            blob.as_ref().map(|blob| &blob.0[..])
+        }
+        let headers = self.record.headers.iter().map(|(name, value)| (name.as_str(), bytes(value))).collect();
+        Record { topic: &self.position.topic, key: bytes(&self.record.key), headers, value: bytes(&self.record.value) }
+    }
+
+    pub fn without_record(self) -> DeadLetter<Omitted> {
+        let Self { version, id, time, cause, delivery, position, pieces, .. } = self;
+        DeadLetter { version, id, time, cause, delivery, position, pieces, record: Omitted {} }
+    }
+
+    /// The letter as one Kafka record.
+    pub fn stored(&self) -> Stored {
+        Stored { key: self.id.clone(), value: to_json(self) }
+    }
+
+    /// The letter as several Kafka records, in the order in which to write them.
+    pub fn stored_in_pieces(mut self) -> Vec<Stored> {
+        const LONGEST_NAME: usize = 4096;
+        let record = to_json(&std::mem::take(&mut self.record));
+        let mut stored = Vec::new();
+        for (number, piece) in record.chunks(PIECE_BYTES).enumerate() {
+            stored.push(Stored { key: pieces::key(&self.id, number), value: piece.into() });
+        }
+        self.version = VERSION_IN_PIECES;
+        self.pieces = Some(stored.len());
+        // A producer can make these as long as it likes, and the record has them whole.
+        if let Some(Refused { event, case, recipient, .. }) = &mut self.delivery {
+            for name in [&mut event.source, &mut event.id, &mut event.ty].into_iter().chain(case).chain(recipient) {
+                name.truncate(name.floor_char_boundary(LONGEST_NAME));
+            }
+        }
+        stored.push(self.stored());
+        stored
+    }
+
+    /// The keys of its Kafka records, in the order in which to clear them.
+    pub fn keys(&self) -> impl Iterator<Item = String> {
+        let piece_keys = (0..self.pieces.unwrap_or(0)).map(|number| pieces::key(&self.id, number));
+        std::iter::once(self.id.clone()).chain(piece_keys)
+    }
+}
+
+/// A record of the dead-letter topic.
+pub struct Stored {
+    pub key: String,
+    pub value: Vec<u8>,
+}
+
+fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("a dead letter is always JSON")
+}

@@ -1,0 +1,67 @@
+//! What is written down about a delivery that has ended.
+
+use chrono::{SecondsFormat, Utc};
+use eventfan_core::{Delivery, Event, activity};
+use eventfan_json as json;
+use serde::Serialize;
+
+use crate::dead::EventName;
+
+/// The data of an `eventfan.delivery.<outcome>` event.
+#[derive(Serialize)]
+pub struct Receipt<'a> {
+    #[serde(skip)]
+    pub outcome: &'a str,
+    #[serde(skip)]
+    pub case: Option<&'a str>,
+    pub delivery: String,
+    pub sink: &'a str,
+    pub event: EventName<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipient: Option<&'a str>,
+    pub attempts: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replay: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub actor: Option<&'a str>,
+}
+
+impl<'a> Receipt<'a> {
+    pub fn new(outcome: &'a str, sink: &'a str, delivery: &'a Delivery) -> Self {
+        Self {
+            outcome,
+            case: delivery.scope.case.as_deref(),
+            delivery: delivery.id.to_string(),
+            sink,
+            event: EventName::of(delivery.scope.about()),
+            route: None,
+            recipient: delivery.recipient.as_deref(),
+            attempts: 1,
+            cause: None,
+            replay: false,
+            actor: None,
+        }
+    }
+
+    /// A delivery that is repeated gets a second receipt, with an id of its own.
+    pub fn into_event(self, name: &str) -> Event {
+        let time = Utc::now();
+        let id = [&self.delivery, "-", itoa::Buffer::new().format(time.timestamp_micros())].concat();
+        let ty = [activity::PREFIX, "delivery.", self.outcome].concat();
+        let source = activity::source_of(name);
+        let time = time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
+
+        // All other activity is built by the CloudEvents SDK. That makes a tree, which is too dear for every delivery.
+        let required = [("specversion", "1.0"), ("id", &id), ("type", &ty), ("source", &source), ("time", &time)];
+        let case = self.case.map(|case| ("case", case));
+        let attributes = required.into_iter().chain(case).chain([("datacontenttype", "application/json")]);
+        let mut data = Vec::with_capacity(512);
+        serde_json::to_writer(&mut data, &self).expect("a receipt is always JSON");
+        let data = simdutf8::basic::from_utf8(&data).expect("JSON is UTF-8");
+        Event::written_here(&json::object_of(attributes, Some(("data", data))))
+    }
+}

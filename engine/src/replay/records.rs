@@ -1,0 +1,121 @@
+//! Delivers records to one sink again, outside its consumer group and by today's routes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use eventfan_core::Position;
+use eventfan_decode::Record;
+use serde::Serialize;
+
+use crate::client::SinkClient;
+use crate::config::Rate;
+use crate::dispatch::{Dispatcher, Ended, ReplayLog, Task};
+use crate::engine::Engine;
+use crate::routing::Router;
+use crate::scheduler::{AssignmentId, Checkpoint, RecordInfo};
+
+/// How long a replay goes on with no delivery ending, beyond what the sink's time-out and rate explain.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// What a replay has done so far.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+pub struct Tally {
+    pub delivered: u64,
+    /// These are dead letters now.
+    pub refused: u64,
+}
+
+/// Keeps key order across all that it is given, whatever partitions that came from.
+pub struct Replay {
+    pub tally: Tally,
+    /// By the number that [`add`](Self::add) gave: the deliveries  that have ended.
+    /// The caller takes them out.
+    pub endings: HashMap<i64, Vec<Ended>>,
+    engine: Arc<Engine>,
+    sink: Arc<SinkClient>,
+    router: Router,
+    dispatcher: Dispatcher,
+    assignment: AssignmentId,
+    added: i64,
+    patience: Duration,
+}
+
+impl Replay {
+    pub fn new(engine: &Arc<Engine>, sink: &str, rate: Option<Rate>, actor: &str) -> Result<Self> {
+        let sink = engine.sinks.named(sink)?.clone();
+        if sink.is_paused() {
+            bail!("the sink `{}` is paused", sink.name);
+        }
+        let mut limits = Dispatcher::limits_of(&sink);
+        limits.interval = rate.map(|rate| rate.0);
+        // Somebody is waiting, and what is given up on is a dead letter that can be replayed again.
+        limits.retry_for = limits.retry_for.min(PATIENCE / 6);
+        let patience =
+            PATIENCE + sink.settings.timeout.0 + rate.or(sink.settings.rate).map_or(Duration::ZERO, |rate| rate.0);
+        let mut dispatcher = Dispatcher::new(engine.clone(), sink.clone(), limits);
+        dispatcher.replay = Some(ReplayLog { actor: actor.into(), endings: Vec::new() });
+        Ok(Self {
+            tally: Tally::default(),
+            endings: HashMap::new(),
+            engine: engine.clone(),
+            router: Router::new(engine.routing(), &sink),
+            sink,
+            assignment: dispatcher.scheduler.assign(&Checkpoint::at(0)),
+            dispatcher,
+            added: 0,
+            patience,
+        })
+    }
+
+    /// The tasks that today's routes make of a record.
+    pub fn plan(&mut self, record: &Record, position: &Position) -> Vec<Task> {
+        let (decoded, is_activity) = self.router.decode(&self.engine.decoders, record);
+        Task::all_of(record, position, decoded, is_activity, &mut self.router)
+    }
+
+    /// Queues one record's tasks, waiting for room first. Gives a number to ask [`is_finished`](Self::is_finished) with.
+    pub async fn add(&mut self, tasks: Vec<Task>) -> Result<i64> {
+        while self.dispatcher.scheduler.fullness(self.assignment) >= 1.0 {
+            self.step().await?;
+        }
+        let bytes = tasks.iter().map(|task| task.delivery().event().size()).sum();
+        let record = RecordInfo { offset: self.added, bytes, time: None };
+        self.dispatcher.scheduler.admit(self.assignment, record, tasks.into_iter().map(Task::into_job));
+        self.added += 1;
+        Ok(record.offset)
+    }
+
+    /// Whether all tasks of that record have ended, and their receipts and dead letters are safe.
+    pub fn is_finished(&self, number: i64) -> bool {
+        self.dispatcher.scheduler.offsets(self.assignment).is_finished(number)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.dispatcher.scheduler.jobs() == 0
+    }
+
+    /// Works until something has happened. Fails if the sink takes nothing for a long time.
+    pub async fn step(&mut self) -> Result<()> {
+        let (deadline, before) = (Instant::now() + self.patience, self.dispatcher.scheduler.jobs());
+        let progressed = self.dispatcher.work_until(deadline, |scheduler| scheduler.jobs() != before).await;
+        for ended in self.dispatcher.replay.iter_mut().flat_map(|log| log.endings.drain(..)) {
+            if ended.is_delivered {
+                self.tally.delivered += 1;
+            } else {
+                self.tally.refused += 1;
+            }
+            self.endings.entry(ended.offset).or_default().push(ended);
+        }
+        if !progressed {
+            let cause = self.sink.status.now.lock().last_error.clone().unwrap_or("Kafka does not answer".into());
+            bail!(
+                "stopped after {} deliveries, since the sink `{}` takes no more: {cause}",
+                self.tally.delivered,
+                self.sink.name
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! What this worker knows of a sink: its state and counts, for metrics, the API and the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use chrono::{DateTime, Utc};
+use eventfan_core::{FailureKind, Verdict};
+use eventfan_decode::Skip;
+use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use serde::Serialize;
+
+use crate::partition::Offsets;
+
+pub struct SinkStatus {
+    pub now: Mutex<Snapshot>,
+    /// Records that this sink has read.
+    pub records: AtomicU64,
+    /// Those that held no event, by [`Skip::ALL`].
+    pub skipped: [AtomicU64; Skip::ALL.len()],
+    pub unreadable: AtomicU64,
+    /// Records that Kafka removed before this sink had read them.
+    pub missed: AtomicU64,
+    /// Seconds that each call took.
+    pub latency: Histogram,
+    /// By route. Lookups and calls from other sinks count under [`CALLS`](Self::CALLS).
+    pub routes: Mutex<BTreeMap<String, Arc<RouteCounts>>>,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Snapshot {
+    pub state: State,
+    /// The latest failure's cause, or what the sink is waiting for.
+    pub last_error: Option<String>,
+    pub last_error_at: Option<DateTime<Utc>>,
+    /// Unfinished offsets on this worker's partitions, as of a few seconds ago.
+    pub lag: u64,
+    /// The time of the oldest of them that has been read.
+    pub oldest: Option<DateTime<Utc>>,
+    /// For each of this worker's partitions: the next offset to read, less the unfinished records before it.
+    #[serde(skip)]
+    pub finished: Offsets,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// This worker does not run the sink, no route leads to it, or it has not started yet.
+    #[default]
+    Idle,
+    /// The sink is new, and needs `start`.
+    Waiting,
+    Running,
+    Failing,
+    Paused,
+}
+
+/// Attempts by verdict, and dead letters.
+#[derive(Debug, Default)]
+pub struct RouteCounts {
+    pub done: AtomicU64,
+    pub unavailable: AtomicU64,
+    pub retry: AtomicU64,
+    pub reject: AtomicU64,
+    pub dead: AtomicU64,
+}
+
+impl Default for SinkStatus {
+    fn default() -> Self {
+        Self {
+            now: Mutex::default(),
+            records: AtomicU64::default(),
+            skipped: Default::default(),
+            unreadable: AtomicU64::default(),
+            missed: AtomicU64::default(),
+            latency: Histogram::new(exponential_buckets(0.001, 2.0, 16)),
+            routes: Mutex::default(),
+        }
+    }
+}
+
+impl SinkStatus {
+    pub const CALLS: &str = "(calls)";
+
+    /// A route's counts, which last through reloads.
+    pub fn route(&self, name: &str) -> Arc<RouteCounts> {
+        self.routes.lock().entry(name.into()).or_default().clone()
+    }
+
+    pub fn set_error(&self, cause: &str) {
+        let mut now = self.now.lock();
+        (now.last_error, now.last_error_at) = (Some(cause.into()), Some(Utc::now()));
+    }
+}
+
+impl Snapshot {
+    /// Works out the lag from where the partitions end.
+    pub fn note_ends(&mut self, ends: &Offsets) {
+        self.lag = 0;
+        for (partition, finished) in &self.finished {
+            self.lag += ends.get(partition).map_or(0, |end| (end - finished).max(0).unsigned_abs());
+        }
+    }
+    /// The age of the oldest unfinished record.
+    pub fn lag_seconds(&self) -> f64 {
+        self.oldest.map_or(0.0, |oldest| (Utc::now() - oldest).as_seconds_f64().max(0.0))
+    }
+}
+
+impl RouteCounts {
+    pub fn count(&self, verdict: &Verdict) {
+        let counter = match verdict.as_ref().map_err(|failure| failure.kind) {
+            Ok(_) => &self.done,
+            Err(FailureKind::Unavailable) => &self.unavailable,
+            Err(FailureKind::Retry) => &self.retry,
+            Err(FailureKind::Reject) => &self.reject,
+        };
+        counter.fetch_add(1, Relaxed);
+    }
+}

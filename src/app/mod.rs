@@ -1,0 +1,9 @@
+//! The wiring: builds a config's parts in order. No part refers back to it.
+
+mod audit;
+mod kinds;
+mod parts;
+mod sinks;
+
+pub use self::kinds::Kinds;
+pub use self::parts::App;

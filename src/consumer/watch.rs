@@ -1,0 +1,136 @@
+//! Keeps an eye on Kafka's topics: for the worker's readiness, each sink's lag, and the loss of one of our own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use eventfan_core::Throttle;
+use eventfan_engine::{Journal, Partition, SinkClient};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::kafka::{Bounds, Kafka};
+
+const INTERVAL: Duration = Duration::from_secs(3);
+/// A topic's settings rarely change, and reading them takes a client of its own.
+const SETTINGS_INTERVAL: Duration = Duration::from_secs(60);
+
+/// What the probes and metrics tell of the worker as a whole.
+pub struct Health {
+    /// Why the worker cannot work, if it cannot.
+    pub not_ready: Mutex<Option<String>>,
+    /// How often one of our own topics has been found deleted or cut short.
+    pub topics_lost: AtomicU64,
+}
+
+pub struct Watch {
+    pub health: Arc<Health>,
+    /// What each partition held at the last look.
+    pub bounds: tokio::sync::watch::Sender<BTreeMap<Partition, Bounds>>,
+    kafka: Arc<Kafka>,
+    journal: Arc<Journal>,
+    settings_checked: Option<Instant>,
+    /// How many offsets each of our own topics had at the last look.
+    own_lengths: BTreeMap<String, i64>,
+    log: Throttle,
+}
+
+impl Watch {
+    pub fn new(kafka: Arc<Kafka>, journal: Arc<Journal>) -> Self {
+        let health = Health { not_ready: Mutex::new(Some("starting".into())), topics_lost: AtomicU64::default() };
+        Self {
+            health: Arc::new(health),
+            bounds: Default::default(),
+            kafka,
+            journal,
+            settings_checked: None,
+            own_lengths: BTreeMap::new(),
+            log: Throttle::new(),
+        }
+    }
+
+    /// Waits until all topics are there and fit for use.
+    pub async fn until_ready(&mut self) {
+        while self.check_readiness().await.is_err() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Sets the worker's readiness by what it finds.
+    pub async fn check_readiness(&mut self) -> Result<()> {
+        let checked = self.check_topics().await;
+        let problem = checked.as_ref().err().map(|error| format!("{error:#}"));
+        if let Some(problem) = &problem
+            && let Some(suppressed) = self.log.allow()
+        {
+            tracing::error!(suppressed, "not ready: {problem}");
+        }
+        *self.health.not_ready.lock() = problem;
+        checked
+    }
+
+    /// Runs for ever.
+    pub async fn follow(&mut self, sinks: &[Arc<SinkClient>]) {
+        loop {
+            if let Ok(bounds) = self.fetch_bounds().await {
+                self.check_own_lengths(&bounds);
+                let ends = bounds.iter().map(|(partition, bounds)| (partition.clone(), bounds.end)).collect();
+                for sink in sinks {
+                    sink.status.now.lock().note_ends(&ends);
+                }
+                self.bounds.send_replace(bounds);
+            }
+            tokio::time::sleep(INTERVAL).await;
+            let _ = self.check_readiness().await;
+        }
+    }
+
+    async fn check_topics(&mut self) -> Result<()> {
+        let inputs = self.kafka.check_input_topics().await;
+        for topic in self.kafka.ensure_own_topics().await? {
+            if self.own_lengths.remove(&topic).is_some() {
+                self.report_loss(&topic);
+            }
+        }
+        if self.settings_checked.is_none_or(|checked| checked.elapsed() >= SETTINGS_INTERVAL) {
+            let unchecked = self.kafka.check_own_topics().await?;
+            let is_first_check = self.settings_checked.replace(Instant::now()).is_none();
+            if is_first_check && !unchecked.is_empty() {
+                tracing::info!(
+                    "the broker does not show the settings of {}, so they are not checked",
+                    unchecked.join(" and ")
+                );
+            }
+        }
+        inputs
+    }
+
+    async fn fetch_bounds(&self) -> Result<BTreeMap<Partition, Bounds>> {
+        let mut topics = self.kafka.routed_topics();
+        topics.push(self.kafka.dead_topic.clone());
+        let inspector = self.kafka.inspector()?;
+        inspector.bounds(&inspector.partitions(&topics).await?).await
+    }
+
+    /// A topic that somebody else has already made anew shows only in being shorter.
+    fn check_own_lengths(&mut self, bounds: &BTreeMap<Partition, Bounds>) {
+        for topic in [&self.kafka.activity_topic, &self.kafka.dead_topic] {
+            let own = bounds.iter().filter(|(partition, _)| *partition.topic == **topic);
+            let Some(length) = own.map(|(_, bounds)| bounds.end).reduce(|a, b| a + b) else { continue };
+            if self.own_lengths.insert(topic.clone(), length).is_some_and(|before| length < before) {
+                self.settings_checked = None;
+                self.report_loss(topic);
+            }
+        }
+    }
+
+    fn report_loss(&self, topic: &str) {
+        let cause = format!("the topic `{topic}` was deleted or cut short, and records that it held are lost");
+        tracing::error!("{cause}");
+        self.health.topics_lost.fetch_add(1, Relaxed);
+        self.journal.announce("topic.lost", json!({ "topic": topic, "cause": cause }));
+    }
+}

@@ -1,0 +1,84 @@
+//! The cluster as one deployment sees it: its topics, its groups, and clients for them.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use eventfan_core::ConfigError;
+use eventfan_engine::{Offsets, Routing};
+use parking_lot::Mutex;
+
+use super::clients::Clients;
+use super::inspector::Inspector;
+use super::positions::Edge;
+use crate::config::Config;
+
+pub struct Kafka {
+    pub clients: Arc<Clients>,
+    pub input_topics: Vec<String>,
+    pub activity_topic: String,
+    pub dead_topic: String,
+    group_prefix: String,
+    /// Made on first use, since many commands never connect.
+    inspector: Mutex<Option<Inspector>>,
+}
+
+impl Kafka {
+    /// Checks the settings, and connects to nothing.
+    pub fn new(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self {
+            clients: Arc::new(Clients::new(&config.kafka)?),
+            input_topics: config.kafka.topics.to_vec(),
+            activity_topic: config.activity_topic(),
+            dead_topic: config.dead_topic(),
+            group_prefix: config.name.clone(),
+            inspector: Mutex::default(),
+        })
+    }
+
+    /// A sink's consumer group.
+    pub fn group(&self, sink: &str) -> String {
+        format!("{}.{sink}", self.group_prefix)
+    }
+
+    /// The client library demands a group's name even for reading outside one. It is neither joined nor committed to.
+    pub fn reader_group(&self) -> String {
+        self.group("_reader")
+    }
+
+    /// The input topics and the activity topic.
+    pub fn routed_topics(&self) -> Vec<String> {
+        self.input_topics.iter().chain([&self.activity_topic]).cloned().collect()
+    }
+
+    /// The topics that a sink's routes can match records of.
+    pub fn topics_of(&self, routing: &Routing, sink: &str) -> Vec<String> {
+        let mut topics = Vec::new();
+        if routing.reads(sink, false) {
+            topics.extend_from_slice(&self.input_topics);
+        }
+        if routing.reads(sink, true) {
+            topics.push(self.activity_topic.clone());
+        }
+        topics
+    }
+
+    /// For questions that concern no group.
+    pub fn inspector(&self) -> Result<Inspector> {
+        let mut inspector = self.inspector.lock();
+        if let Some(inspector) = &*inspector {
+            return Ok(inspector.clone());
+        }
+        Ok(inspector.insert(Inspector::without_group(self.clients.consumer(None, &[])?)).clone())
+    }
+
+    /// For questions about a sink's group, which it does not join.
+    pub fn group_inspector(&self, sink: &str) -> Result<Inspector> {
+        Ok(Inspector::owning(self.clients.consumer(Some(&self.group(sink)), &[])?))
+    }
+
+    /// Where these topics end now.
+    pub async fn ends_of(&self, topics: &[String]) -> Result<Offsets> {
+        let inspector = self.inspector()?;
+        inspector.offsets(&inspector.partitions(topics).await?, Edge::End).await
+    }
+}

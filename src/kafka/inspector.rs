@@ -1,0 +1,183 @@
+//! Questions to the broker: partitions, their edges, and what a group has committed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use eventfan_engine::{Offsets, Partition};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::topic_partition_list::TopicPartitionListElem;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::closer::Closer;
+use super::context::Context;
+use super::lists::{partition_list, partition_of};
+use super::native;
+use super::positions::{Bounds, Commit, Edge};
+
+/// How long a question to the broker may take.
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Asks without blocking the caller's thread.
+#[derive(Clone)]
+pub struct Inspector {
+    pub consumer: Arc<BaseConsumer<Context>>,
+    /// Nobody else polls the consumer, so each question must serve its errors and its requests for a token.
+    idle: bool,
+    _closer: Option<Arc<Closer>>,
+}
+
+impl Inspector {
+    /// Asks through a consumer that its owner polls.
+    pub fn through(consumer: Arc<BaseConsumer<Context>>) -> Self {
+        Self { consumer, idle: false, _closer: None }
+    }
+
+    /// Asks through a consumer that has no group, and so closes at once.
+    pub(super) fn without_group(consumer: BaseConsumer<Context>) -> Self {
+        Self { consumer: Arc::new(consumer), idle: true, _closer: None }
+    }
+
+    pub(super) fn owning(consumer: BaseConsumer<Context>) -> Self {
+        let consumer = Arc::new(consumer);
+        Self { _closer: Some(Closer::of(&consumer).into()), consumer, idle: true }
+    }
+
+    /// A topic's partitions, or `None` if there is no such topic.
+    pub async fn partitions_of(&self, topic: &str) -> Result<Option<Vec<Partition>>> {
+        let topic: Arc<str> = topic.into();
+        self.ask(move |consumer| {
+            let metadata = consumer.fetch_metadata(Some(&topic), TIMEOUT)?;
+            let Some(found) = metadata.topics().first() else { return Ok(None) };
+            match found.error().map(RDKafkaErrorCode::from) {
+                Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+                Some(error) => bail!("topic `{topic}`: {error}"),
+                None => Ok(Some(
+                    found.partitions().iter().map(|one| Partition { topic: topic.clone(), number: one.id() }).collect(),
+                )),
+            }
+        })
+        .await
+    }
+
+    /// The id of a broker that is up. Naming a topic spares the answer all the others.
+    pub(super) async fn any_broker(&self, topic: &str) -> Result<Option<i32>> {
+        let topic = topic.to_owned();
+        self.ask(move |consumer| {
+            Ok(consumer.fetch_metadata(Some(&topic), TIMEOUT)?.brokers().first().map(|broker| broker.id()))
+        })
+        .await
+    }
+
+    /// The partitions of those topics that exist.
+    pub async fn partitions(&self, topics: &[String]) -> Result<Vec<Partition>> {
+        let mut partitions = Vec::new();
+        for topic in topics {
+            partitions.extend(self.partitions_of(topic).await?.into_iter().flatten());
+        }
+        Ok(partitions)
+    }
+
+    pub async fn offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets> {
+        // The end is asked for first, so that a record that arrives in between is not passed over.
+        let mut offsets =
+            self.list_offsets(partitions, if let Edge::Start = edge { Offset::Beginning } else { Offset::End }).await?;
+        if let Edge::At(time) = edge {
+            offsets.extend(self.list_offsets(partitions, Offset::Offset(time.timestamp_millis().max(0))).await?);
+        }
+        partitions.iter().map(|partition| Ok((partition.clone(), answer_for(partition, &offsets)?.0))).collect()
+    }
+
+    pub async fn bounds(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Bounds>> {
+        let (starts, ends) = tokio::try_join!(
+            self.list_offsets(partitions, Offset::Beginning),
+            self.list_offsets(partitions, Offset::End)
+        )?;
+        let mut bounds = BTreeMap::new();
+        for partition in partitions {
+            let (start, _) = answer_for(partition, &starts)?;
+            let (end, leader_epoch) = answer_for(partition, &ends)?;
+            bounds.insert(partition.clone(), Bounds { start, end, leader_epoch });
+        }
+        Ok(bounds)
+    }
+
+    /// The group's commits, with their metadata. Partitions that have none are left out.
+    pub async fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
+        let question = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
+        let answer =
+            self.ask_about(question, |consumer, question| Ok(consumer.committed_offsets(question, TIMEOUT)?)).await?;
+        // Another client may have left metadata that is not UTF-8, on which rdkafka panics.
+        let metadata = |element: &TopicPartitionListElem| {
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| element.metadata().to_owned()))
+        };
+        known_offsets(&answer, |element, (offset, leader_epoch)| Commit {
+            offset,
+            metadata: metadata(element).unwrap_or_default(),
+            leader_epoch,
+        })
+    }
+
+    /// How many consumers are in a group.
+    pub async fn members(&self, group: String) -> Result<usize> {
+        self.ask(move |consumer| native::count_members(consumer.client(), &group, TIMEOUT)).await
+    }
+
+    async fn list_offsets(
+        &self,
+        partitions: &[Partition],
+        time: Offset,
+    ) -> Result<BTreeMap<Partition, OffsetAndEpoch>> {
+        let question = partition_list(partitions.iter().map(|partition| (partition, time)));
+        let answer =
+            self.ask_about(question, |consumer, question| Ok(consumer.offsets_for_times(question, TIMEOUT)?)).await?;
+        known_offsets(&answer, |_, offset| offset)
+    }
+
+    async fn ask_about(
+        &self,
+        partitions: TopicPartitionList,
+        ask: fn(&BaseConsumer<Context>, TopicPartitionList) -> Result<TopicPartitionList>,
+    ) -> Result<TopicPartitionList> {
+        if partitions.count() == 0 { Ok(partitions) } else { self.ask(move |consumer| ask(consumer, partitions)).await }
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&BaseConsumer<Context>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Self { consumer, idle, .. } = self.clone();
+        let work = move || {
+            let serve = || while idle && consumer.poll(Duration::from_millis(1)).is_some() {};
+            serve();
+            ask(&consumer).map_err(|error| {
+                serve();
+                consumer.context().take_error().map_or(error, |cause| anyhow!(cause)).context("cannot reach Kafka")
+            })
+        };
+        tokio::task::spawn_blocking(work).await?
+    }
+}
+
+type OffsetAndEpoch = (i64, Option<i32>);
+
+fn answer_for(partition: &Partition, answers: &BTreeMap<Partition, OffsetAndEpoch>) -> Result<OffsetAndEpoch> {
+    answers.get(partition).copied().ok_or_else(|| anyhow!("the broker gave no offset for {partition}"))
+}
+
+fn known_offsets<T>(
+    list: &TopicPartitionList,
+    value: impl Fn(&TopicPartitionListElem, OffsetAndEpoch) -> T,
+) -> Result<BTreeMap<Partition, T>> {
+    let mut known = BTreeMap::new();
+    for (index, element) in list.elements().into_iter().enumerate() {
+        let partition = partition_of(&element);
+        element.error().map_err(|error| anyhow!("{partition}: {error}"))?;
+        if let Offset::Offset(offset) = element.offset() {
+            known.insert(partition, value(&element, (offset, native::leader_epoch_at(list, index))));
+        }
+    }
+    Ok(known)
+}
