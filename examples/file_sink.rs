@@ -35,12 +35,17 @@ impl Sink for Files {
         let text = with.text.render(&delivery.scope).await?;
         // A repeat has the same id, so it lands on itself.
         let file = self.folder.join(delivery.id.to_string());
-        tokio::fs::write(file, text).await.map_err(Failure::unavailable)?;
+        tokio::fs::write(file, text)
+            .await
+            .map_err(Failure::unavailable)?;
         Ok(Done::default())
     }
 
     async fn check(&self) -> Result<String, Failure> {
-        tokio::fs::read_dir(&self.folder).await.map(|_| "the folder exists".into()).map_err(Failure::unavailable)
+        tokio::fs::read_dir(&self.folder)
+            .await
+            .map(|_| "the folder exists".into())
+            .map_err(Failure::unavailable)
     }
 }
 

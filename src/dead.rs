@@ -40,36 +40,61 @@ pub struct Selection {
 
 fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DateTime<Utc>>, D::Error> {
     let text = Option::<String>::deserialize(deserializer)?;
-    text.as_deref().map(parse_moment_or_ago).transpose().map_err(serde::de::Error::custom)
+    text.as_deref()
+        .map(parse_moment_or_ago)
+        .transpose()
+        .map_err(serde::de::Error::custom)
 }
 
 impl Selection {
     /// Whether no filter is given.
     pub fn is_everything(&self) -> bool {
         self.ids.is_empty()
-            && [&self.sink, &self.route, &self.cause].iter().all(|text| text.is_none())
+            && [&self.sink, &self.route, &self.cause]
+                .iter()
+                .all(|text| text.is_none())
             && self.since.or(self.until).is_none()
     }
 
     fn matches_id(&self, id: &[u8]) -> bool {
-        self.ids.is_empty() || self.ids.iter().any(|start| !start.is_empty() && id.starts_with(start.as_bytes()))
+        self.ids.is_empty()
+            || self
+                .ids
+                .iter()
+                .any(|start| !start.is_empty() && id.starts_with(start.as_bytes()))
     }
 
     fn matches_content<R>(&self, letter: &DeadLetter<R>) -> bool {
         let delivery = letter.delivery.as_ref();
-        self.sink.as_ref().is_none_or(|sink| delivery.is_some_and(|delivery| delivery.sink == *sink))
-            && self.route.as_ref().is_none_or(|route| delivery.is_some_and(|delivery| delivery.route == *route))
+        self.sink
+            .as_ref()
+            .is_none_or(|sink| delivery.is_some_and(|delivery| delivery.sink == *sink))
+            && self
+                .route
+                .as_ref()
+                .is_none_or(|route| delivery.is_some_and(|delivery| delivery.route == *route))
             && self.since.is_none_or(|since| letter.time >= since)
             && self.until.is_none_or(|until| letter.time < until)
-            && self.cause.as_ref().is_none_or(|cause| letter.cause.to_lowercase().contains(&cause.to_lowercase()))
+            && self
+                .cause
+                .as_ref()
+                .is_none_or(|cause| letter.cause.to_lowercase().contains(&cause.to_lowercase()))
     }
 }
 
 /// The selected letters that still stand, in their records' order.
 pub async fn find<R: Kept>(kafka: &Kafka, selection: &Selection) -> Result<Vec<DeadLetter<R>>> {
-    let mut letters = standing(kafka, selection, |letter| selection.matches_content(&letter).then_some(letter)).await?;
+    let mut letters = standing(kafka, selection, |letter| {
+        selection.matches_content(&letter).then_some(letter)
+    })
+    .await?;
     letters.sort_by_cached_key(|DeadLetter { position, time, .. }| {
-        (position.topic.clone(), position.partition, position.offset, *time)
+        (
+            position.topic.clone(),
+            position.partition,
+            position.offset,
+            *time,
+        )
     });
     Ok(letters)
 }
@@ -77,10 +102,18 @@ pub async fn find<R: Kept>(kafka: &Kafka, selection: &Selection) -> Result<Vec<D
 /// The selected letters as a token that may only read sees them, in no order and without their records.
 ///
 /// They are selected after masking, or a search by cause would tell what was masked.
-pub async fn find_masked(kafka: &Kafka, engine: &Engine, selection: &Selection) -> Result<Vec<DeadLetter<Omitted>>> {
+pub async fn find_masked(
+    kafka: &Kafka,
+    engine: &Engine,
+    selection: &Selection,
+) -> Result<Vec<DeadLetter<Omitted>>> {
     let keep = |letter: DeadLetter| {
-        Some(letter.masked(&engine.journal.masks, &engine.decoders).without_record())
-            .filter(|letter| selection.matches_content(letter))
+        Some(
+            letter
+                .masked(&engine.journal.masks, &engine.decoders)
+                .without_record(),
+        )
+        .filter(|letter| selection.matches_content(letter))
     };
     standing(kafka, selection, keep).await
 }
@@ -101,7 +134,9 @@ async fn standing<R: Kept, T>(
     selection: &Selection,
     keep: impl Fn(DeadLetter<R>) -> Option<T>,
 ) -> Result<Vec<T>> {
-    let mut reader = kafka.reader(std::slice::from_ref(&kafka.dead_topic), None).await?;
+    let mut reader = kafka
+        .reader(std::slice::from_ref(&kafka.dead_topic), None)
+        .await?;
     let mut letters = StandingLetters::new(keep);
     let mut read = |record: &Record, position: Position| {
         if record.key.is_some_and(|key| selection.matches_id(key)) {

@@ -10,21 +10,31 @@ use eventfan_core::{Event, MAX_SIZE};
 use eventfan_decode::{Decoder, Record};
 
 /// The events of a file, or of standard input for `-`, read as they are asked for. Errors name the file and line.
-pub fn events_in(path: &Path, decoder: &Decoder) -> Result<impl Iterator<Item = Result<Event>> + Send + use<>> {
-    let (name, reader): (String, Box<dyn Read + Send>) = match path == Path::new("-") {
-        true => ("standard input".into(), Box::new(std::io::stdin())),
-        false => {
-            let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-            (path.display().to_string(), Box::new(file))
-        }
+pub fn events_in(
+    path: &Path,
+    decoder: &Decoder,
+) -> Result<impl Iterator<Item = Result<Event>> + Send + use<>> {
+    let (name, reader): (String, Box<dyn Read + Send>) = if path == Path::new("-") {
+        ("standard input".into(), Box::new(std::io::stdin()))
+    } else {
+        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        (path.display().to_string(), Box::new(file))
     };
     let decoder = decoder.clone();
-    let mut objects = Objects { reader: BufReader::new(reader), line: 1 };
+    let mut objects = Objects {
+        reader: BufReader::new(reader),
+        line: 1,
+    };
     let mut start = 1;
     let mut next = move || -> Result<Option<Event>> {
         let mut read = || loop {
-            let Some(object) = objects.next(&mut start)? else { return Ok(None) };
-            let mut decoded = decoder.decode(&Record { value: Some(&object), ..Record::default() });
+            let Some(object) = objects.next(&mut start)? else {
+                return Ok(None);
+            };
+            let mut decoded = decoder.decode(&Record {
+                value: Some(&object),
+                ..Record::default()
+            });
             match (decoded.unreadable, decoded.events.pop()) {
                 (Some(error), _) => {
                     // The parser counts lines from the start of the object.
@@ -54,7 +64,9 @@ struct Objects {
 impl Objects {
     fn next(&mut self, start: &mut usize) -> Result<Option<Vec<u8>>> {
         let mut object = Vec::new();
-        let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+        let mut depth = 0_usize;
+        let mut in_string = false;
+        let mut escaped = false;
         for byte in self.reader.by_ref().bytes() {
             let byte = byte?;
             self.line += usize::from(byte == b'\n');
@@ -63,9 +75,14 @@ impl Objects {
                 match byte {
                     b'{' => {}
                     // The last three are a byte order mark.
-                    b'[' | b']' | b',' | b' ' | b'\t' | b'\r' | b'\n' | 0xEF | 0xBB | 0xBF => continue,
+                    b'[' | b']' | b',' | b' ' | b'\t' | b'\r' | b'\n' | 0xEF | 0xBB | 0xBF => {
+                        continue;
+                    }
                     0xFF | 0xFE => bail!("the file is in UTF-16; save it as UTF-8"),
-                    _ => bail!("expected an event, which is a JSON object, but found `{}`", byte.escape_ascii()),
+                    _ => bail!(
+                        "expected an event, which is a JSON object, but found `{}`",
+                        byte.escape_ascii()
+                    ),
                 }
             }
             object.push(byte);

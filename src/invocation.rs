@@ -27,9 +27,16 @@ impl Invocation {
     pub fn actor(&self) -> String {
         let of_process = || {
             let output = std::process::Command::new("id").arg("-un").output().ok()?;
-            output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+            output
+                .status
+                .success()
+                .then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
         };
         let variable = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
-        ["SUDO_USER", "USER", "USERNAME"].into_iter().find_map(variable).or_else(of_process).unwrap_or("cli".into())
+        ["SUDO_USER", "USER", "USERNAME"]
+            .into_iter()
+            .find_map(variable)
+            .or_else(of_process)
+            .unwrap_or("cli".into())
     }
 }

@@ -21,8 +21,8 @@ mod signals;
 mod worker;
 
 pub use eventfan_core::{
-    Condition, ConfigError, Data, Delivery, DeliveryId, Done, Event, Failure, FailureKind, JsonTemplate, Position,
-    Reply, Scope, Secret, Setup, Sink, Template, Traits, Verdict, testkit,
+    Condition, ConfigError, Data, Delivery, DeliveryId, Done, Event, Failure, FailureKind,
+    JsonTemplate, Position, Reply, Scope, Secret, Setup, Sink, Template, Traits, Verdict, testkit,
 };
 
 pub use self::app::{App, Kinds};

@@ -28,7 +28,9 @@ pub fn json_lines<T: Serialize>(values: impl IntoIterator<Item = T>) -> io::Resu
 
 /// Somebody else's text on one line, unable to steer the terminal.
 pub fn plain(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.chars()
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
 }
 
 /// A time to the second, in UTC.
@@ -37,26 +39,50 @@ pub fn time(time: DateTime<Utc>) -> String {
 }
 
 /// Prints aligned columns. On a terminal, lines are cut to its width.
-pub fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
+pub fn table<const N: usize>(
+    head: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
     let rows = rows.into_iter().map(|row| row.map(|cell| plain(&cell)));
-    let rows: Vec<_> = std::iter::once(head.map(str::to_owned)).chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
-    let room = console::Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
+    let rows: Vec<_> = std::iter::once(head.map(str::to_owned))
+        .chain(rows)
+        .collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| measure_text_width(&row[column]))
+            .max()
+            .unwrap_or(0)
+    });
+    let room = console::Term::stdout()
+        .size_checked()
+        .map_or(usize::MAX, |(_, columns)| columns.into());
     let mut out = BufWriter::new(io::stdout().lock());
     for (number, row) in rows.iter().enumerate() {
         let (last, padded) = row.split_last().expect("a table has columns");
-        let cells = padded.iter().zip(widths).map(|(cell, width)| pad_str(cell, width + 2, Alignment::Left, None));
+        let cells = padded
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| pad_str(cell, width + 2, Alignment::Left, None));
         let line = cells.collect::<String>() + last;
         let line = console::truncate_str(line.trim_end(), room, "…");
-        writeln!(out, "{}", if number == 0 { style(line).bold() } else { style(line) })?;
+        writeln!(
+            out,
+            "{}",
+            if number == 0 {
+                style(line).bold()
+            } else {
+                style(line)
+            }
+        )?;
     }
     out.flush()
 }
 
 /// A bar on standard error, which shows only on a terminal.
 pub fn progress_bar(total: u64) -> ProgressBar {
-    let look =
-        ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}  {eta} left").expect("the template is valid");
-    ProgressBar::new(total).with_style(look).with_finish(indicatif::ProgressFinish::AndClear)
+    let look = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}  {eta} left")
+        .expect("the template is valid");
+    ProgressBar::new(total)
+        .with_style(look)
+        .with_finish(indicatif::ProgressFinish::AndClear)
 }

@@ -13,7 +13,8 @@ pub fn obey_signals(app: &Arc<App>) -> Result<CancellationToken> {
     let mut hangups = signal(SignalKind::hangup())?;
     let mut terminations = signal(SignalKind::terminate())?;
     let mut interrupts = signal(SignalKind::interrupt())?;
-    let (app, stop) = (app.clone(), CancellationToken::new());
+    let app = app.clone();
+    let stop = CancellationToken::new();
     let token = stop.clone();
     tokio::spawn(async move {
         loop {
@@ -28,10 +29,7 @@ pub fn obey_signals(app: &Arc<App>) -> Result<CancellationToken> {
                     Err(error) => tracing::error!("the reload failed, so the old config stays: {error}"),
                 },
                 _ = terminations.recv() => stop.cancel(),
-                _ = interrupts.recv() => match stop.is_cancelled() {
-                    false => stop.cancel(),
-                    true => std::process::exit(130),
-                },
+                _ = interrupts.recv() => if stop.is_cancelled()  { std::process::exit(130) } else { stop.cancel() },
             }
         }
     });

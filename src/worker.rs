@@ -38,7 +38,11 @@ pub async fn run(app: Arc<App>, options: RunOptions) -> Result<()> {
 }
 
 /// The console shows the mail in `mailbox`.
-pub async fn run_with_mailbox(app: &App, options: RunOptions, mailbox: Option<Arc<Mailbox>>) -> Result<()> {
+pub async fn run_with_mailbox(
+    app: &App,
+    options: RunOptions,
+    mailbox: Option<Arc<Mailbox>>,
+) -> Result<()> {
     let sinks = chosen_sinks(app, &options.only)?;
     let stop = options.stop.child_token();
     let all_done = CancellationToken::new();
@@ -55,7 +59,9 @@ pub async fn run_with_mailbox(app: &App, options: RunOptions, mailbox: Option<Ar
         watch.until_ready().await;
         Ok(())
     };
-    let Some(connected) = stop.run_until_cancelled(connect).await else { return Ok(()) };
+    let Some(connected) = stop.run_until_cancelled(connect).await else {
+        return Ok(());
+    };
     connected?;
 
     let setup = Arc::new(ConsumerSetup {
@@ -66,15 +72,33 @@ pub async fn run_with_mailbox(app: &App, options: RunOptions, mailbox: Option<Ar
     });
     let mut threads = FuturesUnordered::new();
     for sink in &sinks {
-        threads.push(spawn_sink_thread(setup.clone(), sink.clone(), stop.clone(), all_done.clone())?);
+        threads.push(spawn_sink_thread(
+            setup.clone(),
+            sink.clone(),
+            stop.clone(),
+            all_done.clone(),
+        )?);
     }
-    tracing::info!(name = app.config.name, sinks = sinks.len(), "the worker is running");
-    let reading = read_queues(app.inputs.clone(), app.engine.clone(), stop.clone(), options.drain);
+    tracing::info!(
+        name = app.config.name,
+        sinks = sinks.len(),
+        "the worker is running"
+    );
+    let reading = read_queues(
+        app.inputs.clone(),
+        app.engine.clone(),
+        stop.clone(),
+        options.drain,
+    );
     let mut inputs = AbortOnDropHandle::new(tokio::spawn(reading)).fuse();
 
     let drained_if_asked = async {
         (&mut inputs).await.context("an input panicked")?;
-        if options.drain { drained(&app.kafka, &app.engine, &sinks).await } else { std::future::pending().await }
+        if options.drain {
+            drained(&app.kafka, &app.engine, &sinks).await
+        } else {
+            std::future::pending().await
+        }
     };
     let result = tokio::select! {
         () = stop.cancelled() => Ok(()),
@@ -95,8 +119,13 @@ pub async fn run_with_mailbox(app: &App, options: RunOptions, mailbox: Option<Ar
         let _ = timeout(LAST_ACTIVITY_TIMEOUT, background.wait()).await;
     };
     // After its drain, a sink commits, leaves its group, and ends its background work.
-    if timeout(setup.drain_for + 3 * SHUTDOWN_TIMEOUT, stopped).await.is_err() {
-        tracing::warn!("stopping without waiting any longer; what was not committed will be repeated");
+    if timeout(setup.drain_for + 3 * SHUTDOWN_TIMEOUT, stopped)
+        .await
+        .is_err()
+    {
+        tracing::warn!(
+            "stopping without waiting any longer; what was not committed will be repeated"
+        );
     }
     server.stop().await;
     result
@@ -106,11 +135,19 @@ fn chosen_sinks(app: &App, names: &[String]) -> Result<Vec<Arc<SinkClient>>, Unk
     if names.is_empty() {
         return Ok(app.engine.sinks.iter().cloned().collect());
     }
-    names.iter().map(|name| app.engine.sinks.named(name).cloned()).collect()
+    names
+        .iter()
+        .map(|name| app.engine.sinks.named(name).cloned())
+        .collect()
 }
 
 /// Starts the server, and shows a generated token if the worker `is_attended`.
-async fn serve(app: &App, health: &Arc<Health>, mailbox: Option<Arc<Mailbox>>, is_attended: bool) -> Result<Serving> {
+async fn serve(
+    app: &App,
+    health: &Arc<Health>,
+    mailbox: Option<Arc<Mailbox>>,
+    is_attended: bool,
+) -> Result<Serving> {
     let listening = Listening::bind(&app.config.server).await?;
     let public_url = app.config.server.base_url(listening.address);
     app.public_url.send_replace(public_url.clone());

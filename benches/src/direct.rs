@@ -23,16 +23,34 @@ impl DirectLoad {
     /// Reads back about `wanted` documents of the deployment called `name`, and loads them once.
     pub async fn warmed_up(name: &str, wanted: u64) -> Result<Self> {
         let history = format!("{name}-audit-v1-");
-        let (wanted, mut documents) = (wanted.min(count(&history).await?) as usize, Vec::new());
-        let mut next = (format!("{history}*/_search?scroll=1m&sort=_doc&size={BULK}"), String::new());
+        let wanted = wanted.min(count(&history).await?) as usize;
+        let mut documents = Vec::new();
+        let mut next = (
+            format!("{history}*/_search?scroll=1m&sort=_doc&size={BULK}"),
+            String::new(),
+        );
         while documents.len() < wanted {
             let page = call(Method::POST, &next.0, next.1).await?;
-            for hit in page["hits"]["hits"].as_array().filter(|hits| !hits.is_empty()).context("too few documents")? {
-                documents.push((hit["_id"].as_str().context("no id")?.to_owned(), hit["_source"].to_string()));
+            for hit in page["hits"]["hits"]
+                .as_array()
+                .filter(|hits| !hits.is_empty())
+                .context("too few documents")?
+            {
+                documents.push((
+                    hit["_id"].as_str().context("no id")?.to_owned(),
+                    hit["_source"].to_string(),
+                ));
             }
-            next = ("_search/scroll".into(), json!({ "scroll": "1m", "scroll_id": page["_scroll_id"] }).to_string());
+            next = (
+                "_search/scroll".into(),
+                json!({ "scroll": "1m", "scroll_id": page["_scroll_id"] }).to_string(),
+            );
         }
-        let mut load = Self { index: history + "direct", documents, rounds: 0 };
+        let mut load = Self {
+            index: history + "direct",
+            documents,
+            rounds: 0,
+        };
         load.round().await?;
         Ok(load)
     }
@@ -41,15 +59,30 @@ impl DirectLoad {
     pub async fn round(&mut self) -> Result<f64> {
         self.rounds += 1;
         let lines = |(id, source): &(String, String)| {
-            format!("{}\n{source}\n", json!({ "create": { "_id": format!("{:02x}{}", self.rounds, &id[2..]) } }))
+            format!(
+                "{}\n{source}\n",
+                json!({ "create": { "_id": format!("{:02x}{}", self.rounds, &id[2..]) } })
+            )
         };
-        let bulks: Vec<String> = self.documents.chunks(BULK).map(|bulk| bulk.iter().map(lines).collect()).collect();
-        let (path, start) = (format!("{}/_bulk?filter_path=errors", self.index), Instant::now());
+        let bulks: Vec<String> = self
+            .documents
+            .chunks(BULK)
+            .map(|bulk| bulk.iter().map(lines).collect())
+            .collect();
+        let path = format!("{}/_bulk?filter_path=errors", self.index);
+        let start = Instant::now();
         let load = async |bulk| {
-            ensure!(call(Method::POST, &path, bulk).await?["errors"] == false, "a document was refused");
+            ensure!(
+                call(Method::POST, &path, bulk).await?["errors"] == false,
+                "a document was refused"
+            );
             Ok(())
         };
-        stream::iter(bulks).map(&load).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        stream::iter(bulks)
+            .map(&load)
+            .buffer_unordered(AT_ONCE)
+            .try_collect::<()>()
+            .await?;
         Ok(self.documents.len() as f64 / start.elapsed().as_secs_f64())
     }
 }

@@ -44,12 +44,34 @@ pub const TYPES: [&str; 20] = [
     "com.example.payment.declined",
 ];
 
-const FIRST_NAMES: [&str; 8] = ["José", "Mira", "Jürgen", "Priya", "Sam", "Zoë", "Wei", "Amara"];
-const SURNAMES: [&str; 8] = ["Müller", "Nair", "Okafor", "García", "O'Brien", "Chen", "Nowak", "Lindqvist"];
+const FIRST_NAMES: [&str; 8] = [
+    "José", "Mira", "Jürgen", "Priya", "Sam", "Zoë", "Wei", "Amara",
+];
+const SURNAMES: [&str; 8] = [
+    "Müller",
+    "Nair",
+    "Okafor",
+    "García",
+    "O'Brien",
+    "Chen",
+    "Nowak",
+    "Lindqvist",
+];
 const CITIES: [&str; 6] = ["Köln", "Lyon", "São Paulo", "Leeds", "Pune", "Kraków"];
 const STATES: [&str; 5] = ["open", "paid", "packed", "shipped", "held"];
-const QUALITIES: [&str; 8] = ["Red", "Large", "Woollen", "Folding", "Oak", "Travel", "Steel", "Linen"];
-const GOODS: [&str; 8] = ["kettle", "lamp", "scarf", "chair", "12\\\" pan", "notebook", "tent", "salt & pepper set"];
+const QUALITIES: [&str; 8] = [
+    "Red", "Large", "Woollen", "Folding", "Oak", "Travel", "Steel", "Linen",
+];
+const GOODS: [&str; 8] = [
+    "kettle",
+    "lamp",
+    "scarf",
+    "chair",
+    "12\\\" pan",
+    "notebook",
+    "tent",
+    "salt & pepper set",
+];
 
 /// How an event is written to Kafka.
 #[derive(Clone, Copy)]
@@ -77,7 +99,12 @@ pub struct Record {
 }
 
 impl Feed {
-    pub const USUAL: Self = Self { partitions: 6, keys: 10_000, bytes: 1000, form: Form::Structured };
+    pub const USUAL: Self = Self {
+        partitions: 6,
+        keys: 10_000,
+        bytes: 1000,
+        form: Form::Structured,
+    };
 
     pub fn kind(&self, number: u64) -> &'static str {
         match number % 100 {
@@ -98,7 +125,9 @@ impl Feed {
 
     /// How many of the first `events` a route for `pattern` takes.
     pub fn matching(&self, pattern: &str, events: u64) -> u64 {
-        (0..events).filter(|&number| self.matches(pattern, number)).count() as u64
+        (0..events)
+            .filter(|&number| self.matches(pattern, number))
+            .count() as u64
     }
 
     pub fn matches(&self, pattern: &str, number: u64) -> bool {
@@ -106,9 +135,13 @@ impl Feed {
     }
 
     pub fn record(&self, number: u64) -> Record {
-        let (kind, key, data, now) = (self.kind(number), self.key(number), self.data(number), Utc::now());
-        let (id, subject, time) =
-            (number.to_string(), format!("c/{key}"), now.to_rfc3339_opts(SecondsFormat::Millis, true));
+        let kind = self.kind(number);
+        let key = self.key(number);
+        let data = self.data(number);
+        let now = Utc::now();
+        let id = number.to_string();
+        let subject = format!("c/{key}");
+        let time = now.to_rfc3339_opts(SecondsFormat::Millis, true);
         let attributes = [
             ("ce_specversion", "1.0"),
             ("ce_id", &id),
@@ -130,14 +163,26 @@ impl Feed {
                 let row = json!({ "id": number, "event_version": 1, "payload": data, "source": "/shop",
                     "subject": subject, "time": now.timestamp_micros(), "type": kind });
                 let source = json!({ "connector": "postgresql", "db": "shop", "schema": "public", "table": "outbox" });
-                (&[], json!({ "before": null, "after": row, "source": source, "op": "c" }).to_string())
+                (
+                    &[],
+                    json!({ "before": null, "after": row, "source": source, "op": "c" })
+                        .to_string(),
+                )
             }
         };
-        let add =
-            |headers: OwnedHeaders, &(key, value): &(&str, &str)| headers.insert(Header { key, value: Some(value) });
+        let add = |headers: OwnedHeaders, &(key, value): &(&str, &str)| {
+            headers.insert(Header {
+                key,
+                value: Some(value),
+            })
+        };
         Record {
             partition: (key % self.partitions) as i32,
-            key: if kind == CLOSED { format!("{CLOSED}-{key}") } else { subject.clone() },
+            key: if kind == CLOSED {
+                format!("{CLOSED}-{key}")
+            } else {
+                subject.clone()
+            },
             headers: headers.iter().fold(OwnedHeaders::new(), add),
             value,
         }
@@ -147,19 +192,28 @@ impl Feed {
         const ENVELOPE: usize = 180;
         let mut rng = Rng::with_seed(!number);
         let mut pick = |words: &[&'static str]| words[rng.usize(..words.len())];
-        let (status, first, surname, city) = (pick(&STATES), pick(&FIRST_NAMES), pick(&SURNAMES), pick(&CITIES));
+        let status = pick(&STATES);
+        let first = pick(&FIRST_NAMES);
+        let surname = pick(&SURNAMES);
+        let city = pick(&CITIES);
         let mut data = format!(r#"{{"ref":"{MARK}{number:0DIGITS$}","status":"{status}""#);
         if self.bytes < 2 * ENVELOPE {
             return data + "}";
         }
-        let (customer, house, vip) = (self.key(number), rng.u8(1..), rng.bool());
+        let customer = self.key(number);
+        let house = rng.u8(1..);
+        let vip = rng.bool();
         data += &format!(
             r#","customer":{{"id":{customer},"name":"{first} {surname}","email":"customer{customer}@example.com","street":"{house} Mill Lane","city":"{city}","vip":{vip}}},"coupon":null,"items":["#
         );
         let size = rng.usize(self.bytes * 3 / 4..self.bytes * 5 / 4) - ENVELOPE;
         while data.len() < size {
-            let (quality, good) = (QUALITIES[rng.usize(..QUALITIES.len())], GOODS[rng.usize(..GOODS.len())]);
-            let (sku, quantity, euros, cents) = (rng.u32(..100_000), rng.u8(1..9), rng.u16(1..400), rng.u8(10..100));
+            let quality = QUALITIES[rng.usize(..QUALITIES.len())];
+            let good = GOODS[rng.usize(..GOODS.len())];
+            let sku = rng.u32(..100_000);
+            let quantity = rng.u8(1..9);
+            let euros = rng.u16(1..400);
+            let cents = rng.u8(10..100);
             data += &format!(
                 r#"{{"sku":"SKU{sku:05}","title":"{quality} {good}","quantity":{quantity},"price":{euros}.{cents}}},"#
             );

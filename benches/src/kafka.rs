@@ -11,12 +11,14 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
 
 use crate::events::Feed;
-use crate::rig::address;
+use crate::servers::address;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn client() -> ClientConfig {
-    ClientConfig::new().set("bootstrap.servers", address(9092)).clone()
+    ClientConfig::new()
+        .set("bootstrap.servers", address(9092))
+        .clone()
 }
 
 pub struct Topic {
@@ -30,7 +32,11 @@ impl Topic {
         let admin: AdminClient<DefaultClientContext> = client().create()?;
         let topic = NewTopic::new(name, feed.partitions as i32, TopicReplication::Fixed(1));
         let options = AdminOptions::new().operation_timeout(Some(PATIENCE));
-        for created in admin.create_topics([&topic], &options).await.context("is Kafka running?")? {
+        for created in admin
+            .create_topics([&topic], &options)
+            .await
+            .context("is Kafka running?")?
+        {
             created.map_err(|(name, code)| anyhow!("cannot create {name}: {code}"))?;
         }
         // Batches of 16 KB are the default of Kafka's Java producer, and so what most topics hold.
@@ -40,7 +46,11 @@ impl Topic {
             .set("batch.size", "16384")
             .set("queue.buffering.max.kbytes", "65536")
             .create()?;
-        Ok(Self { name: name.into(), feed, producer })
+        Ok(Self {
+            name: name.into(),
+            feed,
+            producer,
+        })
     }
 
     /// Queues one event, which leaves at once.
@@ -53,7 +63,9 @@ impl Topic {
             .payload(&event.value);
         loop {
             match self.producer.send(record) {
-                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => record = unsent,
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => {
+                    record = unsent
+                }
                 sent => return sent.map_err(|(error, _)| error.into()),
             }
             std::thread::sleep(Duration::from_millis(5));
@@ -70,7 +82,12 @@ impl Topic {
 pub async fn delete_topics(prefix: &str) -> Result<()> {
     let admin: AdminClient<DefaultClientContext> = client().create()?;
     let metadata = admin.inner().fetch_metadata(None, PATIENCE)?;
-    let names: Vec<_> = metadata.topics().iter().map(|topic| topic.name()).filter(|n| n.starts_with(prefix)).collect();
+    let names: Vec<_> = metadata
+        .topics()
+        .iter()
+        .map(|topic| topic.name())
+        .filter(|n| n.starts_with(prefix))
+        .collect();
     if !names.is_empty() {
         admin.delete_topics(&names, &AdminOptions::new()).await?;
     }

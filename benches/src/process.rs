@@ -23,44 +23,80 @@ pub struct Process {
 impl Process {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
         let file = fs::File::create(&log)?;
-        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).kill_on_drop(true);
-        let child = command.spawn().with_context(|| format!("cannot run {:?}", command.as_std().get_program()))?;
-        Ok(Self { id: child.id().context("the process has ended")?, child, log })
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file)
+            .kill_on_drop(true);
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot run {:?}", command.as_std().get_program()))?;
+        Ok(Self {
+            id: child.id().context("the process has ended")?,
+            child,
+            log,
+        })
     }
 
     pub async fn signal(&self, name: &str) -> Result<()> {
         let kill = format!("kill -{name} {}", self.id);
-        ensure!(Command::new("sh").args(["-c", &kill]).status().await?.success(), "{kill} failed");
+        ensure!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .await?
+                .success(),
+            "{kill} failed"
+        );
         Ok(())
     }
 
     /// Waits until `count` gives at least `goal`.
-    pub async fn reach(&mut self, goal: u64, mut count: impl AsyncFnMut() -> Result<u64>) -> Result<()> {
-        let (mut reached, mut since, mut pause) = (0, Instant::now(), Duration::ZERO);
+    pub async fn reach(
+        &mut self,
+        goal: u64,
+        mut count: impl AsyncFnMut() -> Result<u64>,
+    ) -> Result<()> {
+        let mut reached = 0;
+        let mut since = Instant::now();
+        let mut pause = Duration::ZERO;
         loop {
             match count().await? {
                 now if now >= goal => return Ok(()),
                 now if now > reached => {
                     // Asking takes the cores from the contender, so it is rare until the end is near.
-                    pause = since.elapsed().mul_f64((goal - now) as f64 / (now - reached) as f64 / 4.0);
-                    (reached, since) = (now, Instant::now());
+                    pause = since
+                        .elapsed()
+                        .mul_f64((goal - now) as f64 / (now - reached) as f64 / 4.0);
+                    reached = now;
+                    since = Instant::now();
                 }
                 _ => {}
             }
             if self.child.try_wait()?.is_some() || since.elapsed() > PATIENCE {
                 let log = fs::read_to_string(&self.log)?;
-                let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("\tat ")).collect();
+                let lines: Vec<_> = log
+                    .lines()
+                    .filter(|line| !line.starts_with("\tat "))
+                    .collect();
                 let tail = lines[lines.len().saturating_sub(10)..].join("\n");
                 bail!("stopped at {reached} of {goal}; the log ends:\n{tail}");
             }
-            tokio::time::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(250))).await;
+            tokio::time::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(250)))
+                .await;
         }
     }
 
     /// User and system time of all threads.
     pub fn cpu_seconds(&self) -> Result<f64> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.id))?;
-        let times = stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+        let times = stat
+            .rsplit(") ")
+            .next()
+            .unwrap_or_default()
+            .split(' ')
+            .skip(11)
+            .take(2);
         Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
     }
 
@@ -84,8 +120,12 @@ impl Process {
     }
 
     pub fn sockets(&self) -> Result<f64> {
-        let targets = fs::read_dir(format!("/proc/{}/fd", self.id))?.flatten().flat_map(|fd| fs::read_link(fd.path()));
-        Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count() as f64)
+        let targets = fs::read_dir(format!("/proc/{}/fd", self.id))?
+            .flatten()
+            .flat_map(|fd| fs::read_link(fd.path()));
+        Ok(targets
+            .filter(|target| target.to_string_lossy().starts_with("socket:"))
+            .count() as f64)
     }
 }
 
@@ -95,6 +135,8 @@ pub fn peak_memory_mb(id: u32) -> Result<f64> {
 
 fn status(id: u32, field: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{id}/status"))?;
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
     Ok(value.context("the process has ended")?.parse()?)
 }

@@ -20,6 +20,7 @@ use standardwebhooks::Webhook;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio_native_tls::{TlsAcceptor, TlsStream};
 
 use crate::tally::Tally;
 
@@ -43,7 +44,10 @@ impl Receivers {
         let answer = move |uri: Uri, body: Bytes| async move {
             let reply = if uri.path().ends_with("/_bulk") {
                 notes.note(&body);
-                let items = vec![r#"{"create":{"status":201}}"#; memchr::memchr_iter(b'\n', &body).count() / 2];
+                let items = vec![
+                    r#"{"create":{"status":201}}"#;
+                    memchr::memchr_iter(b'\n', &body).count() / 2
+                ];
                 format!(r#"{{"errors":false,"items":[{}]}}"#, items.join(","))
             } else {
                 r#"{"acknowledged":true}"#.into()
@@ -53,9 +57,14 @@ impl Receivers {
         self.http(tally, Router::new().fallback(answer)).await
     }
 
-    pub async fn webhook(&mut self, tally: Arc<Tally>) -> Result<SocketAddr> {
+    pub async fn webhook(
+        &mut self,
+        tally: Arc<Tally>,
+        tls: Option<TlsAcceptor>,
+    ) -> Result<SocketAddr> {
         let delay = self.delay.clone();
-        let (notes, verifier) = (tally.clone(), Arc::new(Webhook::new(SECRET)?));
+        let notes = tally.clone();
+        let verifier = Arc::new(Webhook::new(SECRET)?);
         let answer = move |headers: HeaderMap, body: Bytes| async move {
             // A sample shows a wrong signature as well, and leaves the cores to the contender.
             if fastrand::u8(..64) == 0 && verifier.verify(&body, &headers).is_err() {
@@ -68,7 +77,18 @@ impl Receivers {
             }
             StatusCode::NO_CONTENT
         };
-        self.http(tally, Router::new().fallback(answer)).await
+        let app = Router::new().fallback(answer);
+        let Some(tls) = tls else {
+            return self.http(tally, app).await;
+        };
+        let listener = TlsListener {
+            tcp: TcpListener::bind("127.0.0.1:0").await?,
+            tls,
+        };
+        let address = listener.tcp.local_addr()?;
+        self.tasks
+            .spawn(async { Ok(axum::serve(listener, app).await?) });
+        Ok(address)
     }
 
     async fn http(&mut self, tally: Arc<Tally>, app: Router) -> Result<SocketAddr> {
@@ -78,7 +98,9 @@ impl Receivers {
             tally.connections.fetch_add(1, Relaxed);
             stream.set_nodelay(true).ok();
         });
-        self.tasks.spawn(async { Ok(axum::serve(listener, app.layer(DefaultBodyLimit::disable())).await?) });
+        self.tasks.spawn(async {
+            Ok(axum::serve(listener, app.layer(DefaultBodyLimit::disable())).await?)
+        });
         Ok(address)
     }
 
@@ -102,17 +124,35 @@ impl Receivers {
         let channel = connection.create_channel().await?;
         let mut arguments = FieldTable::default();
         arguments.insert("x-expires".into(), AMQPValue::LongInt(60_000));
-        channel.queue_declare(name.into(), QueueDeclareOptions::durable(), arguments).await?;
-        let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
-        let mut messages = channel.basic_consume(name.into(), "".into(), options, FieldTable::default()).await?;
+        channel
+            .queue_declare(name.into(), QueueDeclareOptions::durable(), arguments)
+            .await?;
+        let options = BasicConsumeOptions {
+            no_ack: true,
+            ..Default::default()
+        };
+        let mut messages = channel
+            .basic_consume(name.into(), "".into(), options, FieldTable::default())
+            .await?;
         self.tasks.spawn(async move {
             let _open = connection;
             while let Some(message) = messages.next().await {
                 let message = message?;
                 tally.note(&message.data);
-                if let (Some(queue), Some(id)) = (message.properties.reply_to(), message.properties.correlation_id()) {
+                if let (Some(queue), Some(id)) = (
+                    message.properties.reply_to(),
+                    message.properties.correlation_id(),
+                ) {
                     let properties = BasicProperties::default().with_correlation_id(id.clone());
-                    channel.basic_publish("".into(), queue.clone(), Default::default(), b"{}", properties).await?;
+                    channel
+                        .basic_publish(
+                            "".into(),
+                            queue.clone(),
+                            Default::default(),
+                            b"{}",
+                            properties,
+                        )
+                        .await?;
                 }
             }
             Ok(())
@@ -121,14 +161,44 @@ impl Receivers {
     }
 }
 
+/// It offers HTTP/1.1 alone, which every contender speaks.
+struct TlsListener {
+    tcp: TcpListener,
+    tls: TlsAcceptor,
+}
+
+impl axum::serve::Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            let (stream, peer) = axum::serve::Listener::accept(&mut self.tcp).await;
+            stream.set_nodelay(true).ok();
+            if let Ok(stream) = self.tls.accept(stream).await {
+                return (stream, peer);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.tcp.local_addr()
+    }
+}
+
 async fn smtp_session(stream: TcpStream, tally: Arc<Tally>) -> Result<()> {
     stream.set_nodelay(true)?;
     let mut stream = BufReader::new(stream);
-    let (mut reply, mut text) = ("220 bench\r\n", Vec::new());
+    let mut reply = "220 bench\r\n";
+    let mut text = Vec::new();
     loop {
         stream.write_all(reply.as_bytes()).await?;
         text.clear();
-        let end: &[u8] = if reply.starts_with("354") { b"\r\n.\r\n" } else { b"\n" };
+        let end: &[u8] = if reply.starts_with("354") {
+            b"\r\n.\r\n"
+        } else {
+            b"\n"
+        };
         while !text.ends_with(end) {
             if stream.read_until(b'\n', &mut text).await? == 0 {
                 return Ok(());

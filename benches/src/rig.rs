@@ -17,6 +17,7 @@ use crate::kafka::Topic;
 use crate::opensearch;
 use crate::process::Process;
 use crate::receivers::{Receivers, SECRET};
+use crate::servers::address;
 use crate::tally::Tally;
 
 pub const FOLDER: &str = env!("CARGO_MANIFEST_DIR");
@@ -31,12 +32,6 @@ listen = "${LISTEN}"
 public_url = "http://${LISTEN}"
 tokens.bench = { token = "${TOKEN}", can = ["read", "publish", "decide", "operate"] }
 "#;
-
-/// Where `scripts/services` runs the server whose usual port is `port`.
-pub fn address(port: u16) -> String {
-    let offset = std::env::var("EVENTFAN_PORT_OFFSET").ok().and_then(|offset| offset.parse().ok()).unwrap_or(0);
-    format!("127.0.0.1:{}", port + offset)
-}
 
 /// Starts the name of every topic and index of this process.
 pub fn prefix() -> String {
@@ -108,8 +103,10 @@ pub struct Rig {
 impl Rig {
     /// `name` starts the names of groups and indices.
     pub async fn new(name: &str, feed: Feed, store: Store) -> Result<Self> {
-        let (topic, amqp) = (unique_name(), format!("amqp://{}/%2f", address(5672)));
-        let (mut receivers, tallies) = (Receivers::default(), <[Arc<Tally>; 5]>::default());
+        let topic = unique_name();
+        let amqp = format!("amqp://{}/%2f", address(5672));
+        let mut receivers = Receivers::default();
+        let tallies = <[Arc<Tally>; 5]>::default();
         let tally = |sink: Sink| tallies[sink as usize].clone();
         let stub = format!("http://{}", receivers.bulk(tally(Sink::Audit)).await?);
         receivers.queue(tally(Sink::Amqp), &amqp, &topic).await?;
@@ -120,18 +117,91 @@ impl Rig {
             ("BROKERS", address(9092)),
             ("TOPIC", topic.clone()),
             ("PARTITIONS", feed.partitions.to_string()),
-            ("STORE", if store == Store::OpenSearch { opensearch::url() } else { stub }),
-            ("WEBHOOK", format!("http://{}/hook", receivers.webhook(tally(Sink::Webhook)).await?)),
-            ("SMTP", format!("smtp://{}", receivers.smtp(tally(Sink::Email)).await?)),
+            (
+                "STORE",
+                if store == Store::OpenSearch {
+                    opensearch::url()
+                } else {
+                    stub
+                },
+            ),
+            (
+                "WEBHOOK",
+                format!(
+                    "http://{}/hook",
+                    receivers.webhook(tally(Sink::Webhook), None).await?
+                ),
+            ),
+            (
+                "SMTP",
+                format!("smtp://{}", receivers.smtp(tally(Sink::Email)).await?),
+            ),
             ("AMQP", amqp),
             ("DEAD", format!("http://{}/hook", dead.local_addr()?)),
-            ("LISTEN", TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string()),
+            (
+                "LISTEN",
+                TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string(),
+            ),
             ("TEMPLATES", format!("{FOLDER}/templates")),
             ("SECRET", SECRET.into()),
             ("TOKEN", TOKEN.into()),
         ]);
         let topic = Topic::create(&topic, feed).await?;
-        Ok(Self { topic, variables, receivers, store, tallies, folder: TempDir::new()?, _dead: dead })
+        Ok(Self {
+            topic,
+            variables,
+            receivers,
+            store,
+            tallies,
+            folder: TempDir::new()?,
+            _dead: dead,
+        })
+    }
+
+    /// Moves the webhook behind TLS, with the certificates of `scripts/services`. OpenSSL trusts them by a variable.
+    pub async fn secure_the_webhook(&mut self) -> Result<()> {
+        let listed = Command::new(format!("{FOLDER}/../scripts/services"))
+            .arg("certs")
+            .output()
+            .await?;
+        let certs = PathBuf::from(String::from_utf8(listed.stdout)?.trim());
+        let read = |file| std::fs::read(certs.join(file));
+        let identity =
+            native_tls::Identity::from_pkcs8(&read("server.pem")?, &read("server.key")?)?;
+        let tls = native_tls::TlsAcceptor::new(identity)?.into();
+        let address = self
+            .receivers
+            .webhook(self.tallies[Sink::Webhook as usize].clone(), Some(tls))
+            .await?;
+        self.variables
+            .insert("WEBHOOK", format!("https://{address}/hook"));
+        self.variables
+            .insert("SSL_CERT_FILE", certs.join("ca.pem").display().to_string());
+        Ok(())
+    }
+
+    /// The webhook's authority, in the form that Java takes.
+    pub fn java_trust_store(&self) -> Result<PathBuf> {
+        let store = self.folder.path().join("trust.p12");
+        let mut keytool = std::process::Command::new("keytool");
+        keytool.args([
+            "-importcert",
+            "-noprompt",
+            "-storepass",
+            "changeit",
+            "-file",
+            &self.variables["SSL_CERT_FILE"],
+        ]);
+        anyhow::ensure!(
+            keytool
+                .arg("-keystore")
+                .arg(&store)
+                .output()?
+                .status
+                .success(),
+            "keytool failed"
+        );
+        Ok(store)
     }
 
     pub fn tally(&self, sink: Sink) -> &Tally {
@@ -147,13 +217,21 @@ impl Rig {
 
     /// Writes eventfan's config, with these sinks and routes.
     pub fn configure(&self, tables: &str) -> Result<()> {
-        let store = if self.store == Store::Sqlite { "" } else { "[store]\nurl = '${STORE}'\n" };
-        self.write("eventfan.toml", &format!("{BASE}{store}{tables}")).map(drop)
+        let store = if self.store == Store::Sqlite {
+            ""
+        } else {
+            "[store]\nurl = '${STORE}'\n"
+        };
+        self.write("eventfan.toml", &format!("{BASE}{store}{tables}"))
+            .map(drop)
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.envs(&self.variables).current_dir(&self.folder).kill_on_drop(true);
+        command
+            .envs(&self.variables)
+            .current_dir(&self.folder)
+            .kill_on_drop(true);
         command
     }
 

@@ -29,7 +29,12 @@ struct Arrivals {
 impl Tally {
     /// Notes each event that `body` holds.
     pub fn note(&self, body: &[u8]) {
-        let number = |at: usize| str::from_utf8(body.get(at + MARK.len()..)?.get(..DIGITS)?).ok()?.parse().ok();
+        let number = |at: usize| {
+            str::from_utf8(body.get(at + MARK.len()..)?.get(..DIGITS)?)
+                .ok()?
+                .parse()
+                .ok()
+        };
         let mut arrivals = self.arrivals.lock();
         let now = Instant::now();
         for number in MARKS.find_iter(body).filter_map::<usize, _>(number) {
@@ -54,8 +59,12 @@ impl Tally {
     /// Checks that, of the first `events`, exactly those that match `pattern` arrived.
     pub fn check_complete(&self, feed: &Feed, pattern: &str, events: u64) -> Result<()> {
         for number in 0..events {
-            let (wanted, arrived) = (feed.matches(pattern, number), self.arrival(number).is_some());
-            ensure!(wanted == arrived, "event {number}: wanted {wanted}, arrived {arrived}");
+            let wanted = feed.matches(pattern, number);
+            let arrived = self.arrival(number).is_some();
+            ensure!(
+                wanted == arrived,
+                "event {number}: wanted {wanted}, arrived {arrived}"
+            );
         }
         Ok(())
     }
@@ -63,9 +72,15 @@ impl Tally {
     /// Checks that no event overtook an earlier one of its key.
     pub fn check_order(&self, feed: &Feed) -> Result<()> {
         let mut latest = HashMap::new();
-        for (number, arrival) in (0..).zip(&self.arrivals.lock().first).filter(|(_, arrival)| arrival.is_some()) {
+        for (number, arrival) in (0..)
+            .zip(&self.arrivals.lock().first)
+            .filter(|(_, arrival)| arrival.is_some())
+        {
             let earlier = latest.insert(feed.key(number), arrival);
-            ensure!(earlier <= Some(arrival), "event {number} overtook an earlier event of its key");
+            ensure!(
+                earlier <= Some(arrival),
+                "event {number} overtook an earlier event of its key"
+            );
         }
         Ok(())
     }

@@ -9,12 +9,14 @@ use futures::future::LocalBoxFuture;
 use crate::direct::DirectLoad;
 use crate::events::{ALL, Feed, Form, TYPES};
 use crate::flow::Contender::{Bare, Camel, Eventfan, OtherBuild, ParallelConsumer, Rsyslog};
-use crate::flow::{Contender, Flow, Focus, Job};
+use crate::flow::{Contender, Flow, Focus};
+use crate::job::Job;
+use crate::options::Options;
 use crate::report::{Figures, Report, medians};
 use crate::rig::{Sink, Store, prefix, unique_name};
 use crate::run::Run;
 use crate::scenarios::{promises, width};
-use crate::{Options, kafka, opensearch};
+use crate::{kafka, opensearch};
 
 pub struct Workload {
     pub name: &'static str,
@@ -65,16 +67,43 @@ const AUDIT: Flow = Flow::of(Job::Audit);
 const WEBHOOK: Flow = Flow::of(Job::Webhook);
 const FAN_OUT: Flow = Flow::of(Job::FanOut);
 const SKIP: Flow = Flow::of(Job::Skip);
-const SLOW: Flow = Flow { delay: Duration::from_millis(20), concurrency: 256, ..WEBHOOK };
-const ONE_PARTITION: Flow = Flow { feed: Feed { partitions: 1, ..Feed::USUAL }, tables: set_concurrency, ..SLOW };
-const FOOTPRINT: Flow = Flow { focus: Focus::Footprint, ..WEBHOOK };
+const SLOW: Flow = Flow {
+    delay: Duration::from_millis(20),
+    concurrency: 256,
+    ..WEBHOOK
+};
+const ONE_PARTITION: Flow = Flow {
+    feed: Feed {
+        partitions: 1,
+        ..Feed::USUAL
+    },
+    tables: set_concurrency,
+    ..SLOW
+};
+const FOOTPRINT: Flow = Flow {
+    focus: Focus::Footprint,
+    ..WEBHOOK
+};
 
-const fn race(group: &'static str, name: &'static str, flow: Flow, peers: &'static [Peer]) -> Workload {
-    Workload { name, group, plan: Plan::Race(flow, peers) }
+const fn race(
+    group: &'static str,
+    name: &'static str,
+    flow: Flow,
+    peers: &'static [Peer],
+) -> Workload {
+    Workload {
+        name,
+        group,
+        plan: Plan::Race(flow, peers),
+    }
 }
 
 const fn scenario(group: &'static str, name: &'static str, run: Scenario) -> Workload {
-    Workload { name, group, plan: Plan::Scenario(run) }
+    Workload {
+        name,
+        group,
+        plan: Plan::Scenario(run),
+    }
 }
 
 #[rustfmt::skip]
@@ -82,6 +111,7 @@ pub const WORKLOADS: &[Workload] = &[
     race("peers", "audit-stub", AUDIT, &[CAMEL, RSYSLOG, BARE]),
     race("peers", "audit-real", Flow { store: Store::OpenSearch, ..AUDIT }, &[CAMEL, RSYSLOG, Peer::DirectLoad]),
     race("peers", "webhook-fast", WEBHOOK, &[CAMEL, PARALLEL, BARE]),
+    race("peers", "webhook-tls", Flow { is_secure: true, ..WEBHOOK }, &[CAMEL]),
     race("peers", "webhook-slow", SLOW, &[PARALLEL, CAMEL]),
     race("peers", "email", Flow { focus: Focus::Connections, concurrency: 8, ..Flow::of(Job::Email) }, &[CAMEL, BARE]),
     race("peers", "fan-out", FAN_OUT, &[CAMEL]),
@@ -128,7 +158,12 @@ pub fn peer_names() -> BTreeSet<&'static str> {
 }
 
 fn set_concurrency(flow: &Flow) -> String {
-    format!("{}concurrency = {}\n{}", Sink::Webhook.table("hook"), flow.concurrency, Sink::Webhook.route("hook", ALL))
+    format!(
+        "{}concurrency = {}\n{}",
+        Sink::Webhook.table("hook"),
+        flow.concurrency,
+        Sink::Webhook.route("hook", ALL)
+    )
 }
 
 /// One route for all events, and others for events that never come, with and without wildcards.
@@ -138,7 +173,9 @@ fn routes<const COUNT: usize>(_: &Flow) -> String {
         1 => format!("com.example.area{n}.*"),
         _ => format!("#.happening{n}"),
     });
-    unmatched.fold(Sink::Audit.routed("audit", ALL), |tables, pattern| tables + &Sink::Audit.route("audit", &pattern))
+    unmatched.fold(Sink::Audit.routed("audit", ALL), |tables, pattern| {
+        tables + &Sink::Audit.route("audit", &pattern)
+    })
 }
 
 fn with_dead_sink(flow: &Flow) -> String {
@@ -146,7 +183,8 @@ fn with_dead_sink(flow: &Flow) -> String {
 }
 
 fn with_regex(_: &Flow) -> String {
-    Sink::Audit.routed("audit", ALL) + "when = \"data.customer.email.matches('^[a-z]+[0-9]+@example[.](com|org)$')\"\n"
+    Sink::Audit.routed("audit", ALL)
+        + "when = \"data.customer.email.matches('^[a-z]+[0-9]+@example[.](com|org)$')\"\n"
 }
 
 fn with_cases(flow: &Flow) -> String {
@@ -168,12 +206,19 @@ fn masked_history() -> String {
 }
 
 fn sink_per_type(_: &Flow) -> String {
-    TYPES.iter().enumerate().map(|(n, kind)| Sink::Webhook.routed(&format!("hook{n}"), kind)).collect()
+    TYPES
+        .iter()
+        .enumerate()
+        .map(|(n, kind)| Sink::Webhook.routed(&format!("hook{n}"), kind))
+        .collect()
 }
 
 impl Workload {
     pub async fn run(&self, options: &Options) -> Result<()> {
-        let report = Report { workload: self.name, json: options.json };
+        let report = Report {
+            workload: self.name,
+            json: options.json,
+        };
         match &self.plan {
             Plan::Race(flow, peers) => run_race(flow, peers, options, &report).await,
             Plan::Scenario(run) => run(options, &report).await,
@@ -186,19 +231,35 @@ async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Repor
         report.alone(&take_turns([(flow, Eventfan, &unique_name())], options).await?[0]);
         return Ok(());
     }
-    let peers = if options.against.is_some() { &[Peer::Build] } else { peers };
-    let peers = peers.iter().filter(|peer| options.peer.as_ref().is_none_or(|name| name == peer.name()));
+    let peers = if options.against.is_some() {
+        &[Peer::Build]
+    } else {
+        peers
+    };
+    let peers = peers
+        .iter()
+        .filter(|peer| options.peer.as_ref().is_none_or(|name| name == peer.name()));
     for peer in peers.take(if options.is_survey() { 1 } else { usize::MAX }) {
         let name = unique_name();
         let ours = (flow, Eventfan, &*name);
         let [ours, theirs] = match peer {
-            Peer::Program(_, contender) => take_turns([ours, (flow, *contender, &name)], options).await?,
-            Peer::Baseline(_, flow) => take_turns([ours, (flow, Eventfan, &unique_name())], options).await?,
+            Peer::Program(_, contender) => {
+                take_turns([ours, (flow, *contender, &name)], options).await?
+            }
+            Peer::Baseline(_, flow) => {
+                take_turns([ours, (flow, Eventfan, &unique_name())], options).await?
+            }
             Peer::Build => take_turns([ours, (flow, OtherBuild, &unique_name())], options).await?,
             Peer::DirectLoad => beside_direct_load(flow, &name, options).await?,
             Peer::Ideal => {
                 let [ours] = take_turns([ours], options).await?;
-                [ours, vec![("events_per_second", flow.concurrency as f64 / flow.delay.as_secs_f64())]]
+                [
+                    ours,
+                    vec![(
+                        "events_per_second",
+                        flow.concurrency as f64 / flow.delay.as_secs_f64(),
+                    )],
+                ]
             }
         };
         report.compare(peer.name(), &ours, &theirs);
@@ -209,10 +270,17 @@ async fn run_race(flow: &Flow, peers: &[Peer], options: &Options, report: &Repor
 }
 
 /// The contenders' rounds alternate, since a machine's speed drifts from minute to minute.
-async fn take_turns<const N: usize>(entries: [(&Flow, Contender, &str); N], options: &Options) -> Result<[Figures; N]> {
+async fn take_turns<const N: usize>(
+    entries: [(&Flow, Contender, &str); N],
+    options: &Options,
+) -> Result<[Figures; N]> {
     let mut runs = Vec::new();
     for (flow, contender, name) in entries {
-        runs.push(Run::start(flow, contender, name, options).await.with_context(|| format!("{contender:?}"))?);
+        runs.push(
+            Run::start(flow, contender, name, options)
+                .await
+                .with_context(|| format!("{contender:?}"))?,
+        );
     }
     for _ in 0..options.runs {
         for run in &mut runs {

@@ -36,7 +36,9 @@ impl Activity<'_> {
         if let Some(case) = self.case {
             builder = builder.extension("case", case);
         }
-        let built = builder.build().expect("activity has every required attribute");
+        let built = builder
+            .build()
+            .expect("activity has every required attribute");
         Event::try_from(&built).expect("the SDK writes CloudEvents")
     }
 }
@@ -65,7 +67,10 @@ fn fit(value: &mut Value, mut room: usize) {
         return;
     }
     let (names, mut children): (usize, Vec<&mut Value>) = match value {
-        Value::Object(fields) => (fields.keys().map(|name| name.len() + 4).sum(), fields.values_mut().collect()),
+        Value::Object(fields) => (
+            fields.keys().map(|name| name.len() + 4).sum(),
+            fields.values_mut().collect(),
+        ),
         Value::Array(items) => (items.len(), items.iter_mut().collect()),
         _ => (0, Vec::new()),
     };

@@ -61,8 +61,15 @@ pub trait AnySink: Any + Send + Sync {
         with: &'a AnyWith,
         delivery: &'a Delivery,
     ) -> BoxFuture<'a, Result<Option<Vec<String>>, Failure>>;
-    fn attempt<'a>(&'a self, batch: &'a [(&'a AnyWith, &'a Delivery)]) -> BoxFuture<'a, Vec<Verdict>>;
-    fn show<'a>(&'a self, with: &'a AnyWith, delivery: &'a Delivery) -> BoxFuture<'a, Result<Value, Failure>>;
+    fn attempt<'a>(
+        &'a self,
+        batch: &'a [(&'a AnyWith, &'a Delivery)],
+    ) -> BoxFuture<'a, Vec<Verdict>>;
+    fn show<'a>(
+        &'a self,
+        with: &'a AnyWith,
+        delivery: &'a Delivery,
+    ) -> BoxFuture<'a, Result<Value, Failure>>;
     fn check_live(&self) -> BoxFuture<'_, Result<String, Failure>>;
     fn run_background(&self, stop: CancellationToken) -> BoxFuture<'_, ()>;
     fn background_is_idle(&self) -> BoxFuture<'_, bool>;
@@ -99,12 +106,22 @@ impl<S: Sink> AnySink for S {
         self.recipients(own::<S>(with), delivery).boxed()
     }
 
-    fn attempt<'a>(&'a self, batch: &'a [(&'a AnyWith, &'a Delivery)]) -> BoxFuture<'a, Vec<Verdict>> {
-        let batch: Vec<_> = batch.iter().map(|(with, delivery)| (own::<S>(with), *delivery)).collect();
+    fn attempt<'a>(
+        &'a self,
+        batch: &'a [(&'a AnyWith, &'a Delivery)],
+    ) -> BoxFuture<'a, Vec<Verdict>> {
+        let batch: Vec<_> = batch
+            .iter()
+            .map(|(with, delivery)| (own::<S>(with), *delivery))
+            .collect();
         async move { self.deliver_batch(&batch).await }.boxed()
     }
 
-    fn show<'a>(&'a self, with: &'a AnyWith, delivery: &'a Delivery) -> BoxFuture<'a, Result<Value, Failure>> {
+    fn show<'a>(
+        &'a self,
+        with: &'a AnyWith,
+        delivery: &'a Delivery,
+    ) -> BoxFuture<'a, Result<Value, Failure>> {
         self.preview(own::<S>(with), delivery).boxed()
     }
 
@@ -122,5 +139,6 @@ impl<S: Sink> AnySink for S {
 }
 
 fn own<S: Sink>(with: &AnyWith) -> &S::With {
-    with.downcast_ref().expect("a `with` goes only to the sink that prepared it")
+    with.downcast_ref()
+        .expect("a `with` goes only to the sink that prepared it")
 }

@@ -24,7 +24,10 @@ impl DeliveryId {
     /// An event's identity is its source, id, type, subject and data. Its time does not count, since an SDK stamps an
     /// event anew when it is sent again. Its data does, since some producers reuse their ids.
     pub fn new(event: &Event, sink: &str, with: &str) -> Self {
-        let data = event.member("data_base64").or(event.member("data")).unwrap_or("null");
+        let data = event
+            .member("data_base64")
+            .or(event.member("data"))
+            .unwrap_or("null");
         // Data can be large, and need only be told from other data of the same source and id, so a fast hash will do.
         let data = xxh3_128(data.as_bytes()).to_be_bytes();
         let subject = event.attribute("subject").unwrap_or_default();
@@ -35,7 +38,13 @@ impl DeliveryId {
     /// The id by source, id and time, by which stored formats of version 1 name a delivery: the finished parts in a
     /// commit, and the dead letters and approvals of release 0.1.
     pub fn by_time(event: &Event, sink: &str, with: &str) -> Self {
-        Self::hash(&[event.source(), event.id(), &event.attribute("time").unwrap_or_default(), sink, with])
+        Self::hash(&[
+            event.source(),
+            event.id(),
+            &event.attribute("time").unwrap_or_default(),
+            sink,
+            with,
+        ])
     }
 
     /// The id of a part of this delivery, such as one recipient's.
@@ -54,7 +63,12 @@ impl DeliveryId {
             hasher.update((part.len() as u64).to_be_bytes());
             hasher.update(part);
         }
-        Self(u128::from_be_bytes(*hasher.finalize().first_chunk().expect("SHA-256 has 32 bytes")))
+        Self(u128::from_be_bytes(
+            *hasher
+                .finalize()
+                .first_chunk()
+                .expect("SHA-256 has 32 bytes"),
+        ))
     }
 }
 
@@ -137,6 +151,10 @@ impl Delivery {
 
     /// This delivery's part for one recipient.
     pub fn to(&self, recipient: String) -> Self {
-        Self { id: self.id.part(&recipient), recipient: Some(recipient), ..self.clone() }
+        Self {
+            id: self.id.part(&recipient),
+            recipient: Some(recipient),
+            ..self.clone()
+        }
     }
 }

@@ -25,7 +25,14 @@ pub enum Text {
 }
 
 impl Envelope {
-    pub fn of(Object { text: json, members, outline, .. }: Object) -> Result<Self, EventError> {
+    pub fn of(
+        Object {
+            text: json,
+            members,
+            outline,
+            ..
+        }: Object,
+    ) -> Result<Self, EventError> {
         let span = |part: &str| {
             let start = part.as_ptr() as usize - json.as_ptr() as usize;
             start..start + part.len()
@@ -37,20 +44,29 @@ impl Envelope {
         let given = Given::in_members(&members);
         let version = given.version.required("specversion")?;
         if !matches!(&*version, "1.0" | "0.3") {
-            return Err(EventError(format!("specversion is `{version:.20}`; 1.0 and 0.3 are supported")));
+            return Err(EventError(format!(
+                "specversion is `{version:.20}`; 1.0 and 0.3 are supported"
+            )));
         }
-        let (id, source) = (given.id.required("id")?, given.source.required("source")?);
+        let id = given.id.required("id")?;
+        let source = given.source.required("source")?;
         if let Some(encoded) = given.data_base64.present() {
             if given.data.present().is_some() {
-                return Err(EventError("the event has both `data` and `data_base64`".into()));
+                return Err(EventError(
+                    "the event has both `data` and `data_base64`".into(),
+                ));
             }
-            decode_base64(encoded).ok_or_else(|| EventError("`data_base64` is not base64".into()))?;
+            decode_base64(encoded)
+                .ok_or_else(|| EventError("`data_base64` is not base64".into()))?;
         }
         Ok(Self {
             ty: text(&given.ty.required("type")?),
             id: text(&id),
             source: text(&source),
-            members: members.into_iter().map(|(name, value)| (text(&name), span(value))).collect(),
+            members: members
+                .into_iter()
+                .map(|(name, value)| (text(&name), span(value)))
+                .collect(),
             outline,
         })
     }
@@ -87,7 +103,10 @@ impl<'a> Given<'a> {
                 "data_base64" => &mut given.data_base64,
                 _ => continue,
             };
-            values.differ |= values.last.replace(value).is_some_and(|earlier| earlier != *value);
+            values.differ |= values
+                .last
+                .replace(value)
+                .is_some_and(|earlier| earlier != *value);
         }
         given
     }
@@ -111,5 +130,7 @@ impl<'a> Values<'a> {
 }
 
 pub fn decode_base64(value: &str) -> Option<Vec<u8>> {
-    value.starts_with('"').then(|| BASE64.decode(json::text_of(value).as_bytes()).ok())?
+    value
+        .starts_with('"')
+        .then(|| BASE64.decode(json::text_of(value).as_bytes()).ok())?
 }

@@ -24,7 +24,11 @@ pub fn json(value: &str) -> String {
 
 /// For one segment of a URL's path, or one value of its query.
 pub fn url(value: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
     utf8_percent_encode(value, RESERVED).to_string()
 }
 
@@ -35,12 +39,18 @@ pub fn header(value: &str) -> String {
 
 /// For Slack, where `<...>` is a mention or a link.
 pub fn slack(value: &str) -> String {
-    value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    value
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 /// How a value may look in a request, or in a receiver's echo of it.
 pub fn spellings(value: &str) -> [String; 5] {
-    let in_form = url(value).replace("%20", "+").replace("%2A", "*").replace('~', "%7E");
+    let in_form = url(value)
+        .replace("%20", "+")
+        .replace("%2A", "*")
+        .replace('~', "%7E");
     [none(value), json(value), html(value), url(value), in_form]
 }
 
@@ -49,7 +59,10 @@ pub(crate) fn within(value: &Value, escape: Escape) -> Value {
     match value {
         Value::String(text) => escape(text).into(),
         Value::Array(items) => items.iter().map(|item| within(item, escape)).collect(),
-        Value::Object(fields) => fields.iter().map(|(name, field)| (name.clone(), within(field, escape))).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| (name.clone(), within(field, escape)))
+            .collect(),
         other => other.clone(),
     }
 }

@@ -48,13 +48,19 @@ impl Event {
     #[doc(hidden)]
     pub fn from_object(object: Object) -> Result<Self, EventError> {
         let json = object.text;
-        Ok(Self(Arc::new(Parsed { envelope: Envelope::of(object)?.into(), json: json.into() })))
+        Ok(Self(Arc::new(Parsed {
+            envelope: Envelope::of(object)?.into(),
+            json: json.into(),
+        })))
     }
 
     /// For text that is known to be an event. It is not read until something is asked of it.
     #[doc(hidden)]
     pub fn written_here(json: &str) -> Self {
-        Self(Arc::new(Parsed { json: json.into(), envelope: OnceLock::new() }))
+        Self(Arc::new(Parsed {
+            json: json.into(),
+            envelope: OnceLock::new(),
+        }))
     }
 
     /// The event in structured form: the producer's own bytes, if it came in that form.
@@ -79,12 +85,18 @@ impl Event {
 
     /// The `time` attribute, if it is there and well-formed.
     pub fn time(&self) -> Option<DateTime<Utc>> {
-        Some(DateTime::parse_from_rfc3339(&self.attribute("time")?).ok()?.to_utc())
+        Some(
+            DateTime::parse_from_rfc3339(&self.attribute("time")?)
+                .ok()?
+                .to_utc(),
+        )
     }
 
     /// Any attribute, as text. A null attribute is absent.
     pub fn attribute(&self, name: &str) -> Option<Cow<'_, str>> {
-        self.member(name).filter(|value| *value != "null").map(json::text_of)
+        self.member(name)
+            .filter(|value| *value != "null")
+            .map(json::text_of)
     }
 
     /// Every attribute with its text, in the producer's order.
@@ -96,7 +108,10 @@ impl Event {
 
     /// Every member, data included, with its value as JSON text.
     pub fn members(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
-        self.envelope().members.iter().map(|(name, value)| (self.text(name), &self.0.json[value.clone()]))
+        self.envelope()
+            .members
+            .iter()
+            .map(|(name, value)| (self.text(name), &self.0.json[value.clone()]))
     }
 
     /// One member's value as JSON text.
@@ -105,33 +120,53 @@ impl Event {
             Text::Span(span) => span.len() == name.len() && self.text(key) == name,
             Text::Unescaped(key) => key == name,
         };
-        self.envelope().members.iter().rfind(|(key, _)| is_named(key)).map(|(_, value)| &self.0.json[value.clone()])
+        self.envelope()
+            .members
+            .iter()
+            .rfind(|(key, _)| is_named(key))
+            .map(|(_, value)| &self.0.json[value.clone()])
     }
 
     /// Every scalar and bracket inside [`json`](Self::json), in order.
     #[doc(hidden)]
     pub fn outline(&self) -> Cow<'_, [Node]> {
         let walk = || Object::outlined(self.json())?.outline;
-        self.envelope().outline.as_deref().map_or_else(|| walk().expect("an event is an object").into(), Cow::from)
+        self.envelope()
+            .outline
+            .as_deref()
+            .map_or_else(|| walk().expect("an event is an object").into(), Cow::from)
     }
 
     /// The bytes of memory that its text and its outline hold.
     pub fn size(&self) -> usize {
-        let outline = self.0.envelope.get().and_then(|envelope| envelope.outline.as_ref());
+        let outline = self
+            .0
+            .envelope
+            .get()
+            .and_then(|envelope| envelope.outline.as_ref());
         self.0.json.len() + outline.map_or(0, Vec::capacity) * size_of::<Node>()
     }
 
     /// The payload.
     pub fn data(&self) -> Data<'_> {
         let data = self.member("data");
-        let encoded_by_0_3 = || self.attribute("datacontentencoding").is_some_and(|e| e.eq_ignore_ascii_case("base64"));
-        let encoded = self.member("data_base64").or(data.filter(|_| encoded_by_0_3()));
-        encoded.and_then(decode_base64).map_or(data.map_or(Data::None, Data::Json), Data::Bytes)
+        let encoded_by_0_3 = || {
+            self.attribute("datacontentencoding")
+                .is_some_and(|e| e.eq_ignore_ascii_case("base64"))
+        };
+        let encoded = self
+            .member("data_base64")
+            .or(data.filter(|_| encoded_by_0_3()));
+        encoded
+            .and_then(decode_base64)
+            .map_or(data.map_or(Data::None, Data::Json), Data::Bytes)
     }
 
     /// The payload as the body of a message in binary mode.
     pub fn body(&self) -> Cow<'_, [u8]> {
-        let is_text = self.attribute("datacontenttype").is_some_and(|media| !is_json_type(&media));
+        let is_text = self
+            .attribute("datacontenttype")
+            .is_some_and(|media| !is_json_type(&media));
         match self.data() {
             Data::None => Cow::Borrowed(&[]),
             Data::Bytes(bytes) => bytes.into(),
@@ -148,7 +183,9 @@ impl Event {
     #[inline]
     fn envelope(&self) -> &Envelope {
         let read = || Envelope::of(Object::read(self.json(), Detail::Members)?);
-        self.0.envelope.get_or_init(|| read().expect("we write only events"))
+        self.0
+            .envelope
+            .get_or_init(|| read().expect("we write only events"))
     }
 
     #[inline]
@@ -163,7 +200,10 @@ impl Event {
 /// Whether a media type means JSON: `*/json` or `*/*+json`, in any case and with any parameters.
 pub fn is_json_type(media_type: &str) -> bool {
     let essence = media_type.split(';').next().unwrap_or_default().trim();
-    essence.rsplit(['/', '+']).next().is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"))
+    essence
+        .rsplit(['/', '+'])
+        .next()
+        .is_some_and(|suffix| suffix.eq_ignore_ascii_case("json"))
 }
 
 /// The bytes of [`Event::json`].

@@ -35,11 +35,15 @@ impl ServerUrl {
         let mut url = match Url::parse(text) {
             Ok(url) if schemes.contains(&url.scheme()) => url,
             Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => return Err(wrong_scheme()),
-            Err(error) if text.contains('@') => return Err(format!("not a URL: {error}; {ENCODE_THE_PASSWORD}")),
+            Err(error) if text.contains('@') => {
+                return Err(format!("not a URL: {error}; {ENCODE_THE_PASSWORD}"));
+            }
             Err(error) => return Err(format!("not a URL: {error}")),
         };
         if is_cut_by_its_password(&url) {
-            return Err(format!("the URL has an `@` after its host; {ENCODE_THE_PASSWORD}"));
+            return Err(format!(
+                "the URL has an `@` after its host; {ENCODE_THE_PASSWORD}"
+            ));
         }
         let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
         let has_login = !url.username().is_empty() || url.password().is_some();
@@ -48,7 +52,9 @@ impl ServerUrl {
             password: decode(url.password().unwrap_or_default()).into(),
         });
         if has_login {
-            url.set_username("").and(url.set_password(None)).expect("a URL with a login has a host");
+            url.set_username("")
+                .and(url.set_password(None))
+                .expect("a URL with a login has a host");
         }
         Ok(Self { url, login })
     }

@@ -19,7 +19,8 @@ impl Pattern {
 
     /// Whether an event type fits.
     pub fn matches(&self, ty: &str) -> bool {
-        let (mut pattern, mut words) = (&self.0[..], ty.as_bytes().split(|byte| *byte == b'.'));
+        let mut pattern = &self.0[..];
+        let mut words = ty.as_bytes().split(|byte| *byte == b'.');
         // Only the latest `#` ever needs to take another word, which keeps this free of blow-up.
         let mut latest_hash = None;
         loop {
@@ -33,10 +34,13 @@ impl Pattern {
             }
             match (pattern.first(), words.next(), &mut latest_hash) {
                 (wanted, None, _) => return wanted.is_none(),
-                (Some(wanted), Some(word), _) if wanted == "*" || wanted.as_bytes() == word => pattern = &pattern[1..],
+                (Some(wanted), Some(word), _) if wanted == "*" || wanted.as_bytes() == word => {
+                    pattern = &pattern[1..]
+                }
                 (_, _, Some((after_hash, untaken))) => {
                     untaken.next();
-                    (pattern, words) = (after_hash, untaken.clone());
+                    pattern = after_hash;
+                    words = untaken.clone();
                 }
                 (_, _, None) => return false,
             }
@@ -51,9 +55,9 @@ impl FromStr for Pattern {
         let problem = |word: &str| match word {
             "" => Some("has an empty word; use `#` for any words"),
             "*" | "#" => None,
-            _ if word.contains(['*', '#']) => {
-                Some("has a wildcard inside a word; `*` (one word) and `#` (any words) stand alone between dots")
-            }
+            _ if word.contains(['*', '#']) => Some(
+                "has a wildcard inside a word; `*` (one word) and `#` (any words) stand alone between dots",
+            ),
             _ if word.trim() != word => Some("has a space around a word; remove it"),
             _ => None,
         };

@@ -20,7 +20,11 @@ pub struct Reply {
 /// A body as JSON if it is that, and otherwise as a string.
 pub fn json_or_text(body: &[u8]) -> Value {
     let text = String::from_utf8_lossy(body);
-    if is_too_deep(&text) || !json::is_valid(&text) { text.into() } else { json::to_value(&text) }
+    if is_too_deep(&text) || !json::is_valid(&text) {
+        text.into()
+    } else {
+        json::to_value(&text)
+    }
 }
 
 /// Whether the text is JSON that nests deeper than an event may.

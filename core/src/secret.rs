@@ -59,8 +59,12 @@ impl fmt::Debug for Secret {
 
 /// `text` with every [`Secret`] of this process and every link token masked, since receivers may echo what they were sent.
 pub fn redact(text: &str) -> String {
-    let text = KNOWN.read().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"));
+    let text = KNOWN.read().iter().fold(text.to_owned(), |text, secret| {
+        text.replace(secret, "[secret]")
+    });
     let mut pieces = text.split(LINK_TOKEN_PREFIX);
     let start = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(start, |out, piece| out + "[token]" + piece.trim_start_matches(|c: char| c.is_ascii_hexdigit()))
+    pieces.fold(start, |out, piece| {
+        out + "[token]" + piece.trim_start_matches(|c: char| c.is_ascii_hexdigit())
+    })
 }

@@ -26,7 +26,10 @@ pub struct ConfigError {
 impl ConfigError {
     /// A fault in the table at hand.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { path: Vec::new(), message: redact(&message.to_string()) }
+        Self {
+            path: Vec::new(),
+            message: redact(&message.to_string()),
+        }
     }
 
     /// The same fault, found inside this key or list position.
@@ -56,7 +59,9 @@ fn reword(message: &str) -> String {
     match message.rsplit_once(", expected ") {
         _ if message.starts_with("unknown field") => unknown_one("key"),
         _ if message.starts_with("unknown variant") => unknown_one("value"),
-        _ if message.starts_with("missing field") => message.replace("missing field", "add the key"),
+        _ if message.starts_with("missing field") => {
+            message.replace("missing field", "add the key")
+        }
         Some((_, expected)) if message.starts_with("invalid type") => {
             let plain = match expected {
                 "u16" | "u32" | "u64" | "usize" => "a whole number",
@@ -73,8 +78,12 @@ fn reword(message: &str) -> String {
 
 /// Says that `name` is no known `what`, and suggests the nearest of `known`, or else lists them.
 pub fn unknown(what: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let known: Vec<String> = known.into_iter().map(|other| other.as_ref().to_owned()).collect();
-    let distance = |other: &&String| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
+    let known: Vec<String> = known
+        .into_iter()
+        .map(|other| other.as_ref().to_owned())
+        .collect();
+    let distance =
+        |other: &&String| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
     match known.iter().min_by_key(distance) {
         None => format!("unknown {what} `{name}`; there is none to choose from"),
         Some(near) if distance(&near) <= name.len().div_ceil(3) => {
@@ -85,7 +94,9 @@ pub fn unknown(what: &str, name: &str, known: impl IntoIterator<Item = impl AsRe
 }
 
 /// A length of time, such as `500ms`, `30s`, `2h`, `3d` or `7y`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Period(pub Duration);
 
@@ -97,7 +108,9 @@ impl TryFrom<String> for Period {
         const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
         match humantime::parse_duration(&text) {
             Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
-            _ => Err(format!("`{text}` is not a length of time up to 100y; write it like 30s, 15m, 2h or 3d")),
+            _ => Err(format!(
+                "`{text}` is not a length of time up to 100y; write it like 30s, 15m, 2h or 3d"
+            )),
         }
     }
 }

@@ -67,7 +67,11 @@ pub trait Sink: Sized + Send + Sync + 'static {
 
     /// Called for each attempt at a delivery. The verdict decides whether the engine moves on, retries it, backs the
     /// sink off, or writes a dead letter.
-    fn deliver(&self, with: &Self::With, delivery: &Delivery) -> impl Future<Output = Verdict> + Send;
+    fn deliver(
+        &self,
+        with: &Self::With,
+        delivery: &Delivery,
+    ) -> impl Future<Output = Verdict> + Send;
 
     /// Called for each `with` table, at start-up and on each reload, to check it and load what it names.
     /// After an error the start fails, or the old routes stay.
@@ -111,7 +115,10 @@ pub trait Sink: Sized + Send + Sync + 'static {
 
     /// Called with up to [`Traits::batch`] deliveries. It gives their verdicts in order, and the engine acts on each
     /// as on that of [`deliver`](Self::deliver). With too few or too many verdicts, all are retried.
-    fn deliver_batch(&self, batch: &[(&Self::With, &Delivery)]) -> impl Future<Output = Vec<Verdict>> + Send {
+    fn deliver_batch(
+        &self,
+        batch: &[(&Self::With, &Delivery)],
+    ) -> impl Future<Output = Vec<Verdict>> + Send {
         async move {
             let mut verdicts = Vec::with_capacity(batch.len());
             for (with, delivery) in batch {
@@ -125,7 +132,11 @@ pub trait Sink: Sized + Send + Sync + 'static {
     /// one reply.
     ///
     /// It gives what [`deliver`](Self::deliver) would send, without credentials, times or the delivery's id.
-    fn preview(&self, _with: &Self::With, delivery: &Delivery) -> impl Future<Output = Result<Value, Failure>> + Send {
+    fn preview(
+        &self,
+        _with: &Self::With,
+        delivery: &Delivery,
+    ) -> impl Future<Output = Result<Value, Failure>> + Send {
         async { Ok(serde_json::json!({ "event": delivery.event().to_value() })) }
     }
 

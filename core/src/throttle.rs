@@ -21,14 +21,22 @@ struct State {
 impl Throttle {
     /// A full allowance.
     pub const fn new() -> Self {
-        Self(Mutex::new(State { window_start: None, allowed: 0, suppressed: 0 }))
+        Self(Mutex::new(State {
+            window_start: None,
+            allowed: 0,
+            suppressed: 0,
+        }))
     }
 
     /// If a line may be logged now: how many were not, since the last one that was.
     pub fn allow(&self) -> Option<u64> {
         let mut state = self.0.lock();
-        if state.window_start.is_none_or(|start| start.elapsed() >= WINDOW) {
-            (state.window_start, state.allowed) = (Some(Instant::now()), 0);
+        if state
+            .window_start
+            .is_none_or(|start| start.elapsed() >= WINDOW)
+        {
+            state.window_start = Some(Instant::now());
+            state.allowed = 0;
         }
         if state.allowed == LINES_PER_WINDOW {
             state.suppressed += 1;

@@ -10,7 +10,9 @@ pub fn parse_moment(text: &str) -> Option<DateTime<Utc>> {
         return Some(time);
     }
     let text = text.replace(' ', "T");
-    let with_time = ["%FT%T%.f", "%FT%R"].iter().find_map(|format| NaiveDateTime::parse_from_str(&text, format).ok());
+    let with_time = ["%FT%T%.f", "%FT%R"]
+        .iter()
+        .find_map(|format| NaiveDateTime::parse_from_str(&text, format).ok());
     let at_midnight = || text.parse::<NaiveDate>().ok().map(NaiveDateTime::from);
     Some(with_time.or_else(at_midnight)?.and_utc())
 }
@@ -19,7 +21,9 @@ pub fn parse_moment(text: &str) -> Option<DateTime<Utc>> {
 pub fn parse_moment_or_ago(text: &str) -> Result<DateTime<Utc>, String> {
     parse_moment(text)
         .or_else(|| Some(Utc::now() - Period::try_from(text.to_owned()).ok()?.0))
-        .ok_or_else(|| format!("`{text}` is not a time; write it like 2h, 2027-01-31 or 2027-01-31T09:00:00Z"))
+        .ok_or_else(|| {
+            format!("`{text}` is not a time; write it like 2h, 2027-01-31 or 2027-01-31T09:00:00Z")
+        })
 }
 
 /// Seconds, milliseconds, microseconds or nanoseconds since 1970.

@@ -21,11 +21,17 @@ pub struct Tls {
 impl Tls {
     /// Each certificate of `ca`, as PEM text.
     pub fn authorities(&self) -> Result<Vec<&str>, ConfigError> {
-        let Some(bundle) = &self.ca else { return Ok(Vec::new()) };
+        let Some(bundle) = &self.ca else {
+            return Ok(Vec::new());
+        };
         const END: &str = "-----END CERTIFICATE-----";
-        let certificates: Vec<_> = bundle.split_inclusive(END).filter(|pem| pem.ends_with(END)).collect();
+        let certificates: Vec<_> = bundle
+            .split_inclusive(END)
+            .filter(|pem| pem.ends_with(END))
+            .collect();
         if certificates.is_empty() {
-            let hint = "expected certificates as PEM text; to read a file, write \"${file:ca.pem}\"";
+            let hint =
+                "expected certificates as PEM text; to read a file, write \"${file:ca.pem}\"";
             return Err(ConfigError::new(hint).at("ca").at("tls"));
         }
         Ok(certificates)

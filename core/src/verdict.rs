@@ -49,7 +49,12 @@ impl Failure {
     pub fn new(kind: FailureKind, cause: impl fmt::Display) -> Self {
         let mut cause = redact(&cause.to_string());
         cause.truncate(cause.floor_char_boundary(MAX_CAUSE));
-        Self { kind, cause, retry_after: None, reply: None }
+        Self {
+            kind,
+            cause,
+            retry_after: None,
+            reply: None,
+        }
     }
 
     /// See [`FailureKind::Unavailable`].
@@ -69,11 +74,17 @@ impl Failure {
 
     /// The same failure, with `place` said before its cause.
     pub fn context(self, place: impl fmt::Display) -> Self {
-        Self { cause: format!("{place}: {}", self.cause), ..self }
+        Self {
+            cause: format!("{place}: {}", self.cause),
+            ..self
+        }
     }
 }
 
 /// The words of the innermost error, which says what happened. Those around it only say in which layer.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }

@@ -53,9 +53,9 @@ pub fn check_lookup(name: &str) -> Result<(), String> {
 /// Checks a name whose fields a condition reads.
 pub fn check_object(name: &str) -> Result<(), String> {
     CURRENT.with_borrow(|current| match current {
-        Some(known) if !OBJECTS.contains(&name) && !known.variables.contains(&name) => {
-            Err(settings::unknown("name", name, OBJECTS.iter().chain(&known.variables)))
-        }
+        Some(known) if !OBJECTS.contains(&name) && !known.variables.contains(&name) => Err(
+            settings::unknown("name", name, OBJECTS.iter().chain(&known.variables)),
+        ),
         _ => Ok(()),
     })
 }
@@ -63,7 +63,12 @@ pub fn check_object(name: &str) -> Result<(), String> {
 /// Errors quote conditions, and what a reference put into one may be a secret.
 pub fn hide_references_in(condition: &str) {
     CURRENT.with_borrow(|current| {
-        let values = current.as_ref().and_then(|known| known.referenced.get(condition));
-        values.into_iter().flatten().for_each(|value| Secret::register(value));
+        let values = current
+            .as_ref()
+            .and_then(|known| known.referenced.get(condition));
+        values
+            .into_iter()
+            .flatten()
+            .for_each(|value| Secret::register(value));
     });
 }

@@ -36,7 +36,12 @@ pub trait Worker: Send + Sync {
     async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict;
 
     /// The other sink's [preview](crate::Sink::preview) of a [`call`](Self::call); of several recipients, the first's.
-    async fn preview(&self, sink: &str, with: &Value, delivery: &Delivery) -> Result<Value, Failure>;
+    async fn preview(
+        &self,
+        sink: &str,
+        with: &Value,
+        delivery: &Delivery,
+    ) -> Result<Value, Failure>;
 
     /// Adds an [activity](crate::activity) event to the stream, and returns when Kafka has it.
     ///

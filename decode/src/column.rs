@@ -23,10 +23,17 @@ fn typed_value(object: &str) -> Option<String> {
     let members = json::members(object).ok()?;
     match &members[..] {
         // A date may wrap a number in turn, and nothing nests deeper.
-        [(name, value)] if name.starts_with('$') && json::depth(value)? < 2 => Some(text_of(value).into_owned()),
+        [(name, value)] if name.starts_with('$') && json::depth(value)? < 2 => {
+            Some(text_of(value).into_owned())
+        }
         [_, _] => {
             let scale = json::member(&members, "scale")?.parse().ok()?;
-            decimal(&BASE64.decode(json::text_of(json::member(&members, "value")?).as_bytes()).ok()?, scale)
+            decimal(
+                &BASE64
+                    .decode(json::text_of(json::member(&members, "value")?).as_bytes())
+                    .ok()?,
+                scale,
+            )
         }
         _ => None,
     }
@@ -38,7 +45,8 @@ fn decimal(bytes: &[u8], scale: i8) -> Option<String> {
     let mut extended = [if is_negative { 0xff } else { 0 }; 16];
     extended[16_usize.checked_sub(bytes.len())?..].copy_from_slice(bytes);
     let digits = i128::from_be_bytes(extended).unsigned_abs();
-    let (sign, places) = (if is_negative { "-" } else { "" }, usize::from(scale.unsigned_abs()));
+    let sign = if is_negative { "-" } else { "" };
+    let places = usize::from(scale.unsigned_abs());
     if scale <= 0 {
         return Some(format!("{sign}{digits}{}", "0".repeat(places)));
     }
@@ -50,7 +58,8 @@ fn decimal(bytes: &[u8], scale: i8) -> Option<String> {
 /// A payload column's text, or the JSON in it if it is a `bytea` or BLOB, which comes as base64.
 pub fn payload_text(text: Cow<str>) -> Result<Cow<str>, EventError> {
     let is_payload = |decoded: &String| {
-        decoded == PLACEHOLDER || (decoded.trim_start().starts_with(['{', '[']) && json::is_valid(decoded))
+        decoded == PLACEHOLDER
+            || (decoded.trim_start().starts_with(['{', '[']) && json::is_valid(decoded))
     };
     let decoded = from_base64(&text).filter(is_payload);
     let text = decoded.map_or(text, Cow::Owned);
@@ -73,11 +82,17 @@ pub fn from_base64(encoded: &str) -> Option<String> {
 
 /// A payload column's text as JSON: itself if it is JSON, or else a string.
 pub fn payload_json(text: Cow<str>) -> Cow<str> {
-    if json::is_valid(&text) { text } else { json::quote(&text).into() }
+    if json::is_valid(&text) {
+        text
+    } else {
+        json::quote(&text).into()
+    }
 }
 
 /// Debezium gives a time as text, or as a count since 1970.
 pub fn rfc3339(time: Cow<str>) -> Cow<str> {
     let counted = time.parse().ok().and_then(from_unix);
-    counted.map_or(time, |time| time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into())
+    counted.map_or(time, |time| {
+        time.to_rfc3339_opts(SecondsFormat::AutoSi, true).into()
+    })
 }

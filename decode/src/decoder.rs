@@ -41,7 +41,10 @@ impl Decoder {
 
     /// The same decoder for what eventfan itself writes to Kafka on others' behalf: it refuses the types of activity.
     pub fn for_input(self) -> Self {
-        Self(Settings { refuses_activity: true, ..self.0 })
+        Self(Settings {
+            refuses_activity: true,
+            ..self.0
+        })
     }
 
     /// All events of a record.
@@ -50,19 +53,39 @@ impl Decoder {
     }
 
     /// The events whose type is wanted. A record is read no further than it takes to see that it holds none.
-    pub fn decode_wanted(&self, record: &Record, detail: Detail, wanted: &mut dyn FnMut(&str) -> bool) -> Decoded {
-        let mut reading = Reading { settings: &self.0, record, detail, wanted, found: Decoded::default() };
-        let unreadable = reading.record().err().map(|error| registry::explain(error, record));
-        Decoded { unreadable, ..reading.found }
+    pub fn decode_wanted(
+        &self,
+        record: &Record,
+        detail: Detail,
+        wanted: &mut dyn FnMut(&str) -> bool,
+    ) -> Decoded {
+        let mut reading = Reading {
+            settings: &self.0,
+            record,
+            detail,
+            wanted,
+            found: Decoded::default(),
+        };
+        let unreadable = reading
+            .record()
+            .err()
+            .map(|error| registry::explain(error, record));
+        Decoded {
+            unreadable,
+            ..reading.found
+        }
     }
 }
 
 impl Reading<'_> {
     fn record(&mut self) -> Result<(), EventError> {
         let record = self.record;
-        let (size, limit) = (record.value.map_or(0, <[u8]>::len), self.settings.max_size);
+        let size = record.value.map_or(0, <[u8]>::len);
+        let limit = self.settings.max_size;
         if size > limit {
-            return Err(EventError(format!("the record's size is {size} bytes, over the limit of {limit}")));
+            return Err(EventError(format!(
+                "the record's size is {size} bytes, over the limit of {limit}"
+            )));
         }
         if record.topic.starts_with("__debezium-heartbeat") {
             return self.skip(Skip::Heartbeat);
@@ -71,17 +94,28 @@ impl Reading<'_> {
         if binary::is_binary(record, value) {
             return self.binary(value);
         }
-        if let Some(outbox) = self.settings.outboxes.iter().find(|outbox| outbox.is_routed_in_headers(record)) {
+        if let Some(outbox) = self
+            .settings
+            .outboxes
+            .iter()
+            .find(|outbox| outbox.is_routed_in_headers(record))
+        {
             // The router writes no value for a row whose payload is null.
             return self.routed_row(outbox, value.unwrap_or(b"null"));
         }
-        let Some(value) = value else { return self.skip(Skip::Tombstone) };
+        let Some(value) = value else {
+            return self.skip(Skip::Tombstone);
+        };
         if leading_type(value).is_some_and(|ty| !(self.wanted)(ty)) {
             return Ok(());
         }
         let text = json_text(value)?;
         self.found.verbatim = true;
-        if text.trim_ascii_start().starts_with('[') { self.batch(text) } else { self.value(text) }
+        if text.trim_ascii_start().starts_with('[') {
+            self.batch(text)
+        } else {
+            self.value(text)
+        }
     }
 
     /// An event, or one of the wrappings that Kafka Connect puts around an event or outbox row.
@@ -106,10 +140,14 @@ impl Reading<'_> {
             // MongoDB's connector writes the row as a string of JSON.
             (Some("\"c\"" | "\"r\""), Some(row)) => self.row(&json::members(&json::text_of(row))?),
             (Some("\"m\""), _) if member("message").is_some() => self.logical_message(members),
-            (Some("\"u\"" | "\"d\"" | "\"t\""), _) if member("ts_ms").or(member("before")).is_some() => {
+            (Some("\"u\"" | "\"d\"" | "\"t\""), _)
+                if member("ts_ms").or(member("before")).is_some() =>
+            {
                 self.skip(Skip::Delete)
             }
-            _ if matches!(member("__deleted"), Some("\"true\"" | "true")) => self.skip(Skip::Delete),
+            _ if matches!(member("__deleted"), Some("\"true\"" | "true")) => {
+                self.skip(Skip::Delete)
+            }
             _ if members.len() == 1 && member("ts_ms").is_some() => self.skip(Skip::Heartbeat),
             _ => self.row(members),
         }
@@ -118,12 +156,16 @@ impl Reading<'_> {
     /// `pg_logical_emit_message` carries heartbeats, and also the events of an outbox that has no table.
     fn logical_message(&mut self, envelope: &[Member]) -> Result<(), EventError> {
         let message = json::members(json::member(envelope, "message").unwrap_or_default())?;
-        let content =
-            json::member(&message, "content").and_then(|content| column::from_base64(&json::text_of(content)));
+        let content = json::member(&message, "content")
+            .and_then(|content| column::from_base64(&json::text_of(content)));
         let Ok(object) = Object::read(content.as_deref().unwrap_or_default(), self.detail) else {
             return self.skip(Skip::LogicalMessage);
         };
-        let read = if is_event(&object) { self.event(object) } else { self.row(object.members()) };
+        let read = if is_event(&object) {
+            self.event(object)
+        } else {
+            self.row(object.members())
+        };
         read.map_err(|error| EventError(format!("in a logical decoding message: {error}")))
     }
 
@@ -138,7 +180,10 @@ impl Reading<'_> {
         for (index, element) in elements.iter().enumerate() {
             if let Err(error) = self.structured(element.get()) {
                 bad.push(element.get());
-                outcome = outcome.and(Err(EventError(format!("element {} of the batch: {error}", index + 1))));
+                outcome = outcome.and(Err(EventError(format!(
+                    "element {} of the batch: {error}",
+                    index + 1
+                ))));
             }
         }
         self.found.unreadable_part = outcome.is_err().then(|| format!("[{}]", bad.join(",")));
@@ -149,7 +194,8 @@ impl Reading<'_> {
 /// The type of a structured event that names it before its data, as nearly all do. Every sink reads every record,
 /// so one that it does not want must cost next to nothing.
 fn leading_type(json: &[u8]) -> Option<&str> {
-    let (mut is_event, mut ty) = (false, None);
+    let mut is_event = false;
+    let mut ty = None;
     for (name, value) in json::leading_members(json) {
         match &json[name.span()] {
             b"specversion" => is_event = true,
@@ -157,7 +203,9 @@ fn leading_type(json: &[u8]) -> Option<&str> {
             _ => {}
         }
         if let Some(ty) = ty.filter(|_| is_event) {
-            return str::from_utf8(&json[ty.span()]).ok().filter(|text| ty.kind == PlainString && !text.is_empty());
+            return str::from_utf8(&json[ty.span()])
+                .ok()
+                .filter(|text| ty.kind == PlainString && !text.is_empty());
         }
     }
     None

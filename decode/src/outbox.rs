@@ -52,7 +52,10 @@ impl Default for Outbox {
 
 impl Outbox {
     pub(super) fn apiman() -> Self {
-        Self { assumed: true, ..Self::default() }
+        Self {
+            assumed: true,
+            ..Self::default()
+        }
     }
 
     /// Whether the outbox router has put the row's type in a header, and its payload in the value.
@@ -61,11 +64,21 @@ impl Outbox {
     }
 
     pub(crate) fn is_for(&self, record: &Record) -> bool {
-        self.topic.as_ref().is_none_or(|topic| topic == record.topic)
+        self.topic
+            .as_ref()
+            .is_none_or(|topic| topic == record.topic)
     }
 
     pub(crate) fn has_column(&self, name: &str) -> bool {
-        [self.id.as_str(), &self.ty, &self.source, &self.subject, &self.time, &self.version, ROUTED_DATA]
-            .contains(&name)
+        [
+            self.id.as_str(),
+            &self.ty,
+            &self.source,
+            &self.subject,
+            &self.time,
+            &self.version,
+            ROUTED_DATA,
+        ]
+        .contains(&name)
     }
 }

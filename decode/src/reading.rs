@@ -32,9 +32,12 @@ impl Reading<'_> {
     }
 
     pub fn event(&mut self, object: Object) -> Result<(), EventError> {
-        let (depth, event) = (object.depth(), Event::from_object(object)?);
+        let depth = object.depth();
+        let event = Event::from_object(object)?;
         if self.settings.refuses_activity && event.ty().starts_with(activity::PREFIX) {
-            return Err(EventError("types that start with `eventfan.` are eventfan's own".into()));
+            return Err(EventError(
+                "types that start with `eventfan.` are eventfan's own".into(),
+            ));
         }
         // Checked whether wanted or not, since all sinks must agree on what a batch's dead letter holds.
         if depth > self.settings.max_depth {
@@ -55,7 +58,10 @@ impl Reading<'_> {
         attributes: &[(Cow<str>, Cow<str>)],
         data: Option<(&str, &str)>,
     ) -> Result<(), EventError> {
-        self.structured(&json::object_of(attributes.iter().map(|(name, value)| (&**name, &**value)), data))
+        self.structured(&json::object_of(
+            attributes.iter().map(|(name, value)| (&**name, &**value)),
+            data,
+        ))
     }
 
     pub fn skip(&mut self, reason: Skip) -> Result<(), EventError> {

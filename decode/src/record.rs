@@ -18,7 +18,11 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// The last header of this name, in any letter case.
     pub fn header(&self, name: &str) -> Option<&'a [u8]> {
-        self.headers.iter().rev().find(|(key, _)| key.eq_ignore_ascii_case(name)).and_then(|(_, value)| *value)
+        self.headers
+            .iter()
+            .rev()
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+            .and_then(|(_, value)| *value)
     }
 }
 

@@ -22,20 +22,40 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn column(&self, name: &str) -> Option<Cow<'a, str>> {
-        let in_header = || Some(unwrap_connect(str::from_utf8(self.record.header(name)?).ok()?));
+        let in_header = || {
+            Some(unwrap_connect(
+                str::from_utf8(self.record.header(name)?).ok()?,
+            ))
+        };
         let in_member = json::member(self.members, name).filter(|value| *value != "null");
-        in_member.map(column::text_of).or_else(in_header).filter(|text| !text.is_empty())
+        in_member
+            .map(column::text_of)
+            .or_else(in_header)
+            .filter(|text| !text.is_empty())
     }
 
     /// The id, source and type.
     fn required(&self) -> Result<[Cow<'a, str>; 3], EventError> {
-        let Outbox { id, source, ty, assumed, .. } = self.outbox;
-        let lacks =
-            |name: &str| EventError(format!("the outbox row has no column `{name}`; name its columns under [outbox]"));
+        let Outbox {
+            id,
+            source,
+            ty,
+            assumed,
+            ..
+        } = self.outbox;
+        let lacks = |name: &str| {
+            EventError(format!(
+                "the outbox row has no column `{name}`; name its columns under [outbox]"
+            ))
+        };
         let by_topic = || (!assumed).then(|| format!("/{}", self.record.topic).into());
         Ok([
-            self.column(id).or_else(|| self.column("id")).ok_or_else(|| lacks(id))?,
-            self.column(source).or_else(by_topic).ok_or_else(|| lacks(source))?,
+            self.column(id)
+                .or_else(|| self.column("id"))
+                .ok_or_else(|| lacks(id))?,
+            self.column(source)
+                .or_else(by_topic)
+                .ok_or_else(|| lacks(source))?,
             self.column(ty).ok_or_else(|| lacks(ty))?,
         ])
     }
@@ -45,9 +65,20 @@ impl Reading<'_> {
     /// A row whose columns are members, or, after the outbox router, members and headers.
     pub(super) fn row(&mut self, members: &[Member]) -> Result<(), EventError> {
         let mut problem = None;
-        for outbox in self.settings.outboxes.iter().filter(|outbox| outbox.is_for(self.record)) {
-            if let Some(payload) = json::member(members, &outbox.data).or_else(|| json::member(members, ROUTED_DATA)) {
-                let row = Row { outbox, record: self.record, members };
+        for outbox in self
+            .settings
+            .outboxes
+            .iter()
+            .filter(|outbox| outbox.is_for(self.record))
+        {
+            if let Some(payload) =
+                json::member(members, &outbox.data).or_else(|| json::member(members, ROUTED_DATA))
+            {
+                let row = Row {
+                    outbox,
+                    record: self.record,
+                    members,
+                };
                 if self.can_pass_over(&row, payload) {
                     return Ok(());
                 }
@@ -57,7 +88,8 @@ impl Reading<'_> {
                 }
             }
         }
-        let neither = "the attribute `specversion` is missing, and this is no outbox row with known columns";
+        let neither =
+            "the attribute `specversion` is missing, and this is no outbox row with known columns";
         let hint = if self.record.header("id").is_some() {
             "; have the outbox router place `type` and `source` in headers"
         } else {
@@ -67,7 +99,12 @@ impl Reading<'_> {
     }
 
     pub(super) fn routed_row(&mut self, outbox: &Outbox, value: &[u8]) -> Result<(), EventError> {
-        let (row, value) = (Row { outbox, record: self.record, members: &[] }, json_text(value)?);
+        let row = Row {
+            outbox,
+            record: self.record,
+            members: &[],
+        };
+        let value = json_text(value)?;
         if self.can_pass_over(&row, value) {
             return Ok(());
         }
@@ -75,9 +112,17 @@ impl Reading<'_> {
         let members = json::members(&value).unwrap_or_default();
         // The router wraps the payload only if it was told to place some column beside it.
         let is_envelope = members.len() > 1
-            && members.iter().all(|(name, _)| outbox.has_column(name) && self.record.header(name).is_none());
+            && members
+                .iter()
+                .all(|(name, _)| outbox.has_column(name) && self.record.header(name).is_none());
         match json::member(&members, ROUTED_DATA).filter(|_| is_envelope) {
-            Some(payload) => self.event_of_row(&Row { members: &members, ..row }, json::text_of(payload)),
+            Some(payload) => self.event_of_row(
+                &Row {
+                    members: &members,
+                    ..row
+                },
+                json::text_of(payload),
+            ),
             None => self.event_of_row(&row, Cow::Borrowed(&value)),
         }
     }
@@ -108,9 +153,15 @@ impl Reading<'_> {
             ("datacontenttype", Some("application/json".into())),
             ("eventversion", row.column(&row.outbox.version)),
         ];
-        let attributes: Vec<_> =
-            attributes.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
-        let data = if is_object { payload } else { payload_json(payload) };
+        let attributes: Vec<_> = attributes
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.into(), value?)))
+            .collect();
+        let data = if is_object {
+            payload
+        } else {
+            payload_json(payload)
+        };
         self.assemble(&attributes, Some(("data", &data)))
     }
 }

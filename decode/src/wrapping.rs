@@ -19,10 +19,12 @@ pub fn unwrap_connect(text: &str) -> Cow<'_, str> {
 }
 
 pub fn unwrap_members<'a>(text: &'a str, members: &[Member<'a>]) -> Cow<'a, str> {
-    let payload =
-        json::member(members, "payload").filter(|_| members.len() == 2 && json::member(members, "schema").is_some());
+    let payload = json::member(members, "payload")
+        .filter(|_| members.len() == 2 && json::member(members, "schema").is_some());
     match payload.unwrap_or(text) {
-        quoted if quoted.starts_with('"') && json::is_valid(quoted) => json::text_of(quoted.trim_end()),
+        quoted if quoted.starts_with('"') && json::is_valid(quoted) => {
+            json::text_of(quoted.trim_end())
+        }
         plain => plain.into(),
     }
 }

@@ -10,7 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Instant;
 
-use eventfan_core::{AnySink, AnyWith, CallSite, ConfigError, Delivery, Failure, Setup, Sink, Traits, Verdict};
+use eventfan_core::{
+    AnySink, AnyWith, CallSite, ConfigError, Delivery, Failure, Setup, Sink, Traits, Verdict,
+};
 use futures::FutureExt;
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
@@ -66,7 +68,12 @@ impl Expansion {
 }
 
 impl SinkClient {
-    pub fn new(setup: &Setup, settings: SinkSettings, sink: Arc<dyn AnySink>, config_dir: PathBuf) -> Self {
+    pub fn new(
+        setup: &Setup,
+        settings: SinkSettings,
+        sink: Arc<dyn AnySink>,
+        config_dir: PathBuf,
+    ) -> Self {
         Self {
             name: setup.name.clone(),
             concurrency: setup.concurrency,
@@ -84,7 +91,9 @@ impl SinkClient {
 
     /// The sink itself, if it is of this kind.
     pub fn downcast<S: Sink>(&self) -> Option<Arc<S>> {
-        (self.sink.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+        (self.sink.clone() as Arc<dyn Any + Send + Sync>)
+            .downcast()
+            .ok()
     }
 
     pub fn is_paused(&self) -> bool {
@@ -97,14 +106,17 @@ impl SinkClient {
 
     /// Resolves a `with` table's references, and has the sink check and load it.
     pub fn prepare(&self, with: &Value) -> Result<AnyWith, ConfigError> {
-        let prepared = resolve_with(with, &self.config_dir).and_then(|with| self.sink.prepare_with(&with));
+        let prepared =
+            resolve_with(with, &self.config_dir).and_then(|with| self.sink.prepare_with(&with));
         prepared.map_err(|error| error.at("with"))
     }
 
     /// Like [`prepare`](Self::prepare), for a route's table.
     pub fn prepare_route(&self, with: &Value) -> Result<AnyWith, ConfigError> {
         let prepared = self.prepare(with)?;
-        self.sink.fits_route(&prepared).map_err(|error| error.at("with"))?;
+        self.sink
+            .fits_route(&prepared)
+            .map_err(|error| error.at("with"))?;
         Ok(prepared)
     }
 
@@ -122,9 +134,12 @@ impl SinkClient {
             return Ok(Expansion::Whole);
         }
         Ok(match self.guard(self.sink.split(with, delivery)).await? {
-            Some(recipients) => {
-                Expansion::Parts(recipients.into_iter().map(|recipient| delivery.to(recipient)).collect())
-            }
+            Some(recipients) => Expansion::Parts(
+                recipients
+                    .into_iter()
+                    .map(|recipient| delivery.to(recipient))
+                    .collect(),
+            ),
             None => Expansion::Whole,
         })
     }
@@ -154,10 +169,17 @@ impl SinkClient {
     /// One attempt at a delivery that no route has scheduled. It takes the next turn, ahead of the routes.
     pub async fn call(&self, caller: Caller, with: &AnyWith, delivery: &Delivery) -> Verdict {
         if self.is_paused() {
-            return Err(Failure::unavailable(format_args!("the sink `{}` is paused", self.name)));
+            return Err(Failure::unavailable(format_args!(
+                "the sink `{}` is paused",
+                self.name
+            )));
         }
         let admission = async {
-            let slot = if caller == Caller::Sink { Some(self.slot().await) } else { None };
+            let slot = if caller == Caller::Sink {
+                Some(self.slot().await)
+            } else {
+                None
+            };
             self.turn().await;
             slot
         };
@@ -171,7 +193,10 @@ impl SinkClient {
     }
 
     /// Runs some of the sink's code. If that hangs or panics, it has not delivered.
-    pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub(crate) async fn guard<T>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
         // Much of what is guarded ends at once, and then needs no timer.
         let ended = match futures::poll!(&mut work) {
@@ -181,14 +206,19 @@ impl SinkClient {
         match ended {
             Ok(Ok(result)) => result,
             Ok(Err(_)) => Err(Failure::retry("the sink panicked")),
-            Err(_) => Err(Failure::retry(format_args!("timed out after {}", self.settings.timeout))),
+            Err(_) => Err(Failure::retry(format_args!(
+                "timed out after {}",
+                self.settings.timeout
+            ))),
         }
     }
 
     /// One verdict for each delivery, whatever the sink does.
     async fn attempt(&self, batch: &[(&AnyWith, &Delivery)]) -> Vec<Verdict> {
         let began = Instant::now();
-        let verdicts = self.guard(async { Ok(self.sink.attempt(batch).await) }).await;
+        let verdicts = self
+            .guard(async { Ok(self.sink.attempt(batch).await) })
+            .await;
         self.status.latency.observe(began.elapsed().as_secs_f64());
         match verdicts {
             Ok(verdicts) if verdicts.len() == batch.len() => verdicts,
@@ -202,7 +232,11 @@ impl SinkClient {
         // There nearly always is one, and this way it costs none of the task's budget.
         match self.slots.try_acquire() {
             Ok(slot) => slot,
-            Err(_) => self.slots.acquire().await.expect("the semaphore is never closed"),
+            Err(_) => self
+                .slots
+                .acquire()
+                .await
+                .expect("the semaphore is never closed"),
         }
     }
 

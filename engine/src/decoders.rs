@@ -11,7 +11,11 @@ pub struct Decoders {
 
 impl Decoders {
     pub fn new(outboxes: &[Outbox], activity_topic: String) -> Self {
-        Self { events: Decoder::new(outboxes), activity: Decoder::for_activity(), activity_topic }
+        Self {
+            events: Decoder::new(outboxes),
+            activity: Decoder::for_activity(),
+            activity_topic,
+        }
     }
 
     /// Whether a topic's records are eventfan's own activity. An event's type and source prove nothing.
@@ -20,6 +24,10 @@ impl Decoders {
     }
 
     pub fn for_topic(&self, topic: &str) -> &Decoder {
-        if self.is_activity(topic) { &self.activity } else { &self.events }
+        if self.is_activity(topic) {
+            &self.activity
+        } else {
+            &self.events
+        }
     }
 }

@@ -23,18 +23,22 @@ mod sinks;
 mod status;
 
 pub use self::client::SinkClient;
-pub use self::config::{CaseConfig, LookupConfig, Rate, RouteConfig, Rules, SinkSettings, Start, resolve_config};
-pub use self::dead::{DeadLetter, Kept, Omitted, Pieces, StandingLetters};
+pub use self::config::{
+    CaseConfig, LookupConfig, Rate, RouteConfig, Rules, SinkSettings, Start, resolve_config,
+};
+pub use self::dead::{DeadLetter, Kept, Omitted, StandingLetters};
 pub use self::decoders::Decoders;
 pub use self::dispatch::{Dispatcher, Task, hops_in};
 pub use self::engine::Engine;
-pub use self::journal::{Journal, Outgoing, Producer, Receipt, SendError, Sending};
+pub use self::journal::{Journal, Outgoing, Producer, SendError, Sending};
 pub use self::partition::{Offsets, Partition};
 pub use self::random::random_id;
 pub use self::replay::{Recovered, Replay, Replayed, Tally, drop_letters, replay_letters};
 pub use self::requests::{Answer, Ending, Expected, Listener, Request, RequestTag, Requests};
 pub use self::routing::{Planned, Route, Router, Routing};
-pub use self::scheduler::{AssignmentId, Attempted, Call, Checkpoint, Job, Limits, RecordInfo, Scheduler};
+pub use self::scheduler::{
+    AssignmentId, Attempted, Call, Checkpoint, Job, Limits, RecordInfo, Scheduler,
+};
 pub use self::services::SinkServices;
 pub use self::sinks::{Sinks, UnknownSink};
 pub use self::status::{RouteCounts, SinkStatus, State};

@@ -22,7 +22,10 @@ pub enum Pace {
 impl Pace {
     pub fn new(interval: Option<Duration>, now: Instant) -> Self {
         match interval {
-            Some(interval) => Self::Limited { interval, next_turn: Arc::new(Mutex::new(now)) },
+            Some(interval) => Self::Limited {
+                interval,
+                next_turn: Arc::new(Mutex::new(now)),
+            },
             None => Self::Unlimited(now),
         }
     }
@@ -36,7 +39,13 @@ impl Pace {
 
     /// Takes the next turn, and gives its time, which may be still to come.
     pub fn take(&self, now: Instant) -> Instant {
-        let Self::Limited { interval, next_turn } = self else { return now };
+        let Self::Limited {
+            interval,
+            next_turn,
+        } = self
+        else {
+            return now;
+        };
         let mut next_turn = next_turn.lock();
         let turn = now.checked_sub(CATCH_UP).unwrap_or(now).max(*next_turn);
         *next_turn = turn + *interval;
@@ -45,7 +54,11 @@ impl Pace {
 
     /// Returns a turn that sent nothing.
     pub fn give_back(&self) {
-        if let Self::Limited { interval, next_turn } = self {
+        if let Self::Limited {
+            interval,
+            next_turn,
+        } = self
+        {
             *next_turn.lock() -= *interval;
         }
     }

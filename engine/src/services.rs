@@ -31,10 +31,16 @@ impl SinkServices {
     async fn report(&self, sink: &SinkClient, delivery: &Delivery, verdict: &Verdict) {
         let about = delivery.scope.about();
         match verdict {
-            Err(failure) => sink.status.set_error(&self.masks().hide(&failure.cause, about)),
+            Err(failure) => sink
+                .status
+                .set_error(&self.masks().hide(&failure.cause, about)),
             Ok(_) if sink.traits.writes_receipts => {
-                let receipt = self.journal.masked(Receipt::new("done", &sink.name, delivery), about);
-                self.journal.emit_with_retries(&receipt, delivery.hops).await;
+                let receipt = self
+                    .journal
+                    .masked(Receipt::new("done", &sink.name, delivery), about);
+                self.journal
+                    .emit_with_retries(&receipt, delivery.hops)
+                    .await;
             }
             Ok(_) => {}
         }
@@ -65,12 +71,18 @@ impl Worker for SinkServices {
 
     async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict {
         // A call that an earlier config stored can work again once the sink or template is back.
-        let (sink, with) = self.routing().callee(sink, with).map_err(Failure::unavailable)?;
+        let (sink, with) = self
+            .routing()
+            .callee(sink, with)
+            .map_err(Failure::unavailable)?;
         let mut verdict = Ok(Done::default());
         for part in sink.expand(&with, delivery).await?.or_whole(delivery) {
             let of_part = sink.call(Caller::Sink, &with, &part).await;
-            let was_withdrawn =
-                of_part.is_err() && part.withdrawn.as_ref().is_some_and(CancellationToken::is_cancelled);
+            let was_withdrawn = of_part.is_err()
+                && part
+                    .withdrawn
+                    .as_ref()
+                    .is_some_and(CancellationToken::is_cancelled);
             if was_withdrawn {
                 return of_part;
             }
@@ -80,7 +92,12 @@ impl Worker for SinkServices {
         verdict
     }
 
-    async fn preview(&self, sink: &str, with: &Value, delivery: &Delivery) -> Result<Value, Failure> {
+    async fn preview(
+        &self,
+        sink: &str,
+        with: &Value,
+        delivery: &Delivery,
+    ) -> Result<Value, Failure> {
         let (sink, with) = self.routing().callee(sink, with).map_err(Failure::reject)?;
         let mut first = None;
         for part in sink.expand(&with, delivery).await?.or_whole(delivery) {
@@ -90,6 +107,9 @@ impl Worker for SinkServices {
     }
 
     async fn emit(&self, event: Event, hops: u32) -> Result<(), Failure> {
-        self.journal.emit(&event, hops).await.map_err(Failure::unavailable)
+        self.journal
+            .emit(&event, hops)
+            .await
+            .map_err(Failure::unavailable)
     }
 }

@@ -24,13 +24,20 @@ impl From<UnknownSink> for ConfigError {
 
 impl FromIterator<SinkClient> for Sinks {
     fn from_iter<I: IntoIterator<Item = SinkClient>>(sinks: I) -> Self {
-        Self(Arc::new(sinks.into_iter().map(|sink| (sink.name.clone(), Arc::new(sink))).collect()))
+        Self(Arc::new(
+            sinks
+                .into_iter()
+                .map(|sink| (sink.name.clone(), Arc::new(sink)))
+                .collect(),
+        ))
     }
 }
 
 impl Sinks {
     pub fn named(&self, name: &str) -> Result<&Arc<SinkClient>, UnknownSink> {
-        self.0.get(name).ok_or_else(|| UnknownSink(settings::unknown("sink", name, self.0.keys())))
+        self.0
+            .get(name)
+            .ok_or_else(|| UnknownSink(settings::unknown("sink", name, self.0.keys())))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<SinkClient>> {
@@ -39,14 +46,21 @@ impl Sinks {
 
     /// The sinks of one kind, with their names.
     pub fn of_kind<S: Sink>(&self) -> impl Iterator<Item = (&str, Arc<S>)> {
-        self.iter().filter_map(|client| Some((client.name.as_str(), client.downcast()?)))
+        self.iter()
+            .filter_map(|client| Some((client.name.as_str(), client.downcast()?)))
     }
 
     /// Checks the calls that sinks make to each other.
     pub(crate) fn check_calls(&self) -> Result<(), ConfigError> {
         for caller in self.iter() {
             for site in caller.call_sites() {
-                let at_site = |error| site.path.iter().rfold(error, ConfigError::at).at(&caller.name).at("sinks");
+                let at_site = |error| {
+                    site.path
+                        .iter()
+                        .rfold(error, ConfigError::at)
+                        .at(&caller.name)
+                        .at("sinks")
+                };
                 self.check_call(caller, &site).map_err(at_site)?;
             }
         }

@@ -91,7 +91,8 @@ impl SinkStatus {
 
     pub fn set_error(&self, cause: &str) {
         let mut now = self.now.lock();
-        (now.last_error, now.last_error_at) = (Some(cause.into()), Some(Utc::now()));
+        now.last_error = Some(cause.into());
+        now.last_error_at = Some(Utc::now());
     }
 }
 
@@ -100,12 +101,16 @@ impl Snapshot {
     pub fn note_ends(&mut self, ends: &Offsets) {
         self.lag = 0;
         for (partition, finished) in &self.finished {
-            self.lag += ends.get(partition).map_or(0, |end| (end - finished).max(0).unsigned_abs());
+            self.lag += ends
+                .get(partition)
+                .map_or(0, |end| (end - finished).max(0).unsigned_abs());
         }
     }
     /// The age of the oldest unfinished record.
     pub fn lag_seconds(&self) -> f64 {
-        self.oldest.map_or(0.0, |oldest| (Utc::now() - oldest).as_seconds_f64().max(0.0))
+        self.oldest.map_or(0.0, |oldest| {
+            (Utc::now() - oldest).as_seconds_f64().max(0.0)
+        })
     }
 }
 

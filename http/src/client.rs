@@ -72,7 +72,9 @@ impl Client {
             proxy: settings.proxy.clone(),
             timeout: settings.timeout / 2,
         };
-        let pool = connector.new_pool().map_err(|error| ConfigError::new(root_cause(&error)))?;
+        let pool = connector
+            .new_pool()
+            .map_err(|error| ConfigError::new(root_cause(&error)))?;
         Ok(Self {
             origin: url.origin().ascii_serialization(),
             connector,
@@ -111,15 +113,31 @@ impl Client {
             None
         };
         let headers = std::mem::take(incoming.headers_mut());
-        Ok(Response { status: incoming.status(), headers, body: body.into(), cut_short })
+        Ok(Response {
+            status: incoming.status(),
+            headers,
+            body: body.into(),
+            cut_short,
+        })
     }
 
-    async fn read_body(&self, incoming: &mut reqwest::Response, body: &mut Vec<u8>) -> Result<(), Failure> {
-        while let Some(chunk) = incoming.chunk().await.map_err(|error| self.failure(error))? {
+    async fn read_body(
+        &self,
+        incoming: &mut reqwest::Response,
+        body: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        while let Some(chunk) = incoming
+            .chunk()
+            .await
+            .map_err(|error| self.failure(error))?
+        {
             let room = self.max_reply - body.len();
             body.extend_from_slice(&chunk[..chunk.len().min(room)]);
             if chunk.len() > room {
-                return Err(Failure::reject(format_args!("the reply is over `max_reply`, {} bytes", self.max_reply)));
+                return Err(Failure::reject(format_args!(
+                    "the reply is over `max_reply`, {} bytes",
+                    self.max_reply
+                )));
             }
         }
         Ok(())
@@ -128,7 +146,10 @@ impl Client {
     fn current_pool(&self) -> Result<Arc<Pool>, Failure> {
         let mut pool = self.pool.lock();
         if pool.is_stuck.load(Relaxed) || pool.created.elapsed() > MAX_AGE {
-            *pool = self.connector.new_pool().map_err(|error| self.failure(error))?;
+            *pool = self
+                .connector
+                .new_pool()
+                .map_err(|error| self.failure(error))?;
         }
         Ok(pool.clone())
     }
@@ -149,9 +170,15 @@ impl Client {
 
 impl Connector {
     fn new_pool(&self) -> reqwest::Result<Arc<Pool>> {
-        let resends = retry::for_host(self.host.clone()).no_budget().max_retries_per_request(RESENDS);
+        let resends = retry::for_host(self.host.clone())
+            .no_budget()
+            .max_retries_per_request(RESENDS);
         let resends = resends.classify_fn(|exchange| {
-            if exchange.error().is_some_and(was_declined) { exchange.retryable() } else { exchange.success() }
+            if exchange.error().is_some_and(was_declined) {
+                exchange.retryable()
+            } else {
+                exchange.success()
+            }
         });
         let mut builder = reqwest::Client::builder()
             .tls_backend_preconfigured(self.tls.clone())
@@ -178,7 +205,9 @@ impl Connector {
 /// A server that retires a connection, or has too many streams, declines those that it has not begun.
 fn was_declined(error: &(dyn Error + 'static)) -> bool {
     let mut causes = std::iter::successors(Some(error), |&error| error.source());
-    let Some(error) = causes.find_map(|cause| cause.downcast_ref::<h2::Error>()) else { return false };
+    let Some(error) = causes.find_map(|cause| cause.downcast_ref::<h2::Error>()) else {
+        return false;
+    };
     match error.reason() {
         Some(h2::Reason::NO_ERROR) => error.is_remote() && error.is_go_away(),
         Some(h2::Reason::REFUSED_STREAM) => error.is_remote(),
@@ -197,13 +226,19 @@ struct Watchdog<'a> {
 
 impl<'a> Watchdog<'a> {
     fn start(pool: &'a Pool, patience: Duration) -> Self {
-        Self { pool, answers_before: pool.answers.load(Relaxed), suspect_from: Instant::now() + patience }
+        Self {
+            pool,
+            answers_before: pool.answers.load(Relaxed),
+            suspect_from: Instant::now() + patience,
+        }
     }
 }
 
 impl Drop for Watchdog<'_> {
     fn drop(&mut self) {
-        if self.pool.answers.load(Relaxed) == self.answers_before && Instant::now() >= self.suspect_from {
+        if self.pool.answers.load(Relaxed) == self.answers_before
+            && Instant::now() >= self.suspect_from
+        {
             self.pool.is_stuck.store(true, Relaxed);
         }
     }

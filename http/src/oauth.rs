@@ -53,10 +53,18 @@ impl OAuthClient {
     pub fn new(url: Url, grant: &Grant, settings: &ClientSettings) -> Result<Self, ConfigError> {
         // Section 2.3.1 has both parts form-encoded before they are joined.
         let in_header = grant.client_secret.filter(|_| !grant.secret_in_body);
-        let client_login = in_header.map(|secret| Token::basic(&escape::url(grant.client_id), &escape::url(secret)));
+        let client_login = in_header
+            .map(|secret| Token::basic(&escape::url(grant.client_id), &escape::url(secret)));
 
         let mut form = form_urlencoded::Serializer::new(String::new());
-        form.append_pair("grant_type", if grant.user.is_some() { "password" } else { "client_credentials" });
+        form.append_pair(
+            "grant_type",
+            if grant.user.is_some() {
+                "password"
+            } else {
+                "client_credentials"
+            },
+        );
         let mut redactor = Redactor::default();
         if let Some(login) = &client_login {
             redactor.hide(&login.text);
@@ -65,7 +73,8 @@ impl OAuthClient {
             form.extend_pairs(grant.client_secret.map(|secret| ("client_secret", secret)));
         }
         if let Some((username, password)) = grant.user {
-            form.append_pair("username", username).append_pair("password", password);
+            form.append_pair("username", username)
+                .append_pair("password", password);
         }
         form.extend_pairs(grant.scope.map(|scope| ("scope", scope)));
         form.extend_pairs(grant.audience.map(|audience| ("audience", audience)));
@@ -97,7 +106,10 @@ impl OAuthClient {
         }
         // Boxed, since this is rare and would otherwise enlarge every caller's future.
         let token = Box::pin(self.fetch()).await.map(Arc::new);
-        *latest = Some(Fetched { at: Instant::now(), token: token.clone() });
+        *latest = Some(Fetched {
+            at: Instant::now(),
+            token: token.clone(),
+        });
         token
     }
 
@@ -112,7 +124,10 @@ impl OAuthClient {
         let mut request = Request::new(Method::POST, self.url.clone());
         *request.body_mut() = Some(self.form.clone().into());
         let headers = request.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+        headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static("application/x-www-form-urlencoded"),
+        );
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         // Tokens are asked for too rarely to keep a connection for it.
         headers.insert(CONNECTION, HeaderValue::from_static("close"));
@@ -121,14 +136,24 @@ impl OAuthClient {
         }
 
         let sent = Instant::now();
-        let response = self.http.send(request, true).await.map_err(|failure| failure.cause)?;
+        let response = self
+            .http
+            .send(request, true)
+            .await
+            .map_err(|failure| failure.cause)?;
         if !response.status.is_success() {
             return Err(self.redactor.describe(&response, None));
         }
         let reply: Value = serde_json::from_slice(&response.body).unwrap_or_default();
-        let token = Token::bearer(reply["access_token"].as_str().ok_or("its reply has no `access_token`")?)?;
+        let token = Token::bearer(
+            reply["access_token"]
+                .as_str()
+                .ok_or("its reply has no `access_token`")?,
+        )?;
         // Some servers quote the number.
-        let seconds = reply["expires_in"].as_u64().or_else(|| reply["expires_in"].as_str()?.parse().ok());
+        let seconds = reply["expires_in"]
+            .as_u64()
+            .or_else(|| reply["expires_in"].as_str()?.parse().ok());
         Ok(match seconds {
             Some(seconds) => token.lasting(sent, Duration::from_secs(seconds)),
             None => token,

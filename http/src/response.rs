@@ -34,7 +34,8 @@ impl Redactor {
     pub fn hide(&mut self, text: &str) {
         if text.len() >= SHORTEST_HIDDEN {
             self.hidden.extend(escape::spellings(text));
-            self.hidden.sort_by_key(|text| std::cmp::Reverse(text.len()));
+            self.hidden
+                .sort_by_key(|text| std::cmp::Reverse(text.len()));
         }
     }
 
@@ -44,12 +45,18 @@ impl Redactor {
             return format!("HTTP {}: redirects are not followed", response.status);
         }
         let mut text = String::from_utf8_lossy(&response.body).into_owned();
-        for secret in token.into_iter().chain(self.hidden.iter().map(String::as_str)) {
+        for secret in token
+            .into_iter()
+            .chain(self.hidden.iter().map(String::as_str))
+        {
             text = text.replace(secret, "[secret]");
         }
         let text = redact(&text);
         let words = text.split(|letter: char| letter.is_whitespace() || letter.is_control());
-        let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        let line = words
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ");
         if line.is_empty() {
             format!("HTTP {}", response.status)
         } else {

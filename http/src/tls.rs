@@ -6,7 +6,8 @@ use eventfan_core::{ConfigError, Tls, root_cause};
 use native_tls::{Certificate, Identity, TlsConnector, TlsConnectorBuilder};
 
 /// Building a connector reads all of the system's authorities, so clients with no settings share one.
-static DEFAULT: LazyLock<Result<TlsConnector, ConfigError>> = LazyLock::new(|| finish(TlsConnector::builder()));
+static DEFAULT: LazyLock<Result<TlsConnector, ConfigError>> =
+    LazyLock::new(|| finish(TlsConnector::builder()));
 
 pub fn connector(tls: &Tls) -> Result<TlsConnector, ConfigError> {
     let authorities = tls.authorities()?;
@@ -25,7 +26,10 @@ pub fn connector(tls: &Tls) -> Result<TlsConnector, ConfigError> {
 }
 
 fn finish(mut builder: TlsConnectorBuilder) -> Result<TlsConnector, ConfigError> {
-    builder.request_alpns(&["h2", "http/1.1"]).build().map_err(refusal)
+    builder
+        .request_alpns(&["h2", "http/1.1"])
+        .build()
+        .map_err(refusal)
 }
 
 fn refusal(error: native_tls::Error) -> ConfigError {

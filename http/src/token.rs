@@ -29,18 +29,30 @@ impl Token {
 
     /// A Basic login.
     pub fn basic(user: &str, password: &str) -> Self {
-        Self::new("Basic", BASE64.encode(format!("{user}:{password}"))).expect("base64 is a header value")
+        Self::new("Basic", BASE64.encode(format!("{user}:{password}")))
+            .expect("base64 is a header value")
     }
 
     pub(crate) fn lasting(self, issued: Instant, life: Duration) -> Self {
         let until_renewal = life - RENEWAL_MARGIN.min(life / 4);
-        Self { expires_at: issued.checked_add(life), renew_at: issued.checked_add(until_renewal), ..self }
+        Self {
+            expires_at: issued.checked_add(life),
+            renew_at: issued.checked_add(until_renewal),
+            ..self
+        }
     }
 
     fn new(scheme: &str, text: String) -> Result<Self, &'static str> {
-        let header = HeaderValue::try_from(format!("{scheme} {text}")).ok().filter(|_| !text.is_empty());
+        let header = HeaderValue::try_from(format!("{scheme} {text}"))
+            .ok()
+            .filter(|_| !text.is_empty());
         let mut header = header.ok_or("the token is empty or has a control character")?;
         header.set_sensitive(true);
-        Ok(Self { header, text, expires_at: None, renew_at: None })
+        Ok(Self {
+            header,
+            text,
+            expires_at: None,
+            renew_at: None,
+        })
     }
 }

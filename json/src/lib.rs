@@ -25,7 +25,11 @@ pub fn members(text: &str) -> serde_json::Result<Vec<Member<'_>>> {
 
 /// Checks that the text is one JSON value.
 pub fn validate(text: &str) -> serde_json::Result<()> {
-    if is_valid(text) { Ok(()) } else { Err(fault_in(text)) }
+    if is_valid(text) {
+        Ok(())
+    } else {
+        Err(fault_in(text))
+    }
 }
 
 /// Whether the text is one JSON value.
@@ -42,14 +46,23 @@ pub fn depth(text: &str) -> Option<usize> {
 
 /// The value of the member called `name`; the last one, if there are several.
 pub fn member<'a>(members: &[Member<'a>], name: &str) -> Option<&'a str> {
-    members.iter().rev().find(|(key, _)| key == name).map(|(_, value)| *value)
+    members
+        .iter()
+        .rev()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| *value)
 }
 
 /// A string's content, or any other value as it is written. Half a surrogate pair reads as three U+FFFD.
 #[inline]
 pub fn text_of(value: &str) -> Cow<'_, str> {
     match without_quotes(value) {
-        plain if plain.len() == value.len() || !plain.bytes().fold(false, |found, byte| found | (byte == b'\\')) => {
+        plain
+            if plain.len() == value.len()
+                || !plain
+                    .bytes()
+                    .fold(false, |found, byte| found | (byte == b'\\')) =>
+        {
             plain.into()
         }
         escaped => unescape(escaped).into(),
@@ -58,7 +71,10 @@ pub fn text_of(value: &str) -> Cow<'_, str> {
 
 #[inline]
 fn without_quotes(value: &str) -> &str {
-    value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(value)
+    value
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .unwrap_or(value)
 }
 
 /// `text` as a JSON string.
@@ -67,10 +83,15 @@ pub fn quote(text: &str) -> String {
 }
 
 /// An object of these strings, and of one more member whose value is JSON text.
-pub fn object_of<'a>(strings: impl IntoIterator<Item = (&'a str, &'a str)>, last: Option<(&str, &str)>) -> String {
+pub fn object_of<'a>(
+    strings: impl IntoIterator<Item = (&'a str, &'a str)>,
+    last: Option<(&str, &str)>,
+) -> String {
     let mut text = Vec::with_capacity(last.map_or(0, |(_, value)| value.len()) + 512);
     let push_name = |text: &mut Vec<u8>, name: &str| {
-        text.extend((text.len() > 1).then_some(b','));
+        if text.len() > 1 {
+            text.push(b',');
+        }
         push_quoted(text, name);
         text.push(b':');
     };
@@ -102,10 +123,12 @@ pub fn tokens(json: &str) -> impl Iterator<Item = &str> {
 /// The members that an object begins with, up to the first that is an object or array. The rest is not checked.
 #[inline]
 pub fn leading_members(text: &[u8]) -> impl Iterator<Item = (Token, Token)> {
-    let (mut scanner, mut before) = (Scanner::new(text), b'{');
+    let mut scanner = Scanner::new(text);
+    let mut before = b'{';
     std::iter::from_fn(move || {
         scanner.take(std::mem::replace(&mut before, b','))?;
-        let (name, first) = (scanner.key()?, scanner.peek()?);
+        let name = scanner.key()?;
+        let first = scanner.peek()?;
         Some((name, scanner.scalar(first)?))
     })
 }

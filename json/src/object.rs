@@ -52,13 +52,21 @@ impl<'a> Object<'a> {
     /// Checks the text, and notes what it holds.
     pub fn read(text: &'a str, detail: Detail) -> serde_json::Result<Self> {
         let is_outlined = detail == Detail::Outline && text.len() <= MAX_OUTLINED;
-        if is_outlined { Self::outlined(text) } else { Self::walk(text, &mut ()) }.ok_or_else(|| fault_in(text))
+        if is_outlined {
+            Self::outlined(text)
+        } else {
+            Self::walk(text, &mut ())
+        }
+        .ok_or_else(|| fault_in(text))
     }
 
     /// Reads an object with its outline, however large it is.
     pub fn outlined(text: &'a str) -> Option<Self> {
         let mut outline = Vec::with_capacity((text.len() / 10).min(256));
-        Self::walk(text, &mut outline).map(|object| Self { outline: Some(outline), ..object })
+        Self::walk(text, &mut outline).map(|object| Self {
+            outline: Some(outline),
+            ..object
+        })
     }
 
     /// Its members, in order.
@@ -72,7 +80,8 @@ impl<'a> Object<'a> {
     }
 
     fn walk(text: &'a str, visitor: &mut impl Visitor) -> Option<Self> {
-        let (mut scanner, mut members) = (Scanner::new(text.as_bytes()), Vec::with_capacity(12));
+        let mut scanner = Scanner::new(text.as_bytes());
+        let mut members = Vec::with_capacity(12);
         scanner.take(b'{')?;
         while scanner.take(b'}').is_none() {
             if !members.is_empty() {
@@ -85,11 +94,18 @@ impl<'a> Object<'a> {
             )?;
             members.push((key.text(text), &text[value]));
         }
-        scanner.peek().is_none().then_some(Self { text, members, outline: None, depth: scanner.deepest + 1 })
+        scanner.peek().is_none().then_some(Self {
+            text,
+            members,
+            outline: None,
+            depth: scanner.deepest + 1,
+        })
     }
 }
 
 /// serde_json names the cause and the place.
 pub fn fault_in(text: &str) -> serde_json::Error {
-    serde_json::from_str::<IgnoredAny>(text).err().unwrap_or_else(|| Error::custom("expected a JSON object"))
+    serde_json::from_str::<IgnoredAny>(text)
+        .err()
+        .unwrap_or_else(|| Error::custom("expected a JSON object"))
 }

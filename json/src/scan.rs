@@ -37,7 +37,11 @@ impl Token {
     /// Appends its text as it is written.
     #[inline(always)]
     pub fn push_written(self, json: &str, out: &mut Vec<u8>) {
-        push_start(out, &json.as_bytes()[self.start as usize..], (self.end - self.start) as usize);
+        push_start(
+            out,
+            &json.as_bytes()[self.start as usize..],
+            (self.end - self.start) as usize,
+        );
     }
 }
 
@@ -83,8 +87,17 @@ pub struct Scanner<'a> {
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
         // Text that a token could not point into is taken for broken.
-        let text = if u32::try_from(text.len()).is_ok() { text } else { &[] };
-        Self { text, at: 0, specials: Specials::of(text), deepest: 0 }
+        let text = if u32::try_from(text.len()).is_ok() {
+            text
+        } else {
+            &[]
+        };
+        Self {
+            text,
+            at: 0,
+            specials: Specials::of(text),
+            deepest: 0,
+        }
     }
 
     /// The places that `step` moves past.
@@ -99,7 +112,8 @@ impl<'a> Scanner<'a> {
     /// One whole value, however deep, which has this key.
     #[inline(always)]
     pub fn value(&mut self, mut key: Token, visitor: &mut impl Visitor) -> Option<()> {
-        let (mut closing, mut outer) = (0, Vec::new());
+        let mut closing = 0;
+        let mut outer = Vec::new();
         loop {
             if closing == b'}' {
                 key = self.key()?;
@@ -162,7 +176,8 @@ impl<'a> Scanner<'a> {
             self.at += 1;
             return self.rest_of_string();
         }
-        let (start, onward) = (self.at, &self.text[self.at..]);
+        let start = self.at;
+        let onward = &self.text[self.at..];
         let (length, kind) = match onward {
             [b't', b'r', b'u', b'e', ..] => (4, Kind::Boolean),
             [b'f', b'a', b'l', b's', b'e', ..] => (5, Kind::Boolean),
@@ -176,19 +191,27 @@ impl<'a> Scanner<'a> {
     /// The token from `start` to here.
     #[inline(always)]
     fn token(&self, start: usize, kind: Kind) -> Token {
-        Token { start: start as u32, end: self.at as u32, kind }
+        Token {
+            start: start as u32,
+            end: self.at as u32,
+            kind,
+        }
     }
 
     #[inline(always)]
     fn rest_of_string(&mut self) -> Option<Token> {
-        let (start, mut kind) = (self.at, Kind::PlainString);
+        let start = self.at;
+        let mut kind = Kind::PlainString;
         while self.specials.next()? + 1 < start {}
         loop {
             let place = self.specials.next()?;
             match self.text.get(place..)? {
                 [b'"', ..] => {
                     self.at = place + 1;
-                    return Some(Token { end: place as u32, ..self.token(start, kind) });
+                    return Some(Token {
+                        end: place as u32,
+                        ..self.token(start, kind)
+                    });
                 }
                 [b'\\', b'"' | b'\\', ..] => drop(self.specials.next()),
                 [b'\\', b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => {}
@@ -203,16 +226,23 @@ impl<'a> Scanner<'a> {
 #[inline(always)]
 fn after_number(bytes: &[u8]) -> Option<&[u8]> {
     fn after_digits(bytes: &[u8]) -> Option<&[u8]> {
-        let count = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = bytes
+            .iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
         (count > 0).then(|| &bytes[count..])
     }
     let unsigned = bytes.strip_prefix(b"-").unwrap_or(bytes);
-    let mut rest = unsigned.strip_prefix(b"0").or_else(|| after_digits(unsigned))?;
+    let mut rest = unsigned
+        .strip_prefix(b"0")
+        .or_else(|| after_digits(unsigned))?;
     if let [b'.', fraction @ ..] = rest {
         rest = after_digits(fraction)?;
     }
     match rest {
-        [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] => after_digits(exponent),
+        [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] => {
+            after_digits(exponent)
+        }
         _ => Some(rest),
     }
 }

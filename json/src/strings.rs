@@ -19,7 +19,11 @@ pub(super) struct Specials<'a> {
 
 impl<'a> Specials<'a> {
     pub fn of(bytes: &'a [u8]) -> Self {
-        Self { bytes, end: 0, bits: 0 }
+        Self {
+            bytes,
+            end: 0,
+            bits: 0,
+        }
     }
 }
 
@@ -77,12 +81,17 @@ pub fn push_start(out: &mut Vec<u8>, bytes: &[u8], length: usize) {
 pub fn push_quoted(out: &mut Vec<u8>, text: &str) {
     let start = out.len();
     out.push(b'"');
-    if text.len() < BLOCK && !text.bytes().fold(false, |found, byte| found | matches!(byte, b'"' | b'\\' | ..b' ')) {
+    if text.len() < BLOCK
+        && !text.bytes().fold(false, |found, byte| {
+            found | matches!(byte, b'"' | b'\\' | ..b' ')
+        })
+    {
         out.extend_from_slice(text.as_bytes());
         return out.push(b'"');
     }
     let mut blocks = text.as_bytes().chunks(BLOCK);
-    if dispatch!(Level::new(), simd => blocks.all(#[inline(always)] |block| push_escaped(simd, out, block))) {
+    if dispatch!(Level::new(), simd => blocks.all(#[inline(always)] |block| push_escaped(simd, out, block)))
+    {
         return out.push(b'"');
     }
     out.truncate(start);
@@ -93,12 +102,14 @@ pub fn push_quoted(out: &mut Vec<u8>, text: &str) {
 /// characters that JSON text cannot hold.
 #[inline(always)]
 fn push_escaped<S: Simd>(simd: S, out: &mut Vec<u8>, bytes: &[u8]) -> bool {
-    let (block, all) = (block_of(simd, bytes), |byte| u8x64::splat(simd, byte));
+    let block = block_of(simd, bytes);
+    let all = |byte| u8x64::splat(simd, byte);
     let mut letters = block;
     for (control, letter) in [(b'\n', b'n'), (b'\r', b'r'), (b'\t', b't')] {
         letters = block.simd_eq(control).select(all(letter), letters);
     }
-    let (pairs, kept) = (all(b'\\').interleave(letters), specials_in(block).select(all(1), all(0)).interleave(all(1)));
+    let pairs = all(b'\\').interleave(letters);
+    let kept = specials_in(block).select(all(1), all(0)).interleave(all(1));
     for (pairs, kept) in [(pairs.0, kept.0.simd_eq(1)), (pairs.1, kept.1.simd_eq(1))] {
         out.extend_from_slice(pairs.compress(kept).as_slice());
         out.truncate(out.len() - kept.to_bitmask().count_zeros() as usize);
@@ -109,10 +120,16 @@ fn push_escaped<S: Simd>(simd: S, out: &mut Vec<u8>, bytes: &[u8]) -> bool {
 
 /// The text that lies escaped between a string's quotes.
 pub(super) fn unescape(escaped: &str) -> String {
-    let (bytes, mut text, mut copied) = (escaped.as_bytes(), Vec::with_capacity(escaped.len()), 0);
-    let code_unit = |place: usize| u16::from_str_radix(escaped.get(place..place + 6)?.strip_prefix("\\u")?, 16).ok();
+    let bytes = escaped.as_bytes();
+    let mut text = Vec::with_capacity(escaped.len());
+    let mut copied = 0;
+    let code_unit = |place: usize| {
+        u16::from_str_radix(escaped.get(place..place + 6)?.strip_prefix("\\u")?, 16).ok()
+    };
     for place in Specials::of(bytes) {
-        let (true, [b'\\', letter, ..]) = (place >= copied, &bytes[place..]) else { continue };
+        let (true, [b'\\', letter, ..]) = (place >= copied, &bytes[place..]) else {
+            continue;
+        };
         push_start(&mut text, &bytes[copied..], place - copied);
         copied = place + 2;
         match letter {
@@ -122,10 +139,17 @@ pub(super) fn unescape(escaped: &str) -> String {
             b'r' => text.push(b'\r'),
             b't' => text.push(b'\t'),
             b'u' => {
-                let units = (place..).step_by(6).map_while(code_unit).inspect(|_| copied += 6);
+                let units = (place..)
+                    .step_by(6)
+                    .map_while(code_unit)
+                    .inspect(|_| copied += 6);
                 for letter in char::decode_utf16(units) {
                     let mut room = [0; 4];
-                    text.extend(letter.map_or(HALF_A_PAIR, |letter| letter.encode_utf8(&mut room)).as_bytes());
+                    text.extend(
+                        letter
+                            .map_or(HALF_A_PAIR, |letter| letter.encode_utf8(&mut room))
+                            .as_bytes(),
+                    );
                 }
                 copied = (copied - 2).max(place + 2);
             }

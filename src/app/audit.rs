@@ -14,7 +14,9 @@ use crate::config::Config;
 pub fn masks(config: &Config) -> Result<Masks, ConfigError> {
     for (name, table) in &config.sinks {
         let is_audit = table.get("kind").is_some_and(|kind| kind == "audit");
-        let Some(mask) = table.get("mask").filter(|_| is_audit) else { continue };
+        let Some(mask) = table.get("mask").filter(|_| is_audit) else {
+            continue;
+        };
         let masks = settings::read(mask).and_then(|mask: MaskConfig| Masks::new(&mask));
         let masks = masks.map_err(|error| error.at("mask").at(name).at("sinks"))?;
         if !masks.is_empty() {
@@ -31,8 +33,12 @@ pub fn history(sinks: &Sinks, store: &Arc<dyn Store>) -> Result<Reader, ConfigEr
     if let [(first, _), (second, _), ..] = &audits[..]
         && audits.iter().any(|(_, audit)| audit.masks_or_removes())
     {
-        let message = format!("`mask` and `retain` need a single audit sink; route these events to `{first}`");
+        let message = format!(
+            "`mask` and `retain` need a single audit sink; route these events to `{first}`"
+        );
         return Err(ConfigError::new(message).at(second).at("sinks"));
     }
-    Ok(audits.first().map_or_else(|| Reader::new(store.clone()), |(_, audit)| audit.reader()))
+    Ok(audits
+        .first()
+        .map_or_else(|| Reader::new(store.clone()), |(_, audit)| audit.reader()))
 }

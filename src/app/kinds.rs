@@ -17,7 +17,12 @@ impl Kinds {
 
     /// The variables that these kinds declare.
     pub(crate) fn variables(&self) -> Vec<&'static str> {
-        let variables: BTreeSet<_> = self.0.values().flat_map(|kind| kind.variables).copied().collect();
+        let variables: BTreeSet<_> = self
+            .0
+            .values()
+            .flat_map(|kind| kind.variables)
+            .copied()
+            .collect();
         variables.into_iter().collect()
     }
 }

@@ -45,13 +45,15 @@ impl App {
     }
 
     pub(crate) fn new(source: &Source, kinds: &Kinds) -> Result<Arc<Self>, LoadError> {
-        source.load(&kinds.variables(), |config| Self::build(source, config, kinds).map(Arc::new))
+        source.load(&kinds.variables(), |config| {
+            Self::build(source, config, kinds).map(Arc::new)
+        })
     }
 
     /// Each part is made from those before it.
     fn build(source: &Source, config: Config, kinds: &Kinds) -> Result<Self, ConfigError> {
-        let store =
-            eventfan_store::open(&config.store, &config.name, source.dir()).map_err(|error| error.at("store"))?;
+        let store = eventfan_store::open(&config.store, &config.name, source.dir())
+            .map_err(|error| error.at("store"))?;
         let kafka = Arc::new(Kafka::new(&config).map_err(|error| error.at("kafka"))?);
         let inputs = Input::all_of(&config, &store)?.into();
         let journal = Arc::new(Journal {
@@ -72,7 +74,13 @@ impl App {
             routing: routing.subscribe(),
             public_url: public_url.subscribe(),
         });
-        let sinks = SinkBuilder { config: &config, dir: source.dir(), kinds, worker: worker.clone() }.build_all()?;
+        let sinks = SinkBuilder {
+            config: &config,
+            dir: source.dir(),
+            kinds,
+            worker: worker.clone(),
+        }
+        .build_all()?;
         let history = audit::history(&sinks, &store)?;
         let approvals = Approvals::new(worker, sinks.of_kind().map(|(_, sink)| sink));
 
@@ -121,8 +129,14 @@ fn restart_keys(path: &[&str], old: &Value, new: &Value) -> Vec<String> {
         _ if old == new => Vec::new(),
         (["routes" | "cases" | "lookups"] | ["sinks", _, "paused"], _) => Vec::new(),
         ([] | [_] | ["sinks", _], Some((before, after))) => {
-            let keys: BTreeSet<_> = before.keys().chain(after.keys()).map(String::as_str).collect();
-            keys.into_iter().flat_map(|key| restart_keys(&[path, &[key]].concat(), &old[key], &new[key])).collect()
+            let keys: BTreeSet<_> = before
+                .keys()
+                .chain(after.keys())
+                .map(String::as_str)
+                .collect();
+            keys.into_iter()
+                .flat_map(|key| restart_keys(&[path, &[key]].concat(), &old[key], &new[key]))
+                .collect()
         }
         _ => vec![path.join(".")],
     }

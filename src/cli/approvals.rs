@@ -13,7 +13,9 @@ use crate::output::{plain, say};
 #[derive(clap::Subcommand)]
 pub enum ApprovalsCommand {
     /// List approvals, newest first
-    #[command(after_help = "Examples:\n  eventfan approvals list\n  eventfan approvals list --state pending,failed")]
+    #[command(
+        after_help = "Examples:\n  eventfan approvals list\n  eventfan approvals list --state pending,failed"
+    )]
     List(Listing),
     /// Show an approval with its history and request
     #[command(after_help = "Example:\n  eventfan approvals show contract/1041")]
@@ -25,7 +27,9 @@ pub enum ApprovalsCommand {
     #[command(after_help = "Example:\n  eventfan approvals approve contract/1041")]
     Approve(Ruling),
     /// Reject as one of those who are asked, or with --overrule past all steps
-    #[command(after_help = "Example:\n  eventfan approvals reject contract/1057 --reason 'Not a production client'")]
+    #[command(
+        after_help = "Example:\n  eventfan approvals reject contract/1057 --reason 'Not a production client'"
+    )]
     Reject(Ruling),
     /// Try again a call or ask that was given up
     #[command(after_help = "Example:\n  eventfan approvals retry contract/1041")]
@@ -70,10 +74,22 @@ impl ApprovalsCommand {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
         let approvals = &app.approvals;
-        let decide = async |Ruling { act, reason, overrule }, decision| {
-            let right = if overrule { Right::Overrule } else { Right::Decide };
+        let decide = async |Ruling {
+                                act,
+                                reason,
+                                overrule,
+                            },
+                            decision| {
+            let right = if overrule {
+                Right::Overrule
+            } else {
+                Right::Decide
+            };
             let actor = Act::caller(&act, &app, invocation, &[right])?;
-            let answer = Answer { decision, reason: reason.unwrap_or_default() };
+            let answer = Answer {
+                decision,
+                reason: reason.unwrap_or_default(),
+            };
             let decided = if overrule {
                 approvals.overrule(&act.approval, &actor, &answer).await
             } else {
@@ -89,7 +105,10 @@ impl ApprovalsCommand {
             Self::Reject(ruling) => decide(ruling, Decision::Reject).await?,
             Self::Retry(act) => {
                 let by = act.caller(&app, invocation, &[Right::Decide, Right::Operate])?;
-                approvals.retry(&act.approval, &by.name).await.context(act.approval)?
+                approvals
+                    .retry(&act.approval, &by.name)
+                    .await
+                    .context(act.approval)?
             }
         };
         let summary = &details.summary;
@@ -101,7 +120,10 @@ impl ApprovalsCommand {
                 if !summary.waiting_for.is_empty() {
                     say!("It waits for {}.", plain(&summary.waiting_for.join(", ")))?;
                 }
-                let retried = details.history.last().filter(|change| change.kind == "retried");
+                let retried = details
+                    .history
+                    .last()
+                    .filter(|change| change.kind == "retried");
                 if let Some(caveat) = retried.filter(|change| !change.note.is_empty()) {
                     say!("note: {}", caveat.note)?;
                 }
@@ -118,30 +140,47 @@ impl Act {
         if tokens.is_empty() {
             return Ok(Actor::named(&invocation.actor()));
         }
-        let given = self.token.as_ref().context("give one of `server.tokens`, by --token or EVENTFAN_TOKEN")?;
-        let found = tokens.iter().find(|(_, known)| known.token.expose().trim() == given.trim());
+        let given = self
+            .token
+            .as_ref()
+            .context("give one of `server.tokens`, by --token or EVENTFAN_TOKEN")?;
+        let found = tokens
+            .iter()
+            .find(|(_, known)| known.token.expose().trim() == given.trim());
         let (name, token) = found.context("the token is not one of `server.tokens`")?;
         ensure!(
             token.can.iter().any(|right| rights.contains(right)),
             "the token `{name}` lacks the right `{}`",
             rights[0]
         );
-        Ok(Actor { name: name.clone(), person: token.person.to_vec() })
+        Ok(Actor {
+            name: name.clone(),
+            person: token.person.to_vec(),
+        })
     }
 }
 
 impl Listing {
     async fn print(self, app: &App, approvals: &Approvals, json: bool) -> Result<()> {
-        self.sink.as_deref().map(|sink| app.engine.sinks.named(sink)).transpose()?;
+        self.sink
+            .as_deref()
+            .map(|sink| app.engine.sinks.named(sink))
+            .transpose()?;
         let limit = self.limit.unwrap_or(if json { usize::MAX } else { 50 });
-        let mut filter = Filter { states: self.state, sink: self.sink, after: None, limit };
+        let mut filter = Filter {
+            states: self.state,
+            sink: self.sink,
+            after: None,
+            limit,
+        };
         let mut rows = Vec::new();
         while filter.limit > 0 {
             let page = approvals.list(&filter).await?;
             filter.limit -= page.approvals.len();
-            match json {
-                true => output::json_lines(&page.approvals)?,
-                false => rows.extend(page.approvals.into_iter().map(row)),
+            if json {
+                output::json_lines(&page.approvals)?
+            } else {
+                rows.extend(page.approvals.into_iter().map(row))
             }
             filter.after = page.next;
             if filter.after.is_none() {
@@ -161,11 +200,25 @@ impl Listing {
 }
 
 fn row(details: Details) -> [String; 5] {
-    let (standing, summary) = (standing(&details), details.summary);
-    let detail =
-        [standing, summary.problem.clone()].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ");
-    let name = summary.key.clone().or(summary.case.clone()).unwrap_or_default();
-    [summary.id.clone(), name, state_of(&summary), output::time(summary.opened), detail]
+    let standing = standing(&details);
+    let summary = details.summary;
+    let detail = [standing, summary.problem.clone()]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("; ");
+    let name = summary
+        .key
+        .clone()
+        .or(summary.case.clone())
+        .unwrap_or_default();
+    [
+        summary.id.clone(),
+        name,
+        state_of(&summary),
+        output::time(summary.opened),
+        detail,
+    ]
 }
 
 /// The decision comes first, since `applied` alone reads like a yes.
@@ -205,7 +258,13 @@ fn show(details: &Details) -> Result<()> {
     }
     say!()?;
     let changes = details.history.iter().cloned();
-    let rows =
-        changes.map(|change| [output::time(change.time), change.kind, change.actor.unwrap_or_default(), change.note]);
+    let rows = changes.map(|change| {
+        [
+            output::time(change.time),
+            change.kind,
+            change.actor.unwrap_or_default(),
+            change.note,
+        ]
+    });
     Ok(output::table(["TIME", "CHANGE", "BY", "NOTE"], rows)?)
 }

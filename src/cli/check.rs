@@ -16,7 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Check the config, its templates and its conditions, offline
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  eventfan check\n  eventfan check --live --config production.toml")]
+#[command(
+    after_help = "Examples:\n  eventfan check\n  eventfan check --live --config production.toml"
+)]
 pub struct Check {
     /// Also try every connection, and list the permissions that the worker needs
     #[arg(long)]
@@ -26,53 +28,91 @@ pub struct Check {
 impl Check {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let counts = format!("valid; sinks: {}, routes: {}", app.config.sinks.len(), app.config.routes.len());
-        report(&app.source.path.display().to_string(), &Ok(counts), invocation.json)?;
+        let counts = format!(
+            "valid; sinks: {}, routes: {}",
+            app.config.sinks.len(),
+            app.config.routes.len()
+        );
+        report(
+            &app.source.path.display().to_string(),
+            &Ok(counts),
+            invocation.json,
+        )?;
         if !self.live {
             return Ok(());
         }
-        let sinks = join_all(
-            app.engine
-                .sinks
-                .iter()
-                .map(async |sink| (format!("sink {}", sink.name), sink.check().await.map_err(Into::into))),
-        );
-        let queues = app.inputs.iter().flat_map(|input| input.queues.iter().map(move |queue| (input, queue)));
+        let sinks = join_all(app.engine.sinks.iter().map(async |sink| {
+            (
+                format!("sink {}", sink.name),
+                sink.check().await.map_err(Into::into),
+            )
+        }));
+        let queues = app
+            .inputs
+            .iter()
+            .flat_map(|input| input.queues.iter().map(move |queue| (input, queue)));
         let inputs = join_all(queues.map(async |(input, queue)| {
-            (format!("input {}", queue.input), in_time(async { Ok(input.check(queue).await?) }).await)
+            (
+                format!("input {}", queue.input),
+                in_time(async { Ok(input.check(queue).await?) }).await,
+            )
         }));
         let store = async { Ok(app.store.check().await?) };
-        let (kafka, store, sinks, inputs) = tokio::join!(in_time(kafka(&app)), in_time(store), sinks, inputs);
-        let results: Vec<_> =
-            [("kafka".into(), kafka), ("store".into(), store)].into_iter().chain(sinks).chain(inputs).collect();
+        let (kafka, store, sinks, inputs) =
+            tokio::join!(in_time(kafka(&app)), in_time(store), sinks, inputs);
+        let results: Vec<_> = [("kafka".into(), kafka), ("store".into(), store)]
+            .into_iter()
+            .chain(sinks)
+            .chain(inputs)
+            .collect();
         for (what, result) in &results {
             report(what, result, invocation.json)?;
         }
         if invocation.json {
             json_lines(
-                permissions(&app).iter().map(|[on, name, needs]| json!({ "on": on, "name": name, "needs": needs })),
+                permissions(&app)
+                    .iter()
+                    .map(|[on, name, needs]| json!({ "on": on, "name": name, "needs": needs })),
             )?;
         } else {
             say!("")?;
             table(["ON", "NAME", "THE WORKER NEEDS"], permissions(&app))?;
         }
         let failed = results.iter().filter(|(_, result)| result.is_err()).count();
-        ensure!(failed == 0, "{failed} of {} connections failed", results.len());
+        ensure!(
+            failed == 0,
+            "{failed} of {} connections failed",
+            results.len()
+        );
         Ok(())
     }
 }
 
 fn report(what: &str, result: &Result<String>, as_json: bool) -> std::io::Result<()> {
-    let detail = redact(&result.as_ref().map_or_else(|error| format!("{error:#}"), Clone::clone));
-    let mark = if result.is_ok() { style("ok  ").green() } else { style("FAIL").red() };
-    match as_json {
-        true => say!("{}", json!({ "check": what, "ok": result.is_ok(), "detail": detail })),
-        false => say!("{mark}  {what}: {}", plain(&detail)),
+    let detail = redact(
+        &result
+            .as_ref()
+            .map_or_else(|error| format!("{error:#}"), Clone::clone),
+    );
+    let mark = if result.is_ok() {
+        style("ok  ").green()
+    } else {
+        style("FAIL").red()
+    };
+    if as_json {
+        say!(
+            "{}",
+            json!({ "check": what, "ok": result.is_ok(), "detail": detail })
+        )
+    } else {
+        say!("{mark}  {what}: {}", plain(&detail))
     }
 }
 
 async fn in_time(work: impl Future<Output = Result<String>>) -> Result<String> {
-    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| Err(anyhow!("no answer in {PATIENCE:?}")))
+    tokio::time::timeout(PATIENCE, work)
+        .await
+        .unwrap_or_else(|_| Err(anyhow!("no answer in {PATIENCE:?}")))
 }
 
 /// Reads the topics' metadata and each group's offsets. It creates and joins nothing.
@@ -81,7 +121,11 @@ async fn kafka(app: &App) -> Result<String> {
     let inspector = app.kafka.inspector()?;
     let partitions = inspector.partitions(&app.config.kafka.topics).await?;
     for sink in reading_sinks(app) {
-        let offsets = app.kafka.group_inspector(sink)?.committed(&partitions).await;
+        let offsets = app
+            .kafka
+            .group_inspector(sink)?
+            .committed(&partitions)
+            .await;
         offsets.map_err(|error| error.context(format!("the group {}", app.kafka.group(sink))))?;
     }
     let mut found = format!("the input topics exist; partitions: {}", partitions.len());
@@ -91,14 +135,19 @@ async fn kafka(app: &App) -> Result<String> {
         }
     }
     for topic in app.kafka.check_own_topics().await? {
-        found += &format!("; the broker does not show the settings of {topic}, so they are not checked");
+        found +=
+            &format!("; the broker does not show the settings of {topic}, so they are not checked");
     }
     Ok(found)
 }
 
 /// Those that have a consumer group.
 fn reading_sinks(app: &App) -> Vec<&str> {
-    let readers = app.engine.sinks.iter().filter(|sink| !app.topics_of(&sink.name).is_empty());
+    let readers = app
+        .engine
+        .sinks
+        .iter()
+        .filter(|sink| !app.topics_of(&sink.name).is_empty());
     readers.map(|sink| sink.name.as_str()).collect()
 }
 
@@ -106,11 +155,20 @@ fn reading_sinks(app: &App) -> Vec<&str> {
 fn permissions(app: &App) -> Vec<[String; 3]> {
     let config = &app.config;
     let mut rows = Vec::new();
-    let mut need = |on: &str, name: &str, needs: &str| rows.push([on, name, needs].map(str::to_owned));
+    let mut need =
+        |on: &str, name: &str, needs: &str| rows.push([on, name, needs].map(str::to_owned));
     for topic in config.kafka.topics.iter() {
-        need("Kafka topic", topic, "Read, Describe; Write if inputs or `send` publish to it");
+        need(
+            "Kafka topic",
+            topic,
+            "Read, Describe; Write if inputs or `send` publish to it",
+        );
     }
-    need("Kafka topic", &app.kafka.activity_topic, "Read, Write, Describe, DescribeConfigs; Create unless it exists");
+    need(
+        "Kafka topic",
+        &app.kafka.activity_topic,
+        "Read, Write, Describe, DescribeConfigs; Create unless it exists",
+    );
     need(
         "Kafka topic",
         &app.kafka.dead_topic,
@@ -122,7 +180,11 @@ fn permissions(app: &App) -> Vec<[String; 3]> {
     need("Kafka group", &app.kafka.reader_group(), "Describe");
     if config.store.url.is_some() {
         need("Store cluster", "", "manage_index_templates, monitor");
-        need("Store indices", &format!("{}-*", config.name), "create_index, write, read, maintenance");
+        need(
+            "Store indices",
+            &format!("{}-*", config.name),
+            "create_index, write, read, maintenance",
+        );
         need(
             "Store indices",
             &format!("{}-audit-*", config.name),

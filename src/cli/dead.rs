@@ -13,7 +13,9 @@ use crate::{dead, output};
 #[derive(clap::Subcommand)]
 pub enum Dead {
     /// List dead letters, in their records' order
-    #[command(after_help = "Examples:\n  eventfan dead list\n  eventfan dead list --sink crm --since 2h --cause 400")]
+    #[command(
+        after_help = "Examples:\n  eventfan dead list\n  eventfan dead list --sink crm --since 2h --cause 400"
+    )]
     List(Selection),
     /// Show dead letters whole, with the receiver's own error and the record
     #[command(after_help = "Example:\n  eventfan dead show 3fa85f64")]
@@ -62,10 +64,15 @@ impl Dead {
             // The letters of a sink that has left the config are still found. With none, it may be a typo.
             app.engine.sinks.named(sink)?;
         }
-        if let Some(id) = selection.ids.iter().find(|id| !letters.iter().any(|letter| letter.id.starts_with(*id))) {
+        if let Some(id) = selection
+            .ids
+            .iter()
+            .find(|id| !letters.iter().any(|letter| letter.id.starts_with(*id)))
+        {
             bail!("found no dead letter whose id starts with `{id}`; see `eventfan dead list`");
         }
-        let (actor, bar) = (invocation.actor(), || output::progress_bar(letters.len() as u64));
+        let actor = invocation.actor();
+        let bar = || output::progress_bar(letters.len() as u64);
         match self {
             Self::List(_) => list(&letters, invocation.json),
             Self::Replay { dry_run: true, .. } => rehearse("replay", &letters, invocation.json),
@@ -74,12 +81,16 @@ impl Dead {
             Self::Show(_) => letters.iter().try_for_each(show),
             Self::Replay { rate, .. } => {
                 let bar = bar();
-                let replayed = replay_letters(&app.engine, &letters, rate, &actor, &|| bar.inc(1)).await?;
+                let replayed =
+                    replay_letters(&app.engine, &letters, rate, &actor, &|| bar.inc(1)).await?;
                 bar.finish_and_clear();
                 summarize(replayed, invocation.json)
             }
             Self::Drop { selection, all, .. } => {
-                ensure!(all || !selection.is_everything(), "say which dead letters to drop, or pass --all");
+                ensure!(
+                    all || !selection.is_everything(),
+                    "say which dead letters to drop, or pass --all"
+                );
                 let bar = bar();
                 drop_letters(&app.engine, &letters, &actor, &|| bar.inc(1)).await?;
                 bar.finish_and_clear();
@@ -98,16 +109,29 @@ fn list(letters: &[DeadLetter], json: bool) -> Result<()> {
         let (sink, event) = match &letter.delivery {
             Some(refused) => (
                 refused.sink.clone(),
-                format!("{} {}", refused.event.ty.rsplit('.').next().unwrap_or_default(), refused.event.id),
+                format!(
+                    "{} {}",
+                    refused.event.ty.rsplit('.').next().unwrap_or_default(),
+                    refused.event.id
+                ),
             ),
             None => ("(unreadable)".into(), letter.position.to_string()),
         };
-        [format!("{:.12}", letter.id), output::time(letter.time), sink, format!("{event:.60}"), letter.cause.clone()]
+        [
+            format!("{:.12}", letter.id),
+            output::time(letter.time),
+            sink,
+            format!("{event:.60}"),
+            letter.cause.clone(),
+        ]
     };
     Ok(match letters {
         _ if json => output::json_lines(letters),
         [] => say!("No dead letters."),
-        _ => output::table(["ID", "REFUSED", "SINK", "EVENT", "CAUSE"], letters.iter().map(cells)),
+        _ => output::table(
+            ["ID", "REFUSED", "SINK", "EVENT", "CAUSE"],
+            letters.iter().map(cells),
+        ),
     }?)
 }
 
@@ -120,31 +144,70 @@ fn rehearse(verb: &str, letters: &[DeadLetter], json: bool) -> Result<()> {
 }
 
 fn show(letter: &DeadLetter) -> Result<()> {
-    let text =
-        |bytes: Option<&[u8]>| bytes.map_or("(none)".into(), |bytes| String::from_utf8_lossy(bytes).into_owned());
+    let text = |bytes: Option<&[u8]>| {
+        bytes.map_or("(none)".into(), |bytes| {
+            String::from_utf8_lossy(bytes).into_owned()
+        })
+    };
     let record = letter.as_record();
-    let mut fields =
-        vec![("id", letter.id.clone()), ("refused", output::time(letter.time)), ("cause", letter.cause.clone())];
+    let mut fields = vec![
+        ("id", letter.id.clone()),
+        ("refused", output::time(letter.time)),
+        ("cause", letter.cause.clone()),
+    ];
     if let Some(refused) = &letter.delivery {
         fields.extend([
             ("sink", refused.sink.clone()),
             ("route", refused.route.clone()),
             ("attempts", refused.attempts.to_string()),
         ]);
-        fields.extend(refused.recipient.clone().map(|recipient| ("recipient", recipient)));
+        fields.extend(
+            refused
+                .recipient
+                .clone()
+                .map(|recipient| ("recipient", recipient)),
+        );
         fields.extend(refused.case.clone().map(|case| ("case", case)));
     }
-    fields.extend([("position", letter.position.to_string()), ("key", text(record.key))]);
-    fields.extend(record.headers.iter().map(|(name, value)| ("header", format!("{name}: {}", text(*value)))));
+    fields.extend([
+        ("position", letter.position.to_string()),
+        ("key", text(record.key)),
+    ]);
+    fields.extend(
+        record
+            .headers
+            .iter()
+            .map(|(name, value)| ("header", format!("{name}: {}", text(*value)))),
+    );
     fields.push(("value", text(record.value)));
-    fields.iter().try_for_each(|(name, value)| say!("{name:<10} {}", plain(value)))?;
+    fields
+        .iter()
+        .try_for_each(|(name, value)| say!("{name:<10} {}", plain(value)))?;
     Ok(say!()?)
 }
 
-fn summarize(Replayed { recovered, problems }: Replayed, json: bool) -> Result<()> {
-    let Recovered { delivered, refused, unrouted } = recovered;
-    if json { output::json_lines([recovered]) } else { say!("Delivered and cleared {delivered}.") }?;
-    ensure!(problems.is_empty(), "some letters stay: {}", problems.join("; "));
+fn summarize(
+    Replayed {
+        recovered,
+        problems,
+    }: Replayed,
+    json: bool,
+) -> Result<()> {
+    let Recovered {
+        delivered,
+        refused,
+        unrouted,
+    } = recovered;
+    if json {
+        output::json_lines([recovered])
+    } else {
+        say!("Delivered and cleared {delivered}.")
+    }?;
+    ensure!(
+        problems.is_empty(),
+        "some letters stay: {}",
+        problems.join("; ")
+    );
     ensure!(
         refused + unrouted == 0,
         "{refused} were refused again, and {unrouted} are unreadable or have no route today; see `eventfan dead list`"

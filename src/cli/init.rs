@@ -27,12 +27,19 @@ struct Project {
 
 impl Project {
     fn starter() -> Self {
-        let text = |name| STARTER.get_file(name).and_then(File::contents_utf8).expect("the starter has this file");
+        let text = |name| {
+            STARTER
+                .get_file(name)
+                .and_then(File::contents_utf8)
+                .expect("the starter has this file")
+        };
         Self {
             config: text("eventfan.toml"),
             tests: text("eventfan.test.toml"),
             events: text("events.jsonl"),
-            templates: STARTER.get_dir("templates").expect("the starter has templates"),
+            templates: STARTER
+                .get_dir("templates")
+                .expect("the starter has templates"),
             advice: "Then set `kafka.topics` to the topics that hold your events, and write your own routes.",
         }
     }
@@ -51,7 +58,9 @@ impl Project {
 
 /// Write a small config with test cases, sample events and a mail template
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  eventfan init && eventfan test\n  eventfan init --apiman deploy")]
+#[command(
+    after_help = "Examples:\n  eventfan init && eventfan test\n  eventfan init --apiman deploy"
+)]
 pub struct Init {
     /// The folder to write to, if not this one
     dir: Option<PathBuf>,
@@ -64,13 +73,27 @@ impl Init {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let path = self.dir.unwrap_or_default().join(invocation.config_path());
         let dir = path.parent().unwrap_or(Path::new(""));
-        let project = if self.apiman { Project::apiman() } else { Project::starter() };
-        let is_new = create(&path, format!("#:schema ./{SCHEMA_FILE}\n{}", project.config))?;
-        ensure!(is_new, "{} exists already; name another folder, or remove it", path.display());
+        let project = if self.apiman {
+            Project::apiman()
+        } else {
+            Project::starter()
+        };
+        let is_new = create(
+            &path,
+            format!("#:schema ./{SCHEMA_FILE}\n{}", project.config),
+        )?;
+        ensure!(
+            is_new,
+            "{} exists already; name another folder, or remove it",
+            path.display()
+        );
 
         create(&cases_of(&path), project.tests)?;
         create(&dir.join("events.jsonl"), project.events)?;
-        create(&dir.join(SCHEMA_FILE), format!("{:#}\n", schema(&invocation.kinds)))?;
+        create(
+            &dir.join(SCHEMA_FILE),
+            format!("{:#}\n", schema(&invocation.kinds)),
+        )?;
         for file in project.templates.dirs().flat_map(Dir::files) {
             let within = file.path().strip_prefix(project.templates.path())?;
             create(&dir.join("templates").join(within), file.contents())?;
@@ -92,9 +115,14 @@ impl Init {
 /// Writes a file unless there is one, and says whether it did.
 fn create(path: &Path, content: impl AsRef<[u8]>) -> Result<bool> {
     let failed = || format!("cannot write {}", path.display());
-    path.parent().map_or(Ok(()), std::fs::create_dir_all).with_context(failed)?;
+    path.parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .with_context(failed)?;
     match std::fs::File::create_new(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        file => file.and_then(|mut file| file.write_all(content.as_ref())).map(|()| true).with_context(failed),
+        file => file
+            .and_then(|mut file| file.write_all(content.as_ref()))
+            .map(|()| true)
+            .with_context(failed),
     }
 }

@@ -44,7 +44,13 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// The config file [default: eventfan.toml]
-    #[arg(long, short, global = true, value_name = "FILE", env = "EVENTFAN_CONFIG")]
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_name = "FILE",
+        env = "EVENTFAN_CONFIG"
+    )]
     config: Option<PathBuf>,
     /// Print JSON Lines
     #[arg(long, global = true)]
@@ -70,7 +76,9 @@ enum Command {
     #[command(subcommand)]
     Approvals(approvals::ApprovalsCommand),
     /// Print a script that completes eventfan's commands in your shell
-    #[command(after_help = "Example:\n  eventfan completions bash > /etc/bash_completion.d/eventfan")]
+    #[command(
+        after_help = "Example:\n  eventfan completions bash > /etc/bash_completion.d/eventfan"
+    )]
     Completions {
         shell: clap_complete::Shell,
     },
@@ -78,17 +86,36 @@ enum Command {
 
 /// Runs the `eventfan` command, with these kinds of sink, on the process's arguments.
 pub fn main(kinds: Kinds) -> ExitCode {
-    let Cli { command, config, json } = Cli::parse();
-    logging::start(if matches!(command, Command::Run(_)) { "info" } else { "warn" }, json);
+    let Cli {
+        command,
+        config,
+        json,
+    } = Cli::parse();
+    logging::start(
+        if matches!(command, Command::Run(_)) {
+            "info"
+        } else {
+            "warn"
+        },
+        json,
+    );
     // A few busy sinks hold more connections than the usual soft limit of 1,024 allows.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
-    let invocation = Invocation { config, json, kinds };
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().build().expect("the system can start threads");
+    let invocation = Invocation {
+        config,
+        json,
+        kinds,
+    };
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .build()
+        .expect("the system can start threads");
     let result = runtime.block_on(execute(command, &invocation));
     // A call to a broker that is gone may never return.
     runtime.shutdown_background();
-    let Err(error) = result else { return ExitCode::SUCCESS };
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
     if error
         .chain()
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
@@ -96,8 +123,16 @@ pub fn main(kinds: Kinds) -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    let _ = writeln!(std::io::stderr(), "error: {}", redact(&format!("{error:#}")));
-    ExitCode::from(if error.is::<LoadError>() || error.is::<UnknownSink>() { 2 } else { 1 })
+    let _ = writeln!(
+        std::io::stderr(),
+        "error: {}",
+        redact(&format!("{error:#}"))
+    );
+    ExitCode::from(if error.is::<LoadError>() || error.is::<UnknownSink>() {
+        2
+    } else {
+        1
+    })
 }
 
 async fn execute(command: Command, invocation: &Invocation) -> Result<()> {

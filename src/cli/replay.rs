@@ -16,8 +16,10 @@ use crate::output::say;
 ///
 /// Workers can keep running. Deliveries keep their ids, and no committed offset changes.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  eventfan replay --sink crm --since 2h --dry-run\n  \
-    eventfan replay --sink crm --since 2027-01-31T09:00Z --until 2027-01-31T11:00Z --rate 100/s")]
+#[command(
+    after_help = "Examples:\n  eventfan replay --sink crm --since 2h --dry-run\n  \
+    eventfan replay --sink crm --since 2027-01-31T09:00Z --until 2027-01-31T11:00Z --rate 100/s"
+)]
 pub struct Replay {
     /// The sink
     #[arg(long)]
@@ -45,12 +47,19 @@ pub struct Replay {
 impl Replay {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let mut replay = eventfan_engine::Replay::new(&app.engine, &self.sink, self.rate, &invocation.actor())?;
+        let mut replay =
+            eventfan_engine::Replay::new(&app.engine, &self.sink, self.rate, &invocation.actor())?;
         app.kafka.check_input_topics().await?;
-        let mut reader = app.kafka.reader(&app.topics_of(&self.sink), Some(self.since)).await?;
+        let mut reader = app
+            .kafka
+            .reader(&app.topics_of(&self.sink), Some(self.since))
+            .await?;
         let bar = output::progress_bar(reader.total());
         let mut planned = 0;
-        while let Some(tasks) = reader.next(|record, position| self.tasks(&mut replay, record, &position)).await? {
+        while let Some(tasks) = reader
+            .next(|record, position| self.tasks(&mut replay, record, &position))
+            .await?
+        {
             planned += tasks.len();
             if !self.dry_run {
                 replay.add(tasks).await?;
@@ -65,21 +74,48 @@ impl Replay {
         let Tally { delivered, refused } = replay.tally;
         match (self.dry_run, invocation.json) {
             (true, true) => say!("{}", json!({ "planned": planned })),
-            (true, false) => say!("Would make {planned} deliveries to {}.", self.sink),
+            (true, false) => say!(
+                "Would make {planned} {} to {}.",
+                if planned == 1 {
+                    "delivery"
+                } else {
+                    "deliveries"
+                },
+                self.sink
+            ),
             (false, true) => output::json_lines([replay.tally]),
             (false, false) => say!("Delivered {delivered} to {}.", self.sink),
         }?;
-        ensure!(refused == 0, "{refused} were refused; see `eventfan dead list --sink {}`", self.sink);
+        ensure!(
+            refused == 0,
+            "{refused} were refused; see `eventfan dead list --sink {}`",
+            self.sink
+        );
         Ok(())
     }
 
-    fn tasks(&self, replay: &mut eventfan_engine::Replay, record: &Record, position: &Position) -> Vec<Task> {
-        let in_range =
-            position.timestamp.is_none_or(|time| time >= self.since && self.until.is_none_or(|until| time < until));
-        let mut tasks = if in_range { replay.plan(record, position) } else { Vec::new() };
+    fn tasks(
+        &self,
+        replay: &mut eventfan_engine::Replay,
+        record: &Record,
+        position: &Position,
+    ) -> Vec<Task> {
+        let in_range = position
+            .timestamp
+            .is_none_or(|time| time >= self.since && self.until.is_none_or(|until| time < until));
+        let mut tasks = if in_range {
+            replay.plan(record, position)
+        } else {
+            Vec::new()
+        };
         tasks.retain(|task| {
-            self.ty.as_ref().is_none_or(|pattern| pattern.matches(task.delivery().event().ty()))
-                && self.route.as_ref().is_none_or(|route| *route == task.planned.route.name)
+            self.ty
+                .as_ref()
+                .is_none_or(|pattern| pattern.matches(task.delivery().event().ty()))
+                && self
+                    .route
+                    .as_ref()
+                    .is_none_or(|route| *route == task.planned.route.name)
         });
         tasks
     }

@@ -10,7 +10,9 @@ use crate::worker::{RunOptions, run};
 ///
 /// SIGTERM and Ctrl-C drain and stop it. SIGHUP reloads routes, templates and `paused`.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  eventfan run\n  eventfan run --only mail --only crm\n  eventfan run --drain")]
+#[command(
+    after_help = "Examples:\n  eventfan run\n  eventfan run --only mail --only crm\n  eventfan run --drain"
+)]
 pub struct Run {
     /// Run only this sink; can be repeated
     #[arg(long, value_name = "SINK", value_delimiter = ',')]
@@ -24,6 +26,14 @@ impl Run {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
         let stop = obey_signals(&app)?;
-        run(app, RunOptions { only: self.only, drain: self.drain, stop }).await
+        run(
+            app,
+            RunOptions {
+                only: self.only,
+                drain: self.drain,
+                stop,
+            },
+        )
+        .await
     }
 }

@@ -26,8 +26,12 @@ impl PrintSchema {
 pub fn schema(kinds: &Kinds) -> Value {
     let of = |make: fn(&mut SchemaGenerator) -> Schema| {
         // Draft 7 is the one that TOML editors know. With no references, kinds cannot clash over a type's name.
-        make(&mut SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true).into_generator())
-            .to_value()
+        make(
+            &mut SchemaSettings::draft07()
+                .with(|settings| settings.inline_subschemas = true)
+                .into_generator(),
+        )
+        .to_value()
     };
     let common = of(SinkSettings::json_schema);
     let sink = |(name, kind): (&&str, &eventfan_core::Kind)| {

@@ -37,23 +37,40 @@ impl Send {
         let app = invocation.app()?;
         let decoder = app.engine.decoders.events.clone().for_input();
         // A pipe can be read only once.
-        for file in self.files.iter().filter(|file| *file != Path::new("-") && (file.is_file() || !file.exists())) {
+        for file in self
+            .files
+            .iter()
+            .filter(|file| *file != Path::new("-") && (file.is_file() || !file.exists()))
+        {
             events_in(file, &decoder)?.try_for_each(|event| event.map(drop))?;
         }
-        let entrance = Entrance::new(&app.engine, app.config.kafka.topic_or_first(self.topic.as_ref()));
+        let entrance = Entrance::new(
+            &app.engine,
+            app.config.kafka.topic_or_first(self.topic.as_ref()),
+        );
         let topic = entrance.topic;
-        let is_own = [&app.kafka.activity_topic, &app.kafka.dead_topic].iter().any(|own| *own == topic);
+        let is_own = [&app.kafka.activity_topic, &app.kafka.dead_topic]
+            .iter()
+            .any(|own| *own == topic);
         ensure!(!is_own, "`{topic}` is one of eventfan's own topics");
         let exists = app.kafka.inspector()?.partitions_of(topic).await?.is_some();
-        ensure!(exists, "the topic `{topic}` does not exist: create it, or name another with --topic");
+        ensure!(
+            exists,
+            "the topic `{topic}` does not exist: create it, or name another with --topic"
+        );
 
-        let files = self.files.iter().map(|file| events_in(file, &decoder)).collect::<Result<Vec<_>>>()?;
+        let files = self
+            .files
+            .iter()
+            .map(|file| events_in(file, &decoder))
+            .collect::<Result<Vec<_>>>()?;
         let mut sent = 0;
         let outcome = publish(&entrance, files.into_iter().flatten(), &mut sent).await;
         outcome.with_context(|| format!("stopped after sending {}", count(sent)))?;
-        match invocation.json {
-            true => Ok(say!("{}", json!({ "sent": sent, "topic": topic }))?),
-            false => Ok(say!("Sent {} to {topic}.", count(sent))?),
+        if invocation.json {
+            Ok(say!("{}", json!({ "sent": sent, "topic": topic }))?)
+        } else {
+            Ok(say!("Sent {} to {topic}.", count(sent))?)
         }
     }
 }
@@ -64,7 +81,9 @@ async fn publish(
     mut events: impl Iterator<Item = Result<Event>>,
     sent: &mut u64,
 ) -> Result<()> {
-    let (mut under_way, mut bytes, mut outcome) = (VecDeque::new(), 0, Ok(()));
+    let mut under_way = VecDeque::new();
+    let mut bytes = 0;
+    let mut outcome = Ok(());
     let mut is_reading = true;
     loop {
         while is_reading && outcome.is_ok() && under_way.len() < WINDOW && bytes < WINDOW_BYTES {
@@ -77,12 +96,17 @@ async fn publish(
                 None => is_reading = false,
             }
         }
-        let Some((confirm, event)) = under_way.pop_front() else { return outcome };
+        let Some((confirm, event)) = under_way.pop_front() else {
+            return outcome;
+        };
         bytes -= event.json().len();
         match confirm.await {
             Ok(()) => *sent += 1,
             Err(error) => {
-                outcome = outcome.and(Err(anyhow!("Kafka did not take the event {:?}: {error}", event.id())));
+                outcome = outcome.and(Err(anyhow!(
+                    "Kafka did not take the event {:?}: {error}",
+                    event.id()
+                )));
             }
         }
     }

@@ -17,7 +17,9 @@ const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Show each sink's lag, health and dead letters, over all workers
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  eventfan status\n  eventfan status --json | jq 'select(.lag > 1000)'")]
+#[command(
+    after_help = "Examples:\n  eventfan status\n  eventfan status --json | jq 'select(.lag > 1000)'"
+)]
 pub struct Status;
 
 #[derive(Serialize)]
@@ -47,8 +49,10 @@ impl Status {
         app.kafka.check_input_topics().await?;
         let ends = app.kafka.ends_of(&app.kafka.routed_topics()).await?;
         let dead = dead::count_by_sink(&app.kafka).await?;
-        let mut rows =
-            futures::future::try_join_all(app.engine.sinks.iter().map(|sink| row(&app, sink, &ends))).await?;
+        let mut rows = futures::future::try_join_all(
+            app.engine.sinks.iter().map(|sink| row(&app, sink, &ends)),
+        )
+        .await?;
         for row in &mut rows {
             row.dead = dead.get(&Some(row.sink.into())).copied().unwrap_or(0);
         }
@@ -66,7 +70,10 @@ impl Status {
                 row.cause.clone().unwrap_or_default(),
             ]
         };
-        output::table(["SINK", "KIND", "STATE", "WORKERS", "LAG", "DEAD", "CAUSE"], rows.iter().map(cells))?;
+        output::table(
+            ["SINK", "KIND", "STATE", "WORKERS", "LAG", "DEAD", "CAUSE"],
+            rows.iter().map(cells),
+        )?;
         for row in &rows {
             if let Some(ApprovalCounts { pending, failed }) = row.approvals {
                 output::say!(
@@ -85,9 +92,12 @@ impl Status {
 }
 
 async fn row<'a>(app: &'a App, sink: &'a SinkClient, ends: &Offsets) -> Result<Row<'a>> {
-    let (group, topics) = (app.kafka.group(&sink.name), app.topics_of(&sink.name));
+    let group = app.kafka.group(&sink.name);
+    let topics = app.topics_of(&sink.name);
     let workers = app.kafka.inspector()?.members(group).await.ok();
-    let progress = GroupProgress::of(&app.kafka, &app.engine.routing(), sink)?.read(ends).await?;
+    let progress = GroupProgress::of(&app.kafka, &app.engine.routing(), sink)?
+        .read(ends)
+        .await?;
     let state = match workers {
         _ if topics.is_empty() && !is_called(app, &sink.name) => "no routes",
         _ if sink.is_paused() => "paused",
@@ -98,22 +108,45 @@ async fn row<'a>(app: &'a App, sink: &'a SinkClient, ends: &Offsets) -> Result<R
         Some(_) => "running",
         None => "unknown",
     };
-    let (lag, cause) = (progress.lag, progress.failure);
+    let lag = progress.lag;
+    let cause = progress.failure;
     let approvals = match sink.downcast::<Approval>() {
         Some(sink) => Some(approvals_of(&sink).await),
         None => None,
     };
-    Ok(Row { sink: &sink.name, kind: &sink.settings.kind, state, workers, lag, dead: 0, cause, approvals })
+    Ok(Row {
+        sink: &sink.name,
+        kind: &sink.settings.kind,
+        state,
+        workers,
+        lag,
+        dead: 0,
+        cause,
+        approvals,
+    })
 }
 
 /// Whether a lookup or another sink calls it.
 fn is_called(app: &App, name: &str) -> bool {
-    app.config.lookups.values().any(|lookup| lookup.call == name)
-        || app.engine.sinks.iter().flat_map(|caller| caller.call_sites()).any(|site| site.sink == name)
+    app.config
+        .lookups
+        .values()
+        .any(|lookup| lookup.call == name)
+        || app
+            .engine
+            .sinks
+            .iter()
+            .flat_map(|caller| caller.call_sites())
+            .any(|site| site.sink == name)
 }
 
 async fn approvals_of(sink: &Approval) -> ApprovalCounts {
-    let count = async |state| tokio::time::timeout(STORE_PATIENCE, sink.count(state)).await.ok()?.ok();
+    let count = async |state| {
+        tokio::time::timeout(STORE_PATIENCE, sink.count(state))
+            .await
+            .ok()?
+            .ok()
+    };
     let (pending, failed) = tokio::join!(count(State::Pending), count(State::Failed));
     ApprovalCounts { pending, failed }
 }

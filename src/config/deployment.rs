@@ -59,28 +59,48 @@ pub struct Config {
 impl Config {
     /// The part that a reload replaces.
     pub fn rules(&self) -> Rules<'_> {
-        Rules { routes: &self.routes, cases: &self.cases, lookups: &self.lookups, sinks: &self.sinks }
+        Rules {
+            routes: &self.routes,
+            cases: &self.cases,
+            lookups: &self.lookups,
+            sinks: &self.sinks,
+        }
     }
 
     /// The topic of receipts, approval events and sink health.
     pub fn activity_topic(&self) -> String {
-        self.kafka.activity_topic.clone().unwrap_or_else(|| format!("{}.activity", self.name))
+        self.kafka
+            .activity_topic
+            .clone()
+            .unwrap_or_else(|| format!("{}.activity", self.name))
     }
 
     /// The topic of dead letters.
     pub fn dead_topic(&self) -> String {
-        self.kafka.dead_topic.clone().unwrap_or_else(|| format!("{}.dead", self.name))
+        self.kafka
+            .dead_topic
+            .clone()
+            .unwrap_or_else(|| format!("{}.dead", self.name))
     }
 
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         let fault = |message: &str| Err(ConfigError::new(message));
-        let is_word =
-            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        if !is_word(&self.name) || self.name.starts_with(['-', '_']) || self.name != self.name.to_lowercase() {
-            return fault("use lower-case letters, digits, `-` and `_`").map_err(|error| error.at("name"));
+        let is_word = |name: &str| {
+            !name.is_empty()
+                && name
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        if !is_word(&self.name)
+            || self.name.starts_with(['-', '_'])
+            || self.name != self.name.to_lowercase()
+        {
+            return fault("use lower-case letters, digits, `-` and `_`")
+                .map_err(|error| error.at("name"));
         }
         if let Some(name) = self.sinks.keys().find(|name| !is_word(name)) {
-            return fault("name a sink with letters, digits, `-` and `_`").map_err(|error| error.at(name).at("sinks"));
+            return fault("name a sink with letters, digits, `-` and `_`")
+                .map_err(|error| error.at(name).at("sinks"));
         }
         let own = [self.activity_topic(), self.dead_topic()];
         match &self.kafka.topics[..] {
@@ -94,9 +114,14 @@ impl Config {
             _ => Ok(()),
         }
         .map_err(|error| error.at("topics").at("kafka"))?;
-        self.server.check(&self.kafka).map_err(|error| error.at("server"))?;
+        self.server
+            .check(&self.kafka)
+            .map_err(|error| error.at("server"))?;
         match self.cases.iter().position(|case| case.key.uses_lookups()) {
-            Some(index) => Err(ConfigError::new("a case's key cannot use lookups").at("key").at(index).at("cases")),
+            Some(index) => Err(ConfigError::new("a case's key cannot use lookups")
+                .at("key")
+                .at(index)
+                .at("cases")),
             None => Ok(()),
         }
     }

@@ -47,7 +47,10 @@ impl KafkaConfig {
     /// Events that an input wrote to any other topic would never be routed.
     pub(crate) fn check_is_read(&self, topic: Option<&String>) -> Result<(), ConfigError> {
         match topic.filter(|topic| !self.topics.contains(topic)) {
-            Some(topic) => Err(ConfigError::new(format_args!("`{topic}` is not among `kafka.topics`")).at("topic")),
+            Some(topic) => Err(ConfigError::new(format_args!(
+                "`{topic}` is not among `kafka.topics`"
+            ))
+            .at("topic")),
             None => Ok(()),
         }
     }

@@ -70,18 +70,25 @@ impl ServerConfig {
     }
 
     pub(crate) fn base_url(&self, listening: SocketAddr) -> String {
-        self.public_url.as_ref().map_or_else(|| format!("http://{listening}"), |url| url.trim_end_matches('/').into())
+        self.public_url.as_ref().map_or_else(
+            || format!("http://{listening}"),
+            |url| url.trim_end_matches('/').into(),
+        )
     }
 
     pub(crate) fn retention(&self) -> Duration {
-        self.keep_requests.map_or(Duration::from_secs(24 * 3600), |Period(period)| period)
+        self.keep_requests
+            .map_or(Duration::from_secs(24 * 3600), |Period(period)| period)
     }
 
     pub(super) fn check(&self, kafka: &KafkaConfig) -> Result<(), ConfigError> {
-        let is_web_address =
-            |url: &String| url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
+        let is_web_address = |url: &String| {
+            url::Url::parse(url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+        };
         if !self.public_url.iter().all(is_web_address) {
-            return Err(ConfigError::new("write it like https://eventfan.example.com").at("public_url"));
+            return Err(
+                ConfigError::new("write it like https://eventfan.example.com").at("public_url"),
+            );
         }
         let mut holders = BTreeMap::new();
         for (name, TokenConfig { token, can, person }) in &self.tokens {
@@ -95,7 +102,9 @@ impl ServerConfig {
                 _ if !token.bytes().all(|byte| matches!(byte, b' '..=b'~')) => {
                     "write the token in printable ASCII".into()
                 }
-                Some(other) => format!("`{other}` has the same token, so the two cannot be told apart"),
+                Some(other) => {
+                    format!("`{other}` has the same token, so the two cannot be told apart")
+                }
                 None => continue,
             };
             return Err(ConfigError::new(problem).at("token").at(name).at("tokens"));

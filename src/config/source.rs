@@ -30,19 +30,31 @@ impl Source {
     pub fn read(path: &Path) -> Result<Self, LoadError> {
         match std::fs::read_to_string(path) {
             Ok(text) => Self::parse(path, text),
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                Err(LoadError(format!("{} does not exist; pass --config FILE, or run `eventfan init`", path.display())))
-            }
-            Err(error) => Err(LoadError(format!("cannot read {}: {error}", path.display()))),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(LoadError(format!(
+                "{} does not exist; pass --config FILE, or run `eventfan init`",
+                path.display()
+            ))),
+            Err(error) => Err(LoadError(format!(
+                "cannot read {}: {error}",
+                path.display()
+            ))),
         }
     }
 
     /// Parses text as if it stood in the file at `path`.
     pub fn parse(path: &Path, text: String) -> Result<Self, LoadError> {
-        let mut source = Self { path: path.into(), tree: Value::Null, text };
+        let mut source = Self {
+            path: path.into(),
+            tree: Value::Null,
+            text,
+        };
         source.tree = match source.text.parse::<toml::Table>() {
             Ok(table) => to_json(table.into()),
-            Err(error) => return Err(source.fault(error.span().map_or(0, |span| span.start), error.message())),
+            Err(error) => {
+                return Err(
+                    source.fault(error.span().map_or(0, |span| span.start), error.message())
+                );
+            }
         };
         Ok(source)
     }
@@ -54,7 +66,9 @@ impl Source {
 
     /// What the text says now, whatever was done to `tree`. References are resolved as far as they can be.
     pub(crate) fn as_written(&self) -> Value {
-        let mut tree = Self::parse(&self.path, self.text.clone()).map(|source| source.tree).unwrap_or_default();
+        let mut tree = Self::parse(&self.path, self.text.clone())
+            .map(|source| source.tree)
+            .unwrap_or_default();
         resolve_config(&mut tree, self.dir()).ok();
         tree
     }
@@ -70,9 +84,10 @@ impl Source {
             });
             nodes.last().unwrap_or(0)
         });
-        match error.path.is_empty() {
-            true => self.fault(offset, &error.message),
-            false => self.fault(offset, &error.to_string()),
+        if error.path.is_empty() {
+            self.fault(offset, &error.message)
+        } else {
+            self.fault(offset, &error.to_string())
         }
     }
 
@@ -83,9 +98,18 @@ impl Source {
         load: impl FnOnce(Config) -> Result<T, ConfigError>,
     ) -> Result<T, LoadError> {
         let mut tree = self.tree.clone();
-        let referenced = resolve_config(&mut tree, self.dir()).map_err(|error| self.locate(error))?;
-        let lookups = tree["lookups"].as_object().into_iter().flat_map(|table| table.keys().cloned()).collect();
-        let vocabulary = Vocabulary { lookups, variables: variables.into(), referenced };
+        let referenced =
+            resolve_config(&mut tree, self.dir()).map_err(|error| self.locate(error))?;
+        let lookups = tree["lookups"]
+            .as_object()
+            .into_iter()
+            .flat_map(|table| table.keys().cloned())
+            .collect();
+        let vocabulary = Vocabulary {
+            lookups,
+            variables: variables.into(),
+            referenced,
+        };
         let loaded = vocabulary.apply(|| {
             let config: Config = settings::read(&tree)?;
             config.check()?;
@@ -98,15 +122,22 @@ impl Source {
         let before = &self.text[..self.text.floor_char_boundary(offset)];
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        LoadError(format!("{}:{line}:{column}: {message}", self.path.display()))
+        LoadError(format!(
+            "{}:{line}:{column}: {message}",
+            self.path.display()
+        ))
     }
 }
 
 /// Where a key or item starts, and its value.
 fn child<'a, 'i>(node: &'a DeValue<'i>, key: &str) -> Option<(usize, &'a Spanned<DeValue<'i>>)> {
     match node {
-        DeValue::Table(table) => table.get_key_value(key).map(|(key, value)| (key.span().start, value)),
-        DeValue::Array(items) => items.get(key.parse::<usize>().ok()?).map(|item| (item.span().start, item)),
+        DeValue::Table(table) => table
+            .get_key_value(key)
+            .map(|(key, value)| (key.span().start, value)),
+        DeValue::Array(items) => items
+            .get(key.parse::<usize>().ok()?)
+            .map(|item| (item.span().start, item)),
         _ => None,
     }
 }
@@ -119,6 +150,9 @@ fn to_json(value: toml::Value) -> Value {
         toml::Value::Boolean(truth) => truth.into(),
         toml::Value::Datetime(time) => time.to_string().into(),
         toml::Value::Array(items) => items.into_iter().map(to_json).collect(),
-        toml::Value::Table(table) => table.into_iter().map(|(key, value)| (key, to_json(value))).collect(),
+        toml::Value::Table(table) => table
+            .into_iter()
+            .map(|(key, value)| (key, to_json(value)))
+            .collect(),
     }
 }

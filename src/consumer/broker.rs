@@ -42,22 +42,41 @@ async fn survey_once(
     // Commits come first, so that none can lie beyond the ends.
     let committed = inspector.committed(&request.partitions).await?;
     let bounds = inspector.bounds(&request.partitions).await?;
-    let cuts = kafka.find_cuts(&request.read_so_far(&committed), &bounds).await?;
+    let cuts = kafka
+        .find_cuts(&request.read_so_far(&committed), &bounds)
+        .await?;
     let beginnings = match start {
-        Some(Start::At(time)) => inspector.offsets(&request.partitions, Edge::At(time)).await?,
-        _ => bounds.iter().map(|(partition, bounds)| (partition.clone(), bounds.start)).collect(),
+        Some(Start::At(time)) => {
+            inspector
+                .offsets(&request.partitions, Edge::At(time))
+                .await?
+        }
+        _ => bounds
+            .iter()
+            .map(|(partition, bounds)| (partition.clone(), bounds.start))
+            .collect(),
     };
-    Ok(Survey { committed, bounds, cuts, beginnings })
+    Ok(Survey {
+        committed,
+        bounds,
+        cuts,
+        beginnings,
+    })
 }
 
 pub async fn commit(inspector: Inspector, entries: Vec<CommitEntry>) -> Result<CommitResults> {
-    let partitions: Vec<_> = entries.iter().map(|entry| entry.partition.clone()).collect();
+    let partitions: Vec<_> = entries
+        .iter()
+        .map(|entry| entry.partition.clone())
+        .collect();
     let found = inspector.committed(&partitions).await?;
 
     let mut results = Vec::new();
     let mut list = TopicPartitionList::new();
     for entry in entries {
-        let Some(result) = entry.decide(found.contains_key(&entry.partition)) else { continue };
+        let Some(result) = entry.decide(found.contains_key(&entry.partition)) else {
+            continue;
+        };
         if let CommitResult::Written(checkpoint) = &result {
             let index = list.count();
             let mut element = list.add_partition(&entry.partition.topic, entry.partition.number);
@@ -68,7 +87,8 @@ pub async fn commit(inspector: Inspector, entries: Vec<CommitEntry>) -> Result<C
         results.push((entry.assignment, result));
     }
     if list.count() > 0 {
-        tokio::task::spawn_blocking(move || inspector.consumer.commit(&list, CommitMode::Sync)).await??;
+        tokio::task::spawn_blocking(move || inspector.consumer.commit(&list, CommitMode::Sync))
+            .await??;
     }
     Ok(results)
 }

@@ -15,23 +15,35 @@ const INTERVAL: Duration = Duration::from_millis(50);
 pub async fn drained(kafka: &Kafka, engine: &Engine, sinks: &[Arc<SinkClient>]) -> Result<()> {
     let routing = engine.routing();
     let working = sinks.iter().filter(|sink| !sink.is_paused());
-    let groups = working.map(|sink| GroupProgress::of(kafka, &routing, sink)).collect::<Result<Vec<_>>>()?;
+    let groups = working
+        .map(|sink| GroupProgress::of(kafka, &routing, sink))
+        .collect::<Result<Vec<_>>>()?;
     let inputs = kafka.ends_of(&kafka.input_topics).await?;
     loop {
-        if let Some(status) =
-            sinks.iter().map(|sink| sink.status.now.lock().clone()).find(|status| status.state == State::Waiting)
+        if let Some(status) = sinks
+            .iter()
+            .map(|sink| sink.status.now.lock().clone())
+            .find(|status| status.state == State::Waiting)
         {
             bail!(status.last_error.context("a sink is waiting for `start`")?);
         }
         // An outage of Kafka is waited out, like one of a sink.
-        if is_drained(kafka, engine, &groups, &inputs).await.unwrap_or(false) {
+        if is_drained(kafka, engine, &groups, &inputs)
+            .await
+            .unwrap_or(false)
+        {
             return Ok(());
         }
         tokio::time::sleep(INTERVAL).await;
     }
 }
 
-async fn is_drained(kafka: &Kafka, engine: &Engine, groups: &[GroupProgress<'_>], inputs: &Offsets) -> Result<bool> {
+async fn is_drained(
+    kafka: &Kafka,
+    engine: &Engine,
+    groups: &[GroupProgress<'_>],
+    inputs: &Offsets,
+) -> Result<bool> {
     let activity_topic = std::slice::from_ref(&kafka.activity_topic);
     let activity = kafka.ends_of(activity_topic).await?;
     let ends = inputs.clone().into_iter().chain(activity.clone()).collect();

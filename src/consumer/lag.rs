@@ -36,12 +36,22 @@ impl<'a> GroupProgress<'a> {
     /// How the group stands against `ends`, on the sink's own topics.
     pub async fn read(&self, ends: &Offsets) -> Result<Progress> {
         let topics = &self.topics;
-        let partitions: Vec<_> =
-            ends.keys().filter(|partition| topics.iter().any(|topic| **topic == *partition.topic)).cloned().collect();
+        let partitions: Vec<_> = ends
+            .keys()
+            .filter(|partition| topics.iter().any(|topic| **topic == *partition.topic))
+            .cloned()
+            .collect();
         let committed = self.inspector.committed(&partitions).await?;
-        let edge = if let Some(Start::At(time)) = self.sink.settings.start { Edge::At(time) } else { Edge::Start };
-        let uncommitted: Vec<_> =
-            partitions.iter().filter(|partition| !committed.contains_key(partition)).cloned().collect();
+        let edge = if let Some(Start::At(time)) = self.sink.settings.start {
+            Edge::At(time)
+        } else {
+            Edge::Start
+        };
+        let uncommitted: Vec<_> = partitions
+            .iter()
+            .filter(|partition| !committed.contains_key(partition))
+            .cloned()
+            .collect();
         let beginnings = self.kafka.inspector()?.offsets(&uncommitted, edge).await?;
         let mut progress = Progress::default();
         let mut reads = BTreeMap::new();
@@ -51,11 +61,23 @@ impl<'a> GroupProgress<'a> {
                 None => Checkpoint::at(beginnings[partition]),
             };
             let end = ends[partition];
-            let unfinished = checkpoint.unfinished.iter().filter(|offset| **offset < end).count();
+            let unfinished = checkpoint
+                .unfinished
+                .iter()
+                .filter(|offset| **offset < end)
+                .count();
             progress.lag += unfinished as u64 + (end - checkpoint.next).max(0).unsigned_abs();
             progress.failure = progress.failure.or(checkpoint.failure);
-            let leader_epoch = committed.get(partition).and_then(|commit| commit.leader_epoch);
-            reads.insert(partition.clone(), ReadSoFar { next: checkpoint.next, leader_epoch });
+            let leader_epoch = committed
+                .get(partition)
+                .and_then(|commit| commit.leader_epoch);
+            reads.insert(
+                partition.clone(),
+                ReadSoFar {
+                    next: checkpoint.next,
+                    leader_epoch,
+                },
+            );
         }
         if progress.lag == 0 {
             progress.lag = self.lag_behind_cuts(&partitions, &reads).await?;
@@ -64,10 +86,17 @@ impl<'a> GroupProgress<'a> {
     }
 
     /// A commit can lie at or past the end of a log that was cut, and hide the records that were written since.
-    async fn lag_behind_cuts(&self, partitions: &[Partition], reads: &BTreeMap<Partition, ReadSoFar>) -> Result<u64> {
+    async fn lag_behind_cuts(
+        &self,
+        partitions: &[Partition],
+        reads: &BTreeMap<Partition, ReadSoFar>,
+    ) -> Result<u64> {
         let kafka = self.kafka;
         let bounds = kafka.inspector()?.bounds(partitions).await?;
         let cuts = kafka.find_cuts(reads, &bounds).await?;
-        Ok(cuts.iter().map(|(partition, cut)| bounds[partition].end.abs_diff(*cut)).sum())
+        Ok(cuts
+            .iter()
+            .map(|(partition, cut)| bounds[partition].end.abs_diff(*cut))
+            .sum())
     }
 }

@@ -33,15 +33,25 @@ pub fn report(journal: &Arc<Journal>, sink: &SinkClient, notice: Notice) {
 pub fn report_failed_commit(sink: &SinkClient, error: &anyhow::Error) {
     use RDKafkaErrorCode::{IllegalGeneration, RebalanceInProgress};
     // Commits are refused while the group rebalances.
-    let is_routine =
-        matches!(error.downcast_ref(), Some(KafkaError::ConsumerCommit(IllegalGeneration | RebalanceInProgress)));
+    let is_routine = matches!(
+        error.downcast_ref(),
+        Some(KafkaError::ConsumerCommit(
+            IllegalGeneration | RebalanceInProgress
+        ))
+    );
     if !is_routine && let Some(suppressed) = COMMIT_FAILURES.allow() {
         tracing::warn!(sink = sink.name, suppressed, "cannot commit: {error:#}");
     }
 }
 
 fn report_gap(journal: &Arc<Journal>, sink: &SinkClient, gap: Gap) {
-    let Gap { partition, cause, offset, missed, resumes_at } = gap;
+    let Gap {
+        partition,
+        cause,
+        offset,
+        missed,
+        resumes_at,
+    } = gap;
     let message = format!(
         "{cause}: a gap of {missed} records on {partition} at offset {offset}; going on from offset {resumes_at}"
     );

@@ -20,7 +20,8 @@ use super::broker::CommitResults;
 use super::group::{Action, Fetched, Member, SHUTDOWN_TIMEOUT, Survey};
 use super::{broker, notices};
 use crate::kafka::{
-    Bounds, Context, Inspector, Kafka, Rebalance, leader_epoch_of, partition_list, partition_of, position_of, record_of,
+    Bounds, Context, Inspector, Kafka, Rebalance, leader_epoch_of, partition_list, partition_of,
+    position_of, record_of,
 };
 
 /// How often commits, pauses and the status are seen to.
@@ -70,12 +71,24 @@ enum Wake {
 
 impl SinkConsumer {
     /// Joins the sink's group.
-    pub fn join(setup: &Arc<ConsumerSetup>, sink: &Arc<SinkClient>, router: Router, topics: &[String]) -> Result<Self> {
-        let (client, has_more) = setup.kafka.clients.waking_consumer(&setup.kafka.group(&sink.name))?;
+    pub fn join(
+        setup: &Arc<ConsumerSetup>,
+        sink: &Arc<SinkClient>,
+        router: Router,
+        topics: &[String],
+    ) -> Result<Self> {
+        let (client, has_more) = setup
+            .kafka
+            .clients
+            .waking_consumer(&setup.kafka.group(&sink.name))?;
         client.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?;
 
         let now = Instant::now();
-        let mut dispatcher = Dispatcher::new(setup.engine.clone(), sink.clone(), Dispatcher::limits_of(sink));
+        let mut dispatcher = Dispatcher::new(
+            setup.engine.clone(),
+            sink.clone(),
+            Dispatcher::limits_of(sink),
+        );
         dispatcher.scheduler.set_paused(sink.is_paused(), now);
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -102,7 +115,10 @@ impl SinkConsumer {
             let may_have_more = self.read_records()?;
             self.begin_rebalance();
             self.perform_actions()?;
-            if self.wait(may_have_more).await? == Wake::Tick && self.member.is_reading() && self.was_reloaded() {
+            if self.wait(may_have_more).await? == Wake::Tick
+                && self.member.is_reading()
+                && self.was_reloaded()
+            {
                 return Ok(());
             }
             self.perform_actions()?;
@@ -113,7 +129,12 @@ impl SinkConsumer {
     pub async fn leave(mut self) {
         self.survey = None;
         let unanswered = self.rebalance.take();
-        self.revoke(self.member.partitions().map(|state| state.partition.clone()).collect());
+        self.revoke(
+            self.member
+                .partitions()
+                .map(|state| state.partition.clone())
+                .collect(),
+        );
         loop {
             // If the client has broken, the member's deadlines end this.
             let has_performed_all = self.perform_actions().is_ok();
@@ -174,7 +195,9 @@ impl SinkConsumer {
                 Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
                     self.member.on_offset_out_of_range();
                 }
-                Some(Err(KafkaError::MessageConsumptionFatal(code))) => bail!("the Kafka client failed: {code}"),
+                Some(Err(KafkaError::MessageConsumptionFatal(code))) => {
+                    bail!("the Kafka client failed: {code}")
+                }
                 // The client has logged it, and recovers by itself.
                 Some(Err(_)) => {}
             }
@@ -189,21 +212,38 @@ impl SinkConsumer {
             offset: message.offset(),
             leader_epoch: leader_epoch_of(message),
         };
-        let Some(state) = self.member.on_record(&mut self.dispatcher.scheduler, &fetched) else { return };
+        let Some(state) = self
+            .member
+            .on_record(&mut self.dispatcher.scheduler, &fetched)
+        else {
+            return;
+        };
         let assignment = state.assignment;
         let position = || position_of(message, &state.partition);
-        self.dispatcher.admit(assignment, fetched.offset, &record_of(message), position, &mut self.router);
-        self.member.on_admitted(&self.dispatcher.scheduler, assignment, now);
+        self.dispatcher.admit(
+            assignment,
+            fetched.offset,
+            &record_of(message),
+            position,
+            &mut self.router,
+        );
+        self.member
+            .on_admitted(&self.dispatcher.scheduler, assignment, now);
     }
 
     fn begin_rebalance(&mut self) {
         if !self.member.is_reading() {
             return;
         }
-        let Some(rebalance) = self.client.context().next_rebalance() else { return };
-        let partitions_in = |list: &TopicPartitionList| list.elements().iter().map(partition_of).collect();
+        let Some(rebalance) = self.client.context().next_rebalance() else {
+            return;
+        };
+        let partitions_in =
+            |list: &TopicPartitionList| list.elements().iter().map(partition_of).collect();
         match &rebalance {
-            Rebalance::Assign(list) => self.member.on_assign(&self.dispatcher.scheduler, partitions_in(list)),
+            Rebalance::Assign(list) => self
+                .member
+                .on_assign(&self.dispatcher.scheduler, partitions_in(list)),
             Rebalance::Revoke(list) => self.revoke(partitions_in(list)),
         }
         self.rebalance = Some(rebalance);
@@ -211,12 +251,16 @@ impl SinkConsumer {
 
     fn revoke(&mut self, partitions: Vec<Partition>) {
         self.pass_on_positions();
-        self.member.on_revoke(&mut self.dispatcher.scheduler, partitions, Instant::now());
+        self.member
+            .on_revoke(&mut self.dispatcher.scheduler, partitions, Instant::now());
         self.notice_lost_assignment();
     }
 
     fn perform_actions(&mut self) -> Result<()> {
-        while let Some(action) = self.member.next_action(&mut self.dispatcher.scheduler, Instant::now()) {
+        while let Some(action) = self
+            .member
+            .next_action(&mut self.dispatcher.scheduler, Instant::now())
+        {
             self.perform(action)?;
         }
         Ok(())
@@ -226,7 +270,12 @@ impl SinkConsumer {
         let inspector = Inspector::through(self.client.clone());
         match action {
             Action::Survey(request) => {
-                let survey = broker::survey(self.setup.kafka.clone(), inspector, request, self.sink.settings.start);
+                let survey = broker::survey(
+                    self.setup.kafka.clone(),
+                    inspector,
+                    request,
+                    self.sink.settings.start,
+                );
                 self.survey = Some(AbortOnDropHandle::new(tokio::spawn(survey)));
             }
             Action::Assign(positions) => {
@@ -246,10 +295,16 @@ impl SinkConsumer {
                 }
                 self.has_more.notify_one();
             }
-            Action::Commit(entries) => self.commit = Some(tokio::spawn(broker::commit(inspector, entries))),
+            Action::Commit(entries) => {
+                self.commit = Some(tokio::spawn(broker::commit(inspector, entries)))
+            }
             Action::Pause(partition) => {
-                self.client.pause(&partition_list([(&partition, Offset::Invalid)]))?;
-                tracing::debug!(sink = self.sink.name, "pausing {partition}: its window is full");
+                self.client
+                    .pause(&partition_list([(&partition, Offset::Invalid)]))?;
+                tracing::debug!(
+                    sink = self.sink.name,
+                    "pausing {partition}: its window is full"
+                );
             }
             Action::Resume(partition, position) => {
                 let list = partition_list([(&partition, Offset::Offset(position))]);
@@ -258,9 +313,13 @@ impl SinkConsumer {
                 let _ = self.client.seek_partitions(list, Duration::ZERO);
             }
             Action::ClearPause(partition) => {
-                let _ = self.client.resume(&partition_list([(&partition, Offset::Invalid)]));
+                let _ = self
+                    .client
+                    .resume(&partition_list([(&partition, Offset::Invalid)]));
             }
-            Action::Report(notice) => notices::report(&self.setup.engine.journal, &self.sink, notice),
+            Action::Report(notice) => {
+                notices::report(&self.setup.engine.journal, &self.sink, notice)
+            }
         }
         Ok(())
     }
@@ -286,19 +345,25 @@ impl SinkConsumer {
         self.member.on_bounds(&self.setup.bounds.borrow());
         self.pass_on_positions();
         self.notice_lost_assignment();
-        self.member.on_tick(&self.dispatcher.scheduler, self.dispatcher.alarm.cause.clone(), Instant::now());
+        self.member.on_tick(
+            &self.dispatcher.scheduler,
+            self.dispatcher.alarm.cause.clone(),
+            Instant::now(),
+        );
         self.publish_status();
     }
 
     fn pass_on_positions(&mut self) {
         for (partition, position) in self.positions() {
-            self.member.on_position(&mut self.dispatcher.scheduler, &partition, position);
+            self.member
+                .on_position(&mut self.dispatcher.scheduler, &partition, position);
         }
     }
 
     fn notice_lost_assignment(&mut self) {
         if !self.member.is_reading() && self.client.assignment_lost() {
-            self.member.on_assignment_lost(&mut self.dispatcher.scheduler, Instant::now());
+            self.member
+                .on_assignment_lost(&mut self.dispatcher.scheduler, Instant::now());
         }
     }
 
@@ -328,13 +393,24 @@ impl SinkConsumer {
         } else {
             State::Running
         };
-        let offsets =
-            || self.member.partitions().map(|state| (state, self.dispatcher.scheduler.offsets(state.assignment)));
-        status.finished = offsets().map(|(state, offsets)| (state.partition.clone(), offsets.finished())).collect();
-        status.oldest = offsets().filter_map(|(_, offsets)| offsets.oldest_time()).min();
+        let offsets = || {
+            self.member
+                .partitions()
+                .map(|state| (state, self.dispatcher.scheduler.offsets(state.assignment)))
+        };
+        status.finished = offsets()
+            .map(|(state, offsets)| (state.partition.clone(), offsets.finished()))
+            .collect();
+        status.oldest = offsets()
+            .filter_map(|(_, offsets)| offsets.oldest_time())
+            .min();
     }
 }
 
 fn list_of(positions: &Offsets) -> TopicPartitionList {
-    partition_list(positions.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))
+    partition_list(
+        positions
+            .iter()
+            .map(|(partition, offset)| (partition, Offset::Offset(*offset))),
+    )
 }

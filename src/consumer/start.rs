@@ -14,16 +14,27 @@ use crate::kafka::{Edge, Kafka};
 const FRESH: Duration = Duration::from_secs(24 * 3600);
 
 /// The topics whose old records the sink would deliver although nobody said so.
-pub async fn unasked_history(kafka: &Kafka, sink: &SinkClient, topics: &[String]) -> Result<BTreeSet<Arc<str>>> {
+pub async fn unasked_history(
+    kafka: &Kafka,
+    sink: &SinkClient,
+    topics: &[String],
+) -> Result<BTreeSet<Arc<str>>> {
     if sink.traits.starts_at_earliest || sink.settings.start.is_some() {
         return Ok(BTreeSet::new());
     }
     let inspector = kafka.inspector()?;
     let partitions = inspector.partitions(topics).await?;
     // The first record need not lie at the first offset, so it too is found by time.
-    let first = inspector.offsets(&partitions, Edge::At(DateTime::UNIX_EPOCH)).await?;
-    let first_fresh = inspector.offsets(&partitions, Edge::At(Utc::now() - FRESH)).await?;
-    let old: Vec<_> = partitions.into_iter().filter(|partition| first[partition] < first_fresh[partition]).collect();
+    let first = inspector
+        .offsets(&partitions, Edge::At(DateTime::UNIX_EPOCH))
+        .await?;
+    let first_fresh = inspector
+        .offsets(&partitions, Edge::At(Utc::now() - FRESH))
+        .await?;
+    let old: Vec<_> = partitions
+        .into_iter()
+        .filter(|partition| first[partition] < first_fresh[partition])
+        .collect();
     if old.is_empty() {
         return Ok(BTreeSet::new());
     }

@@ -26,18 +26,25 @@ pub fn spawn_sink_thread(
     stop: CancellationToken,
     all_done: CancellationToken,
 ) -> Result<oneshot::Receiver<()>> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let (stopped, receiver) = oneshot::channel();
-    std::thread::Builder::new().name(format!("sink-{}", sink.name)).spawn(move || {
-        let work = async {
-            let drained = CancellationToken::new();
-            tokio::join!(consume(&setup, &sink, &stop).map(|()| drained.cancel()), work_in_background(&sink, &drained));
-            let _ = stopped.send(());
-            all_done.cancelled().await;
-        };
-        runtime.block_on(work);
-        runtime.shutdown_background();
-    })?;
+    std::thread::Builder::new()
+        .name(format!("sink-{}", sink.name))
+        .spawn(move || {
+            let work = async {
+                let drained = CancellationToken::new();
+                tokio::join!(
+                    consume(&setup, &sink, &stop).map(|()| drained.cancel()),
+                    work_in_background(&sink, &drained)
+                );
+                let _ = stopped.send(());
+                all_done.cancelled().await;
+            };
+            runtime.block_on(work);
+            runtime.shutdown_background();
+        })?;
     Ok(receiver)
 }
 
@@ -68,11 +75,13 @@ async fn join(setup: &Arc<ConsumerSetup>, sink: &Arc<SinkClient>) -> Result<Sink
     while setup.topics_of(sink).is_empty() {
         reloads.changed().await?;
     }
-    let (router, mut topics) = (Router::new(setup.engine.routing(), sink), setup.topics_of(sink));
+    let router = Router::new(setup.engine.routing(), sink);
+    let mut topics = setup.topics_of(sink);
     let unasked = unasked_history(&setup.kafka, sink, &topics).await?;
     topics.retain(|topic| !unasked.contains(topic.as_str()));
     if let Some(topic) = unasked.first() {
-        let (name, now) = (&sink.name, Utc::now().format("%FT%TZ"));
+        let name = &sink.name;
+        let now = Utc::now().format("%FT%TZ");
         let request = format!(
             "the sink `{name}` is new to the topic `{topic}`, whose earliest record is over a day old; under [sinks.{name}], \
              set start = \"earliest\" to deliver all of it, or a time such as start = \"{now}\", and restart"
@@ -86,9 +95,17 @@ async fn join(setup: &Arc<ConsumerSetup>, sink: &Arc<SinkClient>) -> Result<Sink
 }
 
 async fn work_in_background(sink: &SinkClient, stop: &CancellationToken) {
-    while AssertUnwindSafe(sink.run_background(stop.clone())).catch_unwind().await.is_err() {
+    while AssertUnwindSafe(sink.run_background(stop.clone()))
+        .catch_unwind()
+        .await
+        .is_err()
+    {
         tracing::error!(sink = sink.name, "the sink's background work panicked");
-        if stop.run_until_cancelled(tokio::time::sleep(RETRY)).await.is_none() {
+        if stop
+            .run_until_cancelled(tokio::time::sleep(RETRY))
+            .await
+            .is_none()
+        {
             return;
         }
     }

@@ -40,7 +40,10 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(kafka: Arc<Kafka>, journal: Arc<Journal>) -> Self {
-        let health = Health { not_ready: Mutex::new(Some("starting".into())), topics_lost: AtomicU64::default() };
+        let health = Health {
+            not_ready: Mutex::new(Some("starting".into())),
+            topics_lost: AtomicU64::default(),
+        };
         Self {
             health: Arc::new(health),
             bounds: Default::default(),
@@ -77,7 +80,10 @@ impl Watch {
         loop {
             if let Ok(bounds) = self.fetch_bounds().await {
                 self.check_own_lengths(&bounds);
-                let ends = bounds.iter().map(|(partition, bounds)| (partition.clone(), bounds.end)).collect();
+                let ends = bounds
+                    .iter()
+                    .map(|(partition, bounds)| (partition.clone(), bounds.end))
+                    .collect();
                 for sink in sinks {
                     sink.status.now.lock().note_ends(&ends);
                 }
@@ -95,7 +101,10 @@ impl Watch {
                 self.report_loss(&topic);
             }
         }
-        if self.settings_checked.is_none_or(|checked| checked.elapsed() >= SETTINGS_INTERVAL) {
+        if self
+            .settings_checked
+            .is_none_or(|checked| checked.elapsed() >= SETTINGS_INTERVAL)
+        {
             let unchecked = self.kafka.check_own_topics().await?;
             let is_first_check = self.settings_checked.replace(Instant::now()).is_none();
             if is_first_check && !unchecked.is_empty() {
@@ -112,15 +121,25 @@ impl Watch {
         let mut topics = self.kafka.routed_topics();
         topics.push(self.kafka.dead_topic.clone());
         let inspector = self.kafka.inspector()?;
-        inspector.bounds(&inspector.partitions(&topics).await?).await
+        inspector
+            .bounds(&inspector.partitions(&topics).await?)
+            .await
     }
 
     /// A topic that somebody else has already made anew shows only in being shorter.
     fn check_own_lengths(&mut self, bounds: &BTreeMap<Partition, Bounds>) {
         for topic in [&self.kafka.activity_topic, &self.kafka.dead_topic] {
-            let own = bounds.iter().filter(|(partition, _)| *partition.topic == **topic);
-            let Some(length) = own.map(|(_, bounds)| bounds.end).reduce(|a, b| a + b) else { continue };
-            if self.own_lengths.insert(topic.clone(), length).is_some_and(|before| length < before) {
+            let own = bounds
+                .iter()
+                .filter(|(partition, _)| *partition.topic == **topic);
+            let Some(length) = own.map(|(_, bounds)| bounds.end).reduce(|a, b| a + b) else {
+                continue;
+            };
+            if self
+                .own_lengths
+                .insert(topic.clone(), length)
+                .is_some_and(|before| length < before)
+            {
                 self.settings_checked = None;
                 self.report_loss(topic);
             }
@@ -128,9 +147,12 @@ impl Watch {
     }
 
     fn report_loss(&self, topic: &str) {
-        let cause = format!("the topic `{topic}` was deleted or cut short, and records that it held are lost");
+        let cause = format!(
+            "the topic `{topic}` was deleted or cut short, and records that it held are lost"
+        );
         tracing::error!("{cause}");
         self.health.topics_lost.fetch_add(1, Relaxed);
-        self.journal.announce("topic.lost", json!({ "topic": topic, "cause": cause }));
+        self.journal
+            .announce("topic.lost", json!({ "topic": topic, "cause": cause }));
     }
 }

@@ -22,26 +22,43 @@ type Order = Box<dyn FnOnce(&MockCluster<'static, DefaultProducerContext>) + Sen
 
 impl Broker {
     pub fn start() -> Result<Self> {
-        let ((orders, queue), (started, address)) = (mpsc::channel::<Order>(), mpsc::channel());
+        let (orders, queue) = mpsc::channel::<Order>();
+        let (started, address) = mpsc::channel();
         std::thread::spawn(move || match MockCluster::new(1) {
             Ok(cluster) => {
                 started.send(Ok(cluster.bootstrap_servers())).ok();
-                queue.into_iter().for_each(|order| order(&cluster));
+                for order in queue {
+                    order(&cluster);
+                }
             }
-            Err(error) => drop(started.send(Err(error))),
+            Err(error) => {
+                let _ = started.send(Err(error));
+            }
         });
-        Ok(Self { address: address.recv()??, orders })
+        Ok(Self {
+            address: address.recv()??,
+            orders,
+        })
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32) -> Result<()> {
-        let (topic, (done, result)) = (topic.to_owned(), mpsc::channel());
-        self.orders.send(Box::new(move |cluster| drop(done.send(cluster.create_topic(&topic, partitions, 1))))).ok();
+        let topic = topic.to_owned();
+        let (done, result) = mpsc::channel();
+        self.orders
+            .send(Box::new(move |cluster| {
+                let _ = done.send(cluster.create_topic(&topic, partitions, 1));
+            }))
+            .ok();
         Ok(result.recv()??)
     }
 
     /// An input topic has one partition, so that events keep the order of their file.
     pub fn create_topics(&self, config: &Config) -> Result<()> {
-        config.kafka.topics.iter().try_for_each(|topic| self.create_topic(topic, 1))?;
+        config
+            .kafka
+            .topics
+            .iter()
+            .try_for_each(|topic| self.create_topic(topic, 1))?;
         self.create_topic(&config.activity_topic(), OWN_PARTITIONS)?;
         self.create_topic(&config.dead_topic(), OWN_PARTITIONS)
     }

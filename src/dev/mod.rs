@@ -53,23 +53,41 @@ pub(crate) struct Dev {
 impl Dev {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         if let Some(address) = self.stand_ins {
-            let manager = Manager { assumes_contracts: true, ..Manager::default() };
+            let manager = Manager {
+                assumes_contracts: true,
+                ..Manager::default()
+            };
             let url = StandIns::start_at(address, manager).await?.url;
-            say!("Apiman is at {url}/apiman, its tokens at {url}/token, and the rules at {url}/rules")?;
+            say!(
+                "Apiman is at {url}/apiman, its tokens at {url}/token, and the rules at {url}/rules"
+            )?;
             return Ok(tokio::signal::ctrl_c().await?);
         }
         let stage = Stage::set(invocation, self.files.is_empty()).await?;
         // A fault in a file is found before any of it is delivered. A pipe can be read only once.
-        for path in self.files.iter().filter(|path| path.is_file() || !path.exists() && *path != "-") {
-            events_in(path, &stage.app.engine.decoders.events)?.try_for_each(|event| event.map(drop))?;
+        for path in self
+            .files
+            .iter()
+            .filter(|path| path.is_file() || !path.exists() && *path != "-")
+        {
+            events_in(path, &stage.app.engine.decoders.events)?
+                .try_for_each(|event| event.map(drop))?;
         }
         let stop = obey_signals(&stage.app)?;
-        let options = RunOptions { stop: stop.clone(), ..RunOptions::default() };
-        let mut show =
-            Show { narrator: Narrator::new(&stage, invocation.json).await?, stage: &stage, json: invocation.json };
+        let options = RunOptions {
+            stop: stop.clone(),
+            ..RunOptions::default()
+        };
+        let mut show = Show {
+            narrator: Narrator::new(&stage, invocation.json).await?,
+            stage: &stage,
+            json: invocation.json,
+        };
         let play = async {
             let _stop_afterwards = stop.drop_guard_ref();
-            stop.run_until_cancelled(show.perform(&self)).await.unwrap_or(Ok(()))
+            stop.run_until_cancelled(show.perform(&self))
+                .await
+                .unwrap_or(Ok(()))
         };
         let work = async {
             let _stop_afterwards = stop.drop_guard_ref();
@@ -93,22 +111,36 @@ impl Show<'_> {
             self.play_sample(!dev.drain).await?;
         }
         for path in &dev.files {
-            self.play(events_in(path, &self.stage.app.engine.decoders.events)?).await?;
+            self.play(events_in(path, &self.stage.app.engine.decoders.events)?)
+                .await?;
         }
         self.sum_up()?;
         if dev.drain {
             return Ok(());
         }
-        let console = format!("{}/#token={}", self.stage.app.public_url.borrow().as_str(), self.stage.token);
-        match self.json {
-            true => eprintln!("{}", serde_json::json!({ "console": console, "token": self.stage.token })),
-            false => say!("\nThe console has approvals, mail and a form to send events. Ctrl-C stops.\n  {console}")?,
+        let console = format!(
+            "{}/#token={}",
+            self.stage.app.public_url.borrow().as_str(),
+            self.stage.token
+        );
+        if self.json {
+            eprintln!(
+                "{}",
+                serde_json::json!({ "console": console, "token": self.stage.token })
+            )
+        } else {
+            say!(
+                "\nThe console has approvals, mail and a form to send events. Ctrl-C stops.\n  {console}"
+            )?
         }
         self.narrator.follow(false).await
     }
 
     async fn play_sample(&mut self, leaves_one_open: bool) -> Result<()> {
-        let story = shipped::APIMAN_STORY.lines().map(Event::parse).collect::<Result<Vec<_>, _>>()?;
+        let story = shipped::APIMAN_STORY
+            .lines()
+            .map(Event::parse)
+            .collect::<Result<Vec<_>, _>>()?;
         for (index, event) in story.iter().enumerate() {
             self.play([Ok(event.clone())]).await?;
             if index == FIRST_REQUEST {
@@ -117,8 +149,10 @@ impl Show<'_> {
         }
         if leaves_one_open {
             let mut request = story[FIRST_REQUEST].to_value();
-            (request["id"], request["time"]) = ("111".into(), chrono::Utc::now().to_rfc3339().into());
-            (request["data"]["contractId"], request["data"]["apiId"]) = ("1063".into(), "Refunds".into());
+            request["id"] = "111".into();
+            request["time"] = chrono::Utc::now().to_rfc3339().into();
+            request["data"]["contractId"] = "1063".into();
+            request["data"]["apiId"] = "Refunds".into();
             self.play([Ok(Event::parse(&request.to_string())?)]).await?;
             if let Some(link) = self.link_for(APPROVER) {
                 self.say(&format!("\nThis one is yours to decide: {link}"))?;
@@ -131,8 +165,13 @@ impl Show<'_> {
     async fn approve_as(&mut self, person: &str) -> Result<()> {
         let link = self.link_for(person).unwrap_or_default();
         if let [.., id, "decide", token] = link.split('/').collect::<Vec<_>>()[..] {
-            self.say(&format!("\n{person} opens the link in her mail, and approves."))?;
-            let answer = Answer { decision: Decision::Approve, reason: String::new() };
+            self.say(&format!(
+                "\n{person} opens the link in her mail, and approves."
+            ))?;
+            let answer = Answer {
+                decision: Decision::Approve,
+                reason: String::new(),
+            };
             self.stage.app.approvals.vote(id, token, &answer).await?.1?;
             self.settle().await?;
         }
@@ -141,13 +180,22 @@ impl Show<'_> {
 
     fn link_for(&self, person: &str) -> Option<String> {
         let link = Regex::new(r"http\S+/decide/\w+").expect("the pattern is valid");
-        let mut mails = self.stage.mailbox.messages().into_iter().filter(|mail| mail.to == [person]);
+        let mut mails = self
+            .stage
+            .mailbox
+            .messages()
+            .into_iter()
+            .filter(|mail| mail.to == [person]);
         mails.find_map(|mail| Some(link.find(&mail.text)?.as_str().into()))
     }
 
     async fn play(&mut self, events: impl IntoIterator<Item = Result<Event>>) -> Result<()> {
-        let entrance = Entrance::new(&self.stage.app.engine, &self.stage.app.kafka.input_topics[0]);
-        let (mut sent, mut bytes) = (Vec::new(), 0);
+        let entrance = Entrance::new(
+            &self.stage.app.engine,
+            &self.stage.app.kafka.input_topics[0],
+        );
+        let mut sent = Vec::new();
+        let mut bytes = 0;
         for event in events {
             let event = event?;
             bytes += event.json().len();
@@ -174,17 +222,28 @@ impl Show<'_> {
 
     fn introduce(&self) -> Result<()> {
         let stage = self.stage;
-        let flow =
-            stage.own_config.as_ref().map_or("the shipped Apiman flow".into(), |path| path.display().to_string());
-        let stand_ins =
-            if stage.stand_ins.is_some() { "Kafka, the store, SMTP and webhooks" } else { "Kafka, the store and SMTP" };
+        let flow = stage
+            .own_config
+            .as_ref()
+            .map_or("the shipped Apiman flow".into(), |path| {
+                path.display().to_string()
+            });
+        let stand_ins = if stage.stand_ins.is_some() {
+            "Kafka, the store, SMTP and webhooks"
+        } else {
+            "Kafka, the store and SMTP"
+        };
         let real = stage.real_sinks();
         self.say(&format!(
             "eventfan dev runs {flow}, with local stand-ins for {stand_ins}.\n\
              Really called:  {}\n\
              In memory only: the broker, with its dead letters, and the newest {} mails\n\
              Until the next `dev`: the history and approvals, in {}",
-            if real.is_empty() { "nothing".into() } else { real.join(", ") },
+            if real.is_empty() {
+                "nothing".into()
+            } else {
+                real.join(", ")
+            },
             Mailbox::CAPACITY,
             stage.config_path.with_file_name("history.db").display(),
         ))
@@ -197,8 +256,13 @@ impl Show<'_> {
         };
         let outcomes: String = self.narrator.outcomes.iter().map(outcome).collect();
         let troubled = self.narrator.troubled.iter();
-        let troubles: String = troubled.map(|(how, ids)| format!("\n  approvals {how}: {}", ids.len())).collect();
-        self.say(&format!("\nEvents played: {}{outcomes}{troubles}", self.narrator.events))?;
+        let troubles: String = troubled
+            .map(|(how, ids)| format!("\n  approvals {how}: {}", ids.len()))
+            .collect();
+        self.say(&format!(
+            "\nEvents played: {}{outcomes}{troubles}",
+            self.narrator.events
+        ))?;
         self.say(&format!(
             "\nOther commands work too: eventfan audit search --config {}",
             self.stage.config_path.display()

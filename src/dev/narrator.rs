@@ -50,20 +50,24 @@ impl<'a> Narrator<'a> {
         let topics = app.kafka.routed_topics();
         let read_to = app.kafka.ends_of(&topics).await?;
         let consumer = app.kafka.clients.consumer(Some("narrator"), &[])?;
-        consumer.assign(&partition_list(read_to.keys().map(|partition| (partition, Offset::Beginning))))?;
-        let (untold, outcomes, troubled) = Default::default();
+        consumer.assign(&partition_list(
+            read_to
+                .keys()
+                .map(|partition| (partition, Offset::Beginning)),
+        ))?;
+
         Ok(Self {
             stage,
             json,
             topics,
             consumer,
             read_to,
-            untold,
+            untold: HashMap::new(),
             told_actions: 0,
             room: MAX_CASES,
             events: 0,
-            outcomes,
-            troubled,
+            outcomes: BTreeMap::new(),
+            troubled: BTreeMap::new(),
         })
     }
 
@@ -81,7 +85,10 @@ impl<'a> Narrator<'a> {
     /// Tells all that has happened so far.
     pub async fn catch_up(&mut self) -> Result<()> {
         let ends = self.stage.app.kafka.ends_of(&self.topics).await?;
-        while ends.iter().any(|(partition, end)| self.read_to[partition] < *end) {
+        while ends
+            .iter()
+            .any(|(partition, end)| self.read_to[partition] < *end)
+        {
             self.read()?;
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
@@ -93,21 +100,42 @@ impl<'a> Narrator<'a> {
         let mut found = Vec::new();
         while let Some(polled) = self.consumer.poll(Duration::ZERO) {
             let message = polled?;
-            let partition = Partition { topic: message.topic().into(), number: message.partition() };
+            let partition = Partition {
+                topic: message.topic().into(),
+                number: message.partition(),
+            };
             self.read_to.insert(partition, message.offset() + 1);
             let decoders = &self.stage.app.engine.decoders;
             let is_activity = decoders.is_activity(message.topic());
-            let arrived = message.timestamp().to_millis().and_then(DateTime::from_timestamp_millis);
-            let events = decoders.for_topic(message.topic()).decode(&record_of(&message)).events;
-            found.extend(events.into_iter().map(|event| (event, is_activity, arrived.unwrap_or_default())));
+            let arrived = message
+                .timestamp()
+                .to_millis()
+                .and_then(DateTime::from_timestamp_millis);
+            let events = decoders
+                .for_topic(message.topic())
+                .decode(&record_of(&message))
+                .events;
+            found.extend(
+                events
+                    .into_iter()
+                    .map(|event| (event, is_activity, arrived.unwrap_or_default())),
+            );
         }
         for (event, is_activity, arrived) in &found {
             if self.json {
                 say!("{}", eventfan_json::one_line(event.json()))?;
             }
-            let (about, text) = if *is_activity { self.caused(event) } else { self.arrived(event) };
+            let (about, text) = if *is_activity {
+                self.caused(event)
+            } else {
+                self.arrived(event)
+            };
             let time = event.time().filter(|_| *is_activity).unwrap_or(*arrived);
-            self.untold.entry(about).or_default().push(Line { time, is_caused: *is_activity, text });
+            self.untold.entry(about).or_default().push(Line {
+                time,
+                is_caused: *is_activity,
+                text,
+            });
         }
         Ok(!found.is_empty())
     }
@@ -118,21 +146,42 @@ impl<'a> Narrator<'a> {
         let case = routing.scope(event.clone(), false).case;
         let mut text = format!("{} {}", event.ty(), event.id());
         // These leave no receipt to tell of.
-        let keepers = self.stage.app.engine.sinks.iter().filter(|sink| !sink.traits.writes_receipts);
+        let keepers = self
+            .stage
+            .app
+            .engine
+            .sinks
+            .iter()
+            .filter(|sink| !sink.traits.writes_receipts);
         for sink in keepers {
             let mut routes = routing.routes_to(&sink.name).iter();
             if routes.any(|route| route.when.is_none() && route.matches(event.ty(), false)) {
                 text += &format!(", kept by {}", sink.name);
             }
         }
-        (case.map_or_else(|| format!("event {}", event.id()), |case| case.to_string()), text)
+        (
+            case.map_or_else(|| format!("event {}", event.id()), |case| case.to_string()),
+            text,
+        )
     }
 
     fn caused(&mut self, activity: &Event) -> (String, String) {
         let value = activity.to_value();
-        let field = |path: &str| value["data"].pointer(path).and_then(|found| found.as_str()).unwrap_or_default();
-        let after = |lead: &str, text: &str| if text.is_empty() { String::new() } else { format!("{lead}{text}") };
-        let (sink, to) = (field("/sink"), after(" to ", field("/recipient")));
+        let field = |path: &str| {
+            value["data"]
+                .pointer(path)
+                .and_then(|found| found.as_str())
+                .unwrap_or_default()
+        };
+        let after = |lead: &str, text: &str| {
+            if text.is_empty() {
+                String::new()
+            } else {
+                format!("{lead}{text}")
+            }
+        };
+        let sink = field("/sink");
+        let to = after(" to ", field("/recipient"));
         let text = match activity.ty().trim_start_matches("eventfan.") {
             "delivery.done" => {
                 self.outcomes.entry(sink.into()).or_default()[0] += 1;
@@ -148,13 +197,22 @@ impl<'a> Narrator<'a> {
             }
             kind => {
                 if let Some(trouble @ ("failed" | "stalled")) = kind.strip_prefix("approval.") {
-                    self.troubled.entry(trouble.into()).or_default().insert(field("/approval/id").into());
+                    self.troubled
+                        .entry(trouble.into())
+                        .or_default()
+                        .insert(field("/approval/id").into());
                 }
                 let actors = match value["data"]["approval"]["deciders"].as_array() {
-                    Some(all) if kind == "approval.approved" => all.iter().filter_map(|name| name.as_str()).collect(),
+                    Some(all) if kind == "approval.approved" => {
+                        all.iter().filter_map(|name| name.as_str()).collect()
+                    }
                     _ => vec![field("/actor")],
                 };
-                let rest = [after(" ", sink), after(" by ", &actors.join(", ")), after(": ", field("/note"))];
+                let rest = [
+                    after(" ", sink),
+                    after(" by ", &actors.join(", ")),
+                    after(": ", field("/note")),
+                ];
                 kind.replace('.', " ") + &rest.concat() + &after(": ", field("/cause"))
             }
         };
@@ -167,17 +225,25 @@ impl<'a> Narrator<'a> {
 
     fn tell(&mut self) -> Result<()> {
         let mut cases: Vec<_> = self.untold.drain().filter(|_| !self.json).collect();
-        cases.iter_mut().for_each(|(_, lines)| lines.sort_by_key(|line| (line.time, line.is_caused)));
+        cases
+            .iter_mut()
+            .for_each(|(_, lines)| lines.sort_by_key(|line| (line.time, line.is_caused)));
         cases.sort_by(|(a, a_lines), (b, b_lines)| (a_lines[0].time, a).cmp(&(b_lines[0].time, b)));
-        let (had_room, shown) = (self.room > 0, cases.len().min(self.room));
+        let had_room = self.room > 0;
+        let shown = cases.len().min(self.room);
         self.room -= shown;
         for (about, lines) in &cases[..shown] {
             say!("\n{}", style(plain(about)).bold())?;
             for same in lines.chunk_by(|a, b| a.text == b.text) {
-                let times = if same.len() > 1 { format!(" ({} times)", same.len()) } else { String::new() };
-                match same[0].is_caused {
-                    true => say!("    {}{times}", plain(&same[0].text))?,
-                    false => say!("  {}{times}", style(plain(&same[0].text)).cyan())?,
+                let times = if same.len() > 1 {
+                    format!(" ({} times)", same.len())
+                } else {
+                    String::new()
+                };
+                if same[0].is_caused {
+                    say!("    {}{times}", plain(&same[0].text))?
+                } else {
+                    say!("  {}{times}", style(plain(&same[0].text)).cyan())?
                 }
             }
         }
@@ -187,7 +253,10 @@ impl<'a> Narrator<'a> {
         if let Some(stand_ins) = &self.stage.stand_ins {
             let actions = &stand_ins.apiman.lock().actions;
             for (body, status) in actions[self.told_actions..].iter().take(shown) {
-                say!("\nApiman's stand-in got POST /actions/contracts {}: {status}", plain(&body.to_string()))?;
+                say!(
+                    "\nApiman's stand-in got POST /actions/contracts {}: {status}",
+                    plain(&body.to_string())
+                )?;
             }
             self.told_actions = actions.len();
         }

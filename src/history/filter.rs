@@ -51,9 +51,14 @@ impl Filter {
             "where" => self.values.push(parse_where(&value)?),
             "since" => self.since = Some(parse_moment_or_ago(&value)?),
             "until" => self.until = Some(parse_moment_or_ago(&value)?),
-            "activity" => self.activity = Some(value.parse().map_err(|_| "expected true or false")?),
+            "activity" => {
+                self.activity = Some(value.parse().map_err(|_| "expected true or false")?)
+            }
             _ => {
-                let known = ["text", "type", "source", "subject", "case", "where", "since", "until", "activity"];
+                let known = [
+                    "text", "type", "source", "subject", "case", "where", "since", "until",
+                    "activity",
+                ];
                 return Err(settings::unknown("parameter", name, known));
             }
         }
@@ -61,7 +66,11 @@ impl Filter {
     }
 
     pub fn into_query(self) -> Result<Query, String> {
-        let mut words: Vec<_> = self.text.iter().flat_map(|text| text.split_whitespace()).collect();
+        let mut words: Vec<_> = self
+            .text
+            .iter()
+            .flat_map(|text| text.split_whitespace())
+            .collect();
         // The `&` of "Smith & Sons" is no word. Alone, it must find nothing rather than everything.
         let is_word = |word: &&str| word.contains(char::is_alphanumeric);
         if words.iter().any(is_word) {
@@ -74,28 +83,45 @@ impl Filter {
             self.activity.map(Term::Activity),
         ];
         let words = words.into_iter().map(|word| Term::Word(word.into()));
-        let terms: Vec<_> =
-            words.chain(self.values).chain(attributes.into_iter().flatten()).map(|term| vec![term]).collect();
+        let terms: Vec<_> = words
+            .chain(self.values)
+            .chain(attributes.into_iter().flatten())
+            .map(|term| vec![term])
+            .collect();
         if terms.len() + self.types.len() > MAX_TERMS {
-            return Err(format!("a search takes up to {MAX_TERMS} words and filters"));
+            return Err(format!(
+                "a search takes up to {MAX_TERMS} words and filters"
+            ));
         }
-        if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
+        if self
+            .since
+            .zip(self.until)
+            .is_some_and(|(since, until)| since >= until)
+        {
             return Err("`since` must be before `until`".into());
         }
-        Ok(Query { terms, types: self.types, since: self.since, until: self.until, stored_since: None })
+        Ok(Query {
+            terms,
+            types: self.types,
+            since: self.since,
+            until: self.until,
+            stored_since: None,
+        })
     }
 }
 
 fn parse_where(text: &str) -> Result<Term, String> {
     match text.split_once('=') {
         None | Some(("", _)) => Err("write it like data.plan.id=Gold".into()),
-        Some((path, _)) if path.len() > MAX_PATH => Err(format!("a path has up to {MAX_PATH} bytes")),
+        Some((path, _)) if path.len() > MAX_PATH => {
+            Err(format!("a path has up to {MAX_PATH} bytes"))
+        }
         Some((path, _)) if path.ends_with(['!', '<', '>', ' ']) => {
             Err("only `=` compares, with no space around it: data.plan.id=Gold".into())
         }
-        Some((path, _)) if path.contains('.') && !path.starts_with("data.") => {
-            Err(format!("a path into the payload begins with `data.`; did you mean `data.{path}`?"))
-        }
+        Some((path, _)) if path.contains('.') && !path.starts_with("data.") => Err(format!(
+            "a path into the payload begins with `data.`; did you mean `data.{path}`?"
+        )),
         Some((path, value)) => Ok(Term::value(path, value)),
     }
 }

@@ -41,16 +41,40 @@ pub struct Shown {
 }
 
 impl From<Hit> for Shown {
-    fn from(Hit { key, json, time, case, is_activity, position, .. }: Hit) -> Self {
+    fn from(
+        Hit {
+            key,
+            json,
+            time,
+            case,
+            is_activity,
+            position,
+            ..
+        }: Hit,
+    ) -> Self {
         // An entry that somebody damaged is shown as a string.
-        let event = RawValue::from_string(json::one_line(&json).into()).or_else(|_| to_raw_value(&json));
+        let event =
+            RawValue::from_string(json::one_line(&json).into()).or_else(|_| to_raw_value(&json));
         let event = event.expect("a string is always JSON");
-        Self { key, time, what: None, detail: None, case, activity: is_activity, position, event }
+        Self {
+            key,
+            time,
+            what: None,
+            detail: None,
+            case,
+            activity: is_activity,
+            position,
+            event,
+        }
     }
 }
 
 impl From<Step> for Shown {
     fn from(Step { hit, what, detail }: Step) -> Self {
-        Self { what: Some(what), detail: Some(detail), ..hit.into() }
+        Self {
+            what: Some(what),
+            detail: Some(detail),
+            ..hit.into()
+        }
     }
 }

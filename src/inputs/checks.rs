@@ -12,11 +12,18 @@ const MAX_HOPS: u32 = 8;
 pub fn events_in(record: &Record) -> Result<Vec<Event>, EventError> {
     static DECODER: LazyLock<Decoder> = LazyLock::new(|| Decoder::new(&[]).for_input());
     match DECODER.decode(record) {
-        Decoded { unreadable: Some(error), .. } => Err(error),
-        Decoded { skipped: Some(_), .. } => Err(EventError("the body holds no event".into())),
+        Decoded {
+            unreadable: Some(error),
+            ..
+        } => Err(error),
+        Decoded {
+            skipped: Some(_), ..
+        } => Err(EventError("the body holds no event".into())),
         // Binary data grows by a third as base64, and the worker must be able to read what it accepts.
         Decoded { events, .. } if events.iter().any(|event| event.json().len() > MAX_SIZE) => {
-            Err(EventError(format!("in structured form, the event is over the limit of {MAX_SIZE} bytes")))
+            Err(EventError(format!(
+                "in structured form, the event is over the limit of {MAX_SIZE} bytes"
+            )))
         }
         Decoded { events, .. } => Ok(events),
     }
@@ -25,8 +32,8 @@ pub fn events_in(record: &Record) -> Result<Vec<Event>, EventError> {
 pub fn check_hops(hops: u32) -> Result<(), EventError> {
     match hops {
         ..=MAX_HOPS => Ok(()),
-        _ => {
-            Err(EventError(format!("the event has come back over {MAX_HOPS} times: a sink feeds this input in a loop")))
-        }
+        _ => Err(EventError(format!(
+            "the event has come back over {MAX_HOPS} times: a sink feeds this input in a loop"
+        ))),
     }
 }

@@ -16,7 +16,13 @@ pub struct Entrance<'a> {
 
 impl<'a> Entrance<'a> {
     pub fn new(engine: &'a Engine, topic: &'a str) -> Self {
-        Self { producer: &*engine.journal.producer, routing: engine.routing(), topic, hops: 0, request: None }
+        Self {
+            producer: &*engine.journal.producer,
+            routing: engine.routing(),
+            topic,
+            hops: 0,
+            request: None,
+        }
     }
 
     /// Queues the event at once. The future ends when Kafka has it.
@@ -28,10 +34,21 @@ impl<'a> Entrance<'a> {
             .or_else(|| event.attribute("partitionkey"))
             .or_else(|| event.attribute("subject"));
         let hops = (self.hops > 0).then(|| (HOPS_HEADER, self.hops.to_string()));
-        let request = self.request.map(|tag| (RequestTag::HEADER, tag.to_string()));
-        let own = hops.iter().chain(&request).map(|(name, value)| (*name, Some(value.as_bytes())));
+        let request = self
+            .request
+            .map(|tag| (RequestTag::HEADER, tag.to_string()));
+        let own = hops
+            .iter()
+            .chain(&request)
+            .map(|(name, value)| (*name, Some(value.as_bytes())));
         let headers: Vec<_> = std::iter::once(Outgoing::STRUCTURED).chain(own).collect();
-        let (key, value) = (key.as_deref().map(str::as_bytes), Some(event.json().as_bytes()));
-        self.producer.send(Outgoing { topic: self.topic, key, headers: &headers, value })
+        let key = key.as_deref().map(str::as_bytes);
+        let value = Some(event.json().as_bytes());
+        self.producer.send(Outgoing {
+            topic: self.topic,
+            key,
+            headers: &headers,
+            value,
+        })
     }
 }

@@ -40,7 +40,11 @@ pub enum Ownership {
 
 impl Lease {
     pub fn new(store: Arc<dyn Store>, input: &str, stream: &str) -> Self {
-        Self { store, id: DeliveryId::hash(&[input, stream]).to_string(), holder: format!("{:032x}", random_id()) }
+        Self {
+            store,
+            id: DeliveryId::hash(&[input, stream]).to_string(),
+            holder: format!("{:032x}", random_id()),
+        }
     }
 
     /// Takes or extends the lease, and stores the place if one is given.
@@ -73,19 +77,32 @@ impl Lease {
         }
     }
 
-    async fn write(&self, mut bookmark: Option<Bookmark>, length: Duration) -> Result<Ownership, Failure> {
+    async fn write(
+        &self,
+        mut bookmark: Option<Bookmark>,
+        length: Duration,
+    ) -> Result<Ownership, Failure> {
         let now = Utc::now();
         let (found, revision) = self.store.get(COLLECTION, &self.id).await?.unzip();
         if let Some(found) = found {
             if found.owner != self.holder && found.due > Some(now) {
                 return Ok(Ownership::Anothers);
             }
-            let Ok(Stored { version: VERSION, bookmark: stored }) = serde_json::from_str(&found.body) else {
-                return Err(Failure::unavailable("the stream's place was stored by a later eventfan"));
+            let Ok(Stored {
+                version: VERSION,
+                bookmark: stored,
+            }) = serde_json::from_str(&found.body)
+            else {
+                return Err(Failure::unavailable(
+                    "the stream's place was stored by a later eventfan",
+                ));
             };
             bookmark = bookmark.or(stored);
         }
-        let stored = Stored { version: VERSION, bookmark };
+        let stored = Stored {
+            version: VERSION,
+            bookmark,
+        };
         let document = Document {
             id: self.id.clone(),
             owner: self.holder.clone(),
@@ -94,9 +111,11 @@ impl Lease {
             due: Some(now + length),
             body: serde_json::to_string(&stored).expect("a bookmark is always JSON"),
         };
-        Ok(match self.store.put(COLLECTION, &document, revision).await? {
-            Some(_) => Ownership::Ours(stored.bookmark),
-            None => Ownership::Anothers,
-        })
+        Ok(
+            match self.store.put(COLLECTION, &document, revision).await? {
+                Some(_) => Ownership::Ours(stored.bookmark),
+                None => Ownership::Anothers,
+            },
+        )
     }
 }

@@ -51,18 +51,32 @@ impl Input {
         config.inputs.iter().map(build).collect()
     }
 
-    fn new(deployment: &Config, name: &str, config: &InputConfig, store: &Arc<dyn Store>) -> Result<Self, ConfigError> {
+    fn new(
+        deployment: &Config,
+        name: &str,
+        config: &InputConfig,
+        store: &Arc<dyn Store>,
+    ) -> Result<Self, ConfigError> {
         let InputKind::Amqp = config.kind;
         deployment.kafka.check_is_read(config.topic.as_ref())?;
         if config.queue.is_empty() {
             return Err(ConfigError::new("name at least one queue").at("queue"));
         }
-        if config.ty.as_ref().is_some_and(|ty| ty.source().starts_with(activity::PREFIX)) {
-            return Err(ConfigError::new("types that start with `eventfan.` are eventfan's own").at("type"));
-        }
-        for (key, template) in
-            [("type", &config.ty), ("source", &config.source), ("id", &config.id), ("subject", &config.subject)]
+        if config
+            .ty
+            .as_ref()
+            .is_some_and(|ty| ty.source().starts_with(activity::PREFIX))
         {
+            return Err(
+                ConfigError::new("types that start with `eventfan.` are eventfan's own").at("type"),
+            );
+        }
+        for (key, template) in [
+            ("type", &config.ty),
+            ("source", &config.source),
+            ("id", &config.id),
+            ("subject", &config.subject),
+        ] {
             if template.as_ref().is_some_and(Template::uses_lookups) {
                 return Err(ConfigError::new("an input cannot use lookups").at(key));
             }
@@ -76,9 +90,18 @@ impl Input {
             dead: AtomicU64::default(),
         };
         Ok(Self {
-            broker: Broker::new(&config.url, config.auth.as_ref(), &config.tls, config.declare.clone(), client_name)?,
+            broker: Broker::new(
+                &config.url,
+                config.auth.as_ref(),
+                &config.tls,
+                config.declare.clone(),
+                client_name,
+            )?,
             queues: config.queue.iter().map(queue).collect(),
-            topic: deployment.kafka.topic_or_first(config.topic.as_ref()).into(),
+            topic: deployment
+                .kafka
+                .topic_or_first(config.topic.as_ref())
+                .into(),
             store: store.clone(),
             config: config.clone(),
         })
@@ -90,7 +113,8 @@ impl Input {
     }
 
     fn consumer<'a>(&'a self, queue: &'a Queue, until_empty: bool) -> Consumer<'a> {
-        let (prefetch, exclusive) = (self.config.prefetch.get(), !self.config.shared);
+        let prefetch = self.config.prefetch.get();
+        let exclusive = !self.config.shared;
         Consumer {
             broker: &self.broker,
             queue: &queue.name,
@@ -102,20 +126,39 @@ impl Input {
         }
     }
 
-    async fn read(&self, engine: &Engine, queue: &Queue, stop: &CancellationToken, until_empty: bool) {
+    async fn read(
+        &self,
+        engine: &Engine,
+        queue: &Queue,
+        stop: &CancellationToken,
+        until_empty: bool,
+    ) {
         let consumer = self.consumer(queue, until_empty);
         match stop.run_until_cancelled(consumer.is_stream()).await {
             Some(true) => self.read_stream(engine, queue, stop, until_empty).await,
-            Some(false) => consumer.run(stop, |batch| self.keep(engine, queue, batch)).await,
+            Some(false) => {
+                consumer
+                    .run(stop, |batch| self.keep(engine, queue, batch))
+                    .await
+            }
             None => {}
         }
     }
 
     /// Every consumer of a stream gets all of it, so workers take turns by a lease.
-    async fn read_stream(&self, engine: &Engine, queue: &Queue, stop: &CancellationToken, until_empty: bool) {
+    async fn read_stream(
+        &self,
+        engine: &Engine,
+        queue: &Queue,
+        stop: &CancellationToken,
+        until_empty: bool,
+    ) {
         let lease = Lease::new(self.store.clone(), &queue.input, queue.name.as_str());
         let bookmark = Mutex::new(None);
-        let consumer = Consumer { bookmark: Some(&bookmark), ..self.consumer(queue, until_empty) };
+        let consumer = Consumer {
+            bookmark: Some(&bookmark),
+            ..self.consumer(queue, until_empty)
+        };
         let reached = || bookmark.lock().clone();
         while let Some(ownership) = stop.run_until_cancelled(lease.hold(None)).await {
             match ownership {
@@ -130,14 +173,20 @@ impl Input {
                 }
                 Ok(Ownership::Anothers) => {
                     *bookmark.lock() = None;
-                    consumer.report(&Failure::unavailable("another worker reads the stream, so this one stands by"))
+                    consumer.report(&Failure::unavailable(
+                        "another worker reads the stream, so this one stands by",
+                    ))
                 }
-                Err(failure) => consumer.report(&failure.context("the store, which keeps the stream's place")),
+                Err(failure) => {
+                    consumer.report(&failure.context("the store, which keeps the stream's place"))
+                }
             }
             stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
         }
         if let Err(failure) = lease.release(reached()).await {
-            queue.warn(format_args!("cannot store the stream's place, so some messages will be repeated: {failure}"));
+            queue.warn(format_args!(
+                "cannot store the stream's place, so some messages will be repeated: {failure}"
+            ));
         }
     }
 
@@ -164,9 +213,13 @@ impl Input {
             for sent in join_all(sends).await {
                 match sent {
                     Ok(()) => {}
-                    Err(error @ SendError::TooLarge) => refusals[unsent[0].0] = Some(error.to_string()),
+                    Err(error @ SendError::TooLarge) => {
+                        refusals[unsent[0].0] = Some(error.to_string())
+                    }
                     Err(error) => {
-                        queue.warn(format_args!("cannot write to Kafka, and will keep trying: {error}"));
+                        queue.warn(format_args!(
+                            "cannot write to Kafka, and will keep trying: {error}"
+                        ));
                         tokio::time::sleep(RETRY).await;
                         break;
                     }
@@ -175,13 +228,18 @@ impl Input {
             }
         }
 
-        let refused = messages.iter().zip(refusals).filter_map(|(message, cause)| Some((message, cause?)));
-        let dead = join_all(
-            refused.map(|(message, cause)| queue.dead_letter(&engine.journal, entrance.topic, message, cause)),
-        )
+        let refused = messages
+            .iter()
+            .zip(refusals)
+            .filter_map(|(message, cause)| Some((message, cause?)));
+        let dead = join_all(refused.map(|(message, cause)| {
+            queue.dead_letter(&engine.journal, entrance.topic, message, cause)
+        }))
         .await
         .len();
-        queue.accepted.fetch_add((messages.len() - dead) as u64, Relaxed);
+        queue
+            .accepted
+            .fetch_add((messages.len() - dead) as u64, Relaxed);
     }
 }
 
@@ -189,10 +247,22 @@ impl Queue {
     /// Writes a dead letter, which a replay sends to `topic` if it can be read.
     async fn dead_letter(&self, journal: &Journal, topic: &str, message: &Message, cause: String) {
         self.warn(format_args!("a message becomes a dead letter: {cause}"));
-        let cause = format!("from the queue `{}` of the input `{}`: {cause}", self.name.as_str(), self.input);
-        let nowhere = Position { topic: topic.into(), partition: -1, offset: -1, timestamp: Some(Utc::now()) };
+        let cause = format!(
+            "from the queue `{}` of the input `{}`: {cause}",
+            self.name.as_str(),
+            self.input
+        );
+        let nowhere = Position {
+            topic: topic.into(),
+            partition: -1,
+            offset: -1,
+            timestamp: Some(Utc::now()),
+        };
         let letter = DeadLetter::unreadable(&message.record(topic), None, nowhere, cause);
-        let letter = DeadLetter { id: format!("{:032x}", random_id()), ..letter };
+        let letter = DeadLetter {
+            id: format!("{:032x}", random_id()),
+            ..letter
+        };
         let notice = letter.notice(&journal.name);
         journal.write_dead_letter(letter).await;
         journal.emit_with_retries(&notice, 0).await;
@@ -201,13 +271,23 @@ impl Queue {
 
     fn warn(&self, problem: std::fmt::Arguments) {
         if let Some(suppressed) = PROBLEMS.allow() {
-            tracing::warn!(input = self.input, queue = self.name.as_str(), suppressed, "{problem}");
+            tracing::warn!(
+                input = self.input,
+                queue = self.name.as_str(),
+                suppressed,
+                "{problem}"
+            );
         }
     }
 }
 
 /// Reads every input's queues until `stop`, or until they are empty.
-pub async fn read_queues(inputs: Arc<[Input]>, engine: Arc<Engine>, stop: CancellationToken, until_empty: bool) {
+pub async fn read_queues(
+    inputs: Arc<[Input]>,
+    engine: Arc<Engine>,
+    stop: CancellationToken,
+    until_empty: bool,
+) {
     let mut readers = Vec::new();
     for input in inputs.iter() {
         for queue in &input.queues {

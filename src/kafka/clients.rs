@@ -58,8 +58,11 @@ const FIXED_FOR_CONSUMERS: Settings = &[
     ("allow.auto.create.topics", "false"),
     ("isolation.level", "read_committed"),
 ];
-const FIXED_FOR_PRODUCERS: Settings =
-    &[("acks", "all"), ("enable.idempotence", "true"), ("allow.auto.create.topics", "false")];
+const FIXED_FOR_PRODUCERS: Settings = &[
+    ("acks", "all"),
+    ("enable.idempotence", "true"),
+    ("allow.auto.create.topics", "false"),
+];
 
 pub struct Clients {
     properties: Vec<(String, String)>,
@@ -72,19 +75,42 @@ impl Clients {
         let mut properties = vec![("bootstrap.servers".to_owned(), config.brokers.join(","))];
         flatten("", &config.properties, &mut properties);
         for (key, value) in &properties {
-            check_property(key, value).map_err(|message| ConfigError::new(message).at(key).at("properties"))?;
+            check_property(key, value)
+                .map_err(|message| ConfigError::new(message).at(key).at("properties"))?;
         }
-        let tokens = config.oauth.as_ref().map(Tokens::new).transpose().map_err(|error| error.at("oauth"))?;
+        let tokens = config
+            .oauth
+            .as_ref()
+            .map(Tokens::new)
+            .transpose()
+            .map_err(|error| error.at("oauth"))?;
         Ok(Self { properties, tokens })
     }
 
     /// A consumer that has joined nothing yet. Without a group, it can only ask questions.
-    pub fn consumer(&self, group: Option<&str>, overrides: Settings) -> Result<BaseConsumer<Context>> {
-        let is_classic = !self.properties.iter().any(|(key, value)| key == "group.protocol" && value == "consumer");
-        let mut config = self.config(&[CONSUMER, if is_classic { CLASSIC_GROUP } else { &[] }], FIXED_FOR_CONSUMERS);
+    pub fn consumer(
+        &self,
+        group: Option<&str>,
+        overrides: Settings,
+    ) -> Result<BaseConsumer<Context>> {
+        let is_classic = !self
+            .properties
+            .iter()
+            .any(|(key, value)| key == "group.protocol" && value == "consumer");
+        let mut config = self.config(
+            &[CONSUMER, if is_classic { CLASSIC_GROUP } else { &[] }],
+            FIXED_FOR_CONSUMERS,
+        );
         // It is about writing, yet librdkafka refuses a consumer whose fetches are smaller.
-        let fetched: u64 = config.get("fetch.max.bytes").unwrap_or_default().parse().unwrap_or_default();
-        config.set("message.max.bytes", fetched.clamp(1000, 1_000_000).to_string());
+        let fetched: u64 = config
+            .get("fetch.max.bytes")
+            .unwrap_or_default()
+            .parse()
+            .unwrap_or_default();
+        config.set(
+            "message.max.bytes",
+            fetched.clamp(1000, 1_000_000).to_string(),
+        );
         for (key, value) in overrides {
             config.set(*key, *value);
         }
@@ -95,7 +121,10 @@ impl Clients {
     }
 
     /// A consumer that can be polled without blocking: the `Notify` tells when its queue is no longer empty.
-    pub fn waking_consumer(&self, group: &str) -> Result<(Arc<BaseConsumer<Context>>, Arc<Notify>)> {
+    pub fn waking_consumer(
+        &self,
+        group: &str,
+    ) -> Result<(Arc<BaseConsumer<Context>>, Arc<Notify>)> {
         let mut consumer = self.consumer(Some(group), &[])?;
         let has_more = Arc::new(Notify::new());
         let notify = has_more.clone();
@@ -104,11 +133,13 @@ impl Clients {
     }
 
     pub fn producer(&self) -> KafkaResult<FutureProducer<Context>> {
-        self.config(&[PRODUCER], FIXED_FOR_PRODUCERS).create_with_context(self.context())
+        self.config(&[PRODUCER], FIXED_FOR_PRODUCERS)
+            .create_with_context(self.context())
     }
 
     pub fn admin(&self) -> Result<AdminClient<Context>> {
-        let admin: AdminClient<Context> = self.config(&[], &[]).create_with_context(self.context())?;
+        let admin: AdminClient<Context> =
+            self.config(&[], &[]).create_with_context(self.context())?;
         if let Some(tokens) = &self.tokens {
             set_token(admin.inner(), tokens.current()?)?;
         }
@@ -121,8 +152,14 @@ impl Clients {
 
     /// The user's `properties` override the defaults, and `fixed` overrides those.
     fn config(&self, defaults: &[Settings], fixed: Settings) -> ClientConfig {
-        let defaults = COMMON.iter().chain(defaults.iter().copied().flatten()).copied();
-        let own = self.properties.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let defaults = COMMON
+            .iter()
+            .chain(defaults.iter().copied().flatten())
+            .copied();
+        let own = self
+            .properties
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()));
         let mut config = ClientConfig::new();
         for (key, value) in defaults.chain(own).chain(fixed.iter().copied()) {
             config.set(key, value);
@@ -145,18 +182,27 @@ fn flatten(prefix: &str, table: &Map<String, Value>, properties: &mut Vec<(Strin
 }
 
 fn check_property(key: &str, value: &str) -> Result<(), String> {
-    if ["password", "secret", "key.pem", "jaas"].iter().any(|word| key.contains(word)) {
+    if ["password", "secret", "key.pem", "jaas"]
+        .iter()
+        .any(|word| key.contains(word))
+    {
         Secret::register(value);
     }
     let conflicts = |(fixed, wanted): &(&str, &str)| *fixed == key && *wanted != value;
-    if key == "group.id" || FIXED_FOR_CONSUMERS.iter().chain(FIXED_FOR_PRODUCERS).any(conflicts) {
+    if key == "group.id"
+        || FIXED_FOR_CONSUMERS
+            .iter()
+            .chain(FIXED_FOR_PRODUCERS)
+            .any(conflicts)
+    {
         return Err("eventfan sets this itself, to keep its guarantees; remove it".into());
     }
     match ClientConfig::new().set(key, value).create_native_config() {
         Ok(_) => Ok(()),
-        Err(KafkaError::ClientConfig(_, problem, ..)) => {
-            Err(format!("{}; see librdkafka's CONFIGURATION.md", redact(&problem)))
-        }
+        Err(KafkaError::ClientConfig(_, problem, ..)) => Err(format!(
+            "{}; see librdkafka's CONFIGURATION.md",
+            redact(&problem)
+        )),
         Err(error) => Err(error.to_string()),
     }
 }

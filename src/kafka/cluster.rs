@@ -47,7 +47,11 @@ impl Kafka {
 
     /// The input topics and the activity topic.
     pub fn routed_topics(&self) -> Vec<String> {
-        self.input_topics.iter().chain([&self.activity_topic]).cloned().collect()
+        self.input_topics
+            .iter()
+            .chain([&self.activity_topic])
+            .cloned()
+            .collect()
     }
 
     /// The topics that a sink's routes can match records of.
@@ -68,17 +72,23 @@ impl Kafka {
         if let Some(inspector) = &*inspector {
             return Ok(inspector.clone());
         }
-        Ok(inspector.insert(Inspector::without_group(self.clients.consumer(None, &[])?)).clone())
+        Ok(inspector
+            .insert(Inspector::without_group(self.clients.consumer(None, &[])?))
+            .clone())
     }
 
     /// For questions about a sink's group, which it does not join.
     pub fn group_inspector(&self, sink: &str) -> Result<Inspector> {
-        Ok(Inspector::owning(self.clients.consumer(Some(&self.group(sink)), &[])?))
+        Ok(Inspector::owning(
+            self.clients.consumer(Some(&self.group(sink)), &[])?,
+        ))
     }
 
     /// Where these topics end now.
     pub async fn ends_of(&self, topics: &[String]) -> Result<Offsets> {
         let inspector = self.inspector()?;
-        inspector.offsets(&inspector.partitions(topics).await?, Edge::End).await
+        inspector
+            .offsets(&inspector.partitions(topics).await?, Edge::End)
+            .await
     }
 }

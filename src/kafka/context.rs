@@ -34,8 +34,12 @@ pub enum Rebalance {
 impl Rebalance {
     pub fn accept(&self, consumer: &BaseConsumer<Context>) -> KafkaResult<()> {
         match (self, consumer.rebalance_protocol()) {
-            (Self::Assign(partitions), RebalanceProtocol::Cooperative) => consumer.incremental_assign(partitions),
-            (Self::Revoke(partitions), RebalanceProtocol::Cooperative) => consumer.incremental_unassign(partitions),
+            (Self::Assign(partitions), RebalanceProtocol::Cooperative) => {
+                consumer.incremental_assign(partitions)
+            }
+            (Self::Revoke(partitions), RebalanceProtocol::Cooperative) => {
+                consumer.incremental_unassign(partitions)
+            }
             (Self::Assign(partitions), _) => consumer.assign(partitions),
             (Self::Revoke(_), _) => consumer.unassign(),
         }
@@ -44,7 +48,11 @@ impl Rebalance {
 
 impl Context {
     pub(super) fn new(oauth: Option<Arc<Tokens>>) -> Self {
-        Self { oauth, last_error: Mutex::default(), rebalances: Mutex::new(Some(VecDeque::new())) }
+        Self {
+            oauth,
+            last_error: Mutex::default(),
+            rebalances: Mutex::new(Some(VecDeque::new())),
+        }
     }
 
     pub fn next_rebalance(&self) -> Option<Rebalance> {
@@ -54,7 +62,9 @@ impl Context {
     /// Accepts every rebalance from now on, as closing needs.
     pub fn stop_deferring(consumer: &BaseConsumer<Self>) {
         let waiting = consumer.context().rebalances.lock().take();
-        waiting.into_iter().flatten().for_each(|rebalance| drop(rebalance.accept(consumer)));
+        for rebalance in waiting.into_iter().flatten() {
+            let _ = rebalance.accept(consumer);
+        }
     }
 
     /// The cause behind a mere time-out, such as a refused login.
@@ -72,7 +82,10 @@ impl ClientContext for Context {
 
     fn error(&self, error: KafkaError, reason: &str) {
         use rdkafka::error::RDKafkaErrorCode::{AllBrokersDown, AutoOffsetReset, PartitionEOF};
-        if matches!(error.rdkafka_error_code(), Some(AllBrokersDown | AutoOffsetReset | PartitionEOF)) {
+        if matches!(
+            error.rdkafka_error_code(),
+            Some(AllBrokersDown | AutoOffsetReset | PartitionEOF)
+        ) {
             return;
         }
         let reason = redact(reason);
@@ -83,21 +96,33 @@ impl ClientContext for Context {
     }
 
     fn generate_oauth_token(&self, _: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
-        let tokens = self.oauth.as_ref().ok_or("OAUTHBEARER needs `oauth` under [kafka]")?;
+        let tokens = self
+            .oauth
+            .as_ref()
+            .ok_or("OAUTHBEARER needs `oauth` under [kafka]")?;
         Ok(tokens.current()?)
     }
 }
 
 impl ConsumerContext for Context {
     /// Leaves the answer to the consumer's owner, which can drain without blocking its other partitions.
-    fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, partitions: &mut TopicPartitionList) {
+    fn rebalance(
+        &self,
+        consumer: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        partitions: &mut TopicPartitionList,
+    ) {
         let rebalance = match kind {
-            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(partitions.clone()),
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => {
+                Rebalance::Assign(partitions.clone())
+            }
             _ => Rebalance::Revoke(partitions.clone()),
         };
         match &mut *self.rebalances.lock() {
             Some(waiting) => waiting.push_back(rebalance),
-            None => drop(rebalance.accept(consumer)),
+            None => {
+                let _ = rebalance.accept(consumer);
+            }
         }
     }
 }

@@ -32,17 +32,29 @@ pub struct Inspector {
 impl Inspector {
     /// Asks through a consumer that its owner polls.
     pub fn through(consumer: Arc<BaseConsumer<Context>>) -> Self {
-        Self { consumer, idle: false, _closer: None }
+        Self {
+            consumer,
+            idle: false,
+            _closer: None,
+        }
     }
 
     /// Asks through a consumer that has no group, and so closes at once.
     pub(super) fn without_group(consumer: BaseConsumer<Context>) -> Self {
-        Self { consumer: Arc::new(consumer), idle: true, _closer: None }
+        Self {
+            consumer: Arc::new(consumer),
+            idle: true,
+            _closer: None,
+        }
     }
 
     pub(super) fn owning(consumer: BaseConsumer<Context>) -> Self {
         let consumer = Arc::new(consumer);
-        Self { _closer: Some(Closer::of(&consumer).into()), consumer, idle: true }
+        Self {
+            _closer: Some(Closer::of(&consumer).into()),
+            consumer,
+            idle: true,
+        }
     }
 
     /// A topic's partitions, or `None` if there is no such topic.
@@ -50,12 +62,21 @@ impl Inspector {
         let topic: Arc<str> = topic.into();
         self.ask(move |consumer| {
             let metadata = consumer.fetch_metadata(Some(&topic), TIMEOUT)?;
-            let Some(found) = metadata.topics().first() else { return Ok(None) };
+            let Some(found) = metadata.topics().first() else {
+                return Ok(None);
+            };
             match found.error().map(RDKafkaErrorCode::from) {
                 Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
                 Some(error) => bail!("topic `{topic}`: {error}"),
                 None => Ok(Some(
-                    found.partitions().iter().map(|one| Partition { topic: topic.clone(), number: one.id() }).collect(),
+                    found
+                        .partitions()
+                        .iter()
+                        .map(|one| Partition {
+                            topic: topic.clone(),
+                            number: one.id(),
+                        })
+                        .collect(),
                 )),
             }
         })
@@ -66,7 +87,11 @@ impl Inspector {
     pub(super) async fn any_broker(&self, topic: &str) -> Result<Option<i32>> {
         let topic = topic.to_owned();
         self.ask(move |consumer| {
-            Ok(consumer.fetch_metadata(Some(&topic), TIMEOUT)?.brokers().first().map(|broker| broker.id()))
+            Ok(consumer
+                .fetch_metadata(Some(&topic), TIMEOUT)?
+                .brokers()
+                .first()
+                .map(|broker| broker.id()))
         })
         .await
     }
@@ -82,12 +107,26 @@ impl Inspector {
 
     pub async fn offsets(&self, partitions: &[Partition], edge: Edge) -> Result<Offsets> {
         // The end is asked for first, so that a record that arrives in between is not passed over.
-        let mut offsets =
-            self.list_offsets(partitions, if let Edge::Start = edge { Offset::Beginning } else { Offset::End }).await?;
+        let mut offsets = self
+            .list_offsets(
+                partitions,
+                if let Edge::Start = edge {
+                    Offset::Beginning
+                } else {
+                    Offset::End
+                },
+            )
+            .await?;
         if let Edge::At(time) = edge {
-            offsets.extend(self.list_offsets(partitions, Offset::Offset(time.timestamp_millis().max(0))).await?);
+            offsets.extend(
+                self.list_offsets(partitions, Offset::Offset(time.timestamp_millis().max(0)))
+                    .await?,
+            );
         }
-        partitions.iter().map(|partition| Ok((partition.clone(), answer_for(partition, &offsets)?.0))).collect()
+        partitions
+            .iter()
+            .map(|partition| Ok((partition.clone(), answer_for(partition, &offsets)?.0)))
+            .collect()
     }
 
     pub async fn bounds(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Bounds>> {
@@ -99,19 +138,35 @@ impl Inspector {
         for partition in partitions {
             let (start, _) = answer_for(partition, &starts)?;
             let (end, leader_epoch) = answer_for(partition, &ends)?;
-            bounds.insert(partition.clone(), Bounds { start, end, leader_epoch });
+            bounds.insert(
+                partition.clone(),
+                Bounds {
+                    start,
+                    end,
+                    leader_epoch,
+                },
+            );
         }
         Ok(bounds)
     }
 
     /// The group's commits, with their metadata. Partitions that have none are left out.
     pub async fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
-        let question = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)));
-        let answer =
-            self.ask_about(question, |consumer, question| Ok(consumer.committed_offsets(question, TIMEOUT)?)).await?;
+        let question = partition_list(
+            partitions
+                .iter()
+                .map(|partition| (partition, Offset::Invalid)),
+        );
+        let answer = self
+            .ask_about(question, |consumer, question| {
+                Ok(consumer.committed_offsets(question, TIMEOUT)?)
+            })
+            .await?;
         // Another client may have left metadata that is not UTF-8, on which rdkafka panics.
         let metadata = |element: &TopicPartitionListElem| {
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| element.metadata().to_owned()))
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                element.metadata().to_owned()
+            }))
         };
         known_offsets(&answer, |element, (offset, leader_epoch)| Commit {
             offset,
@@ -122,7 +177,8 @@ impl Inspector {
 
     /// How many consumers are in a group.
     pub async fn members(&self, group: String) -> Result<usize> {
-        self.ask(move |consumer| native::count_members(consumer.client(), &group, TIMEOUT)).await
+        self.ask(move |consumer| native::count_members(consumer.client(), &group, TIMEOUT))
+            .await
     }
 
     async fn list_offsets(
@@ -131,8 +187,11 @@ impl Inspector {
         time: Offset,
     ) -> Result<BTreeMap<Partition, OffsetAndEpoch>> {
         let question = partition_list(partitions.iter().map(|partition| (partition, time)));
-        let answer =
-            self.ask_about(question, |consumer, question| Ok(consumer.offsets_for_times(question, TIMEOUT)?)).await?;
+        let answer = self
+            .ask_about(question, |consumer, question| {
+                Ok(consumer.offsets_for_times(question, TIMEOUT)?)
+            })
+            .await?;
         known_offsets(&answer, |_, offset| offset)
     }
 
@@ -141,7 +200,11 @@ impl Inspector {
         partitions: TopicPartitionList,
         ask: fn(&BaseConsumer<Context>, TopicPartitionList) -> Result<TopicPartitionList>,
     ) -> Result<TopicPartitionList> {
-        if partitions.count() == 0 { Ok(partitions) } else { self.ask(move |consumer| ask(consumer, partitions)).await }
+        if partitions.count() == 0 {
+            Ok(partitions)
+        } else {
+            self.ask(move |consumer| ask(consumer, partitions)).await
+        }
     }
 
     pub async fn ask<T: Send + 'static>(
@@ -154,7 +217,11 @@ impl Inspector {
             serve();
             ask(&consumer).map_err(|error| {
                 serve();
-                consumer.context().take_error().map_or(error, |cause| anyhow!(cause)).context("cannot reach Kafka")
+                consumer
+                    .context()
+                    .take_error()
+                    .map_or(error, |cause| anyhow!(cause))
+                    .context("cannot reach Kafka")
             })
         };
         tokio::task::spawn_blocking(work).await?
@@ -163,8 +230,14 @@ impl Inspector {
 
 type OffsetAndEpoch = (i64, Option<i32>);
 
-fn answer_for(partition: &Partition, answers: &BTreeMap<Partition, OffsetAndEpoch>) -> Result<OffsetAndEpoch> {
-    answers.get(partition).copied().ok_or_else(|| anyhow!("the broker gave no offset for {partition}"))
+fn answer_for(
+    partition: &Partition,
+    answers: &BTreeMap<Partition, OffsetAndEpoch>,
+) -> Result<OffsetAndEpoch> {
+    answers
+        .get(partition)
+        .copied()
+        .ok_or_else(|| anyhow!("the broker gave no offset for {partition}"))
 }
 
 fn known_offsets<T>(
@@ -174,9 +247,14 @@ fn known_offsets<T>(
     let mut known = BTreeMap::new();
     for (index, element) in list.elements().into_iter().enumerate() {
         let partition = partition_of(&element);
-        element.error().map_err(|error| anyhow!("{partition}: {error}"))?;
+        element
+            .error()
+            .map_err(|error| anyhow!("{partition}: {error}"))?;
         if let Offset::Offset(offset) = element.offset() {
-            known.insert(partition, value(&element, (offset, native::leader_epoch_at(list, index))));
+            known.insert(
+                partition,
+                value(&element, (offset, native::leader_epoch_at(list, index))),
+            );
         }
     }
     Ok(known)

@@ -27,7 +27,9 @@ pub fn leader_epoch_at(list: &TopicPartitionList, index: usize) -> Option<i32> {
 
 pub fn set_leader_epoch_at(list: &mut TopicPartitionList, index: usize, epoch: Option<i32>) {
     // SAFETY: `element` gives a valid pointer, and the list is borrowed exclusively.
-    unsafe { sys::rd_kafka_topic_partition_set_leader_epoch(element(list, index), epoch.unwrap_or(-1)) }
+    unsafe {
+        sys::rd_kafka_topic_partition_set_leader_epoch(element(list, index), epoch.unwrap_or(-1))
+    }
 }
 
 fn element(list: &TopicPartitionList, index: usize) -> *mut sys::rd_kafka_topic_partition_t {
@@ -42,16 +44,29 @@ fn known(epoch: i32) -> Option<i32> {
 
 /// How many members a group has, under either group protocol. The older call, which rdkafka wraps, shows none for a
 /// group under `group.protocol = "consumer"`. This blocks.
-pub fn count_members<C: ClientContext>(client: &Client<C>, group: &str, timeout: Duration) -> Result<usize> {
+pub fn count_members<C: ClientContext>(
+    client: &Client<C>,
+    group: &str,
+    timeout: Duration,
+) -> Result<usize> {
     let group = CString::new(group)?;
     // SAFETY: the client and the name outlive the call. The queue is ours, and librdkafka keeps its own reference
     // for an answer that comes late. What is read from the event is not used after the event is destroyed.
     unsafe {
         let queue = sys::rd_kafka_queue_new(client.native_ptr());
-        sys::rd_kafka_DescribeConsumerGroups(client.native_ptr(), &mut group.as_ptr(), 1, ptr::null(), queue);
+        sys::rd_kafka_DescribeConsumerGroups(
+            client.native_ptr(),
+            &mut group.as_ptr(),
+            1,
+            ptr::null(),
+            queue,
+        );
         let event = sys::rd_kafka_queue_poll(queue, timeout.as_millis() as i32);
         sys::rd_kafka_queue_destroy(queue);
-        ensure!(!event.is_null(), "the broker did not describe the group in time");
+        ensure!(
+            !event.is_null(),
+            "the broker did not describe the group in time"
+        );
         let members = members_in(event);
         sys::rd_kafka_event_destroy(event);
         members
@@ -69,7 +84,10 @@ unsafe fn members_in(event: *mut sys::rd_kafka_event_t) -> Result<usize> {
             let mut count = 0;
             let result = sys::rd_kafka_event_DescribeConsumerGroups_result(event);
             let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-            let group = *groups.as_ref().filter(|_| count == 1).context("the broker described no group")?;
+            let group = *groups
+                .as_ref()
+                .filter(|_| count == 1)
+                .context("the broker described no group")?;
             let error = sys::rd_kafka_ConsumerGroupDescription_error(group);
             if error.is_null() {
                 return Ok(sys::rd_kafka_ConsumerGroupDescription_member_count(group));
@@ -85,7 +103,8 @@ unsafe fn members_in(event: *mut sys::rd_kafka_event_t) -> Result<usize> {
 
 /// Gives a token to an admin client, which rdkafka never polls for its requests for one.
 pub fn set_token<C: ClientContext>(client: &Client<C>, granted: OAuthToken) -> Result<()> {
-    let (token, principal) = (CString::new(granted.token)?, CString::new(granted.principal_name)?);
+    let token = CString::new(granted.token)?;
+    let principal = CString::new(granted.principal_name)?;
     let mut problem = [0; 256];
     // SAFETY: the client and the strings outlive the call, which copies them and writes at most `problem.len()` bytes.
     let code = unsafe {
@@ -100,6 +119,9 @@ pub fn set_token<C: ClientContext>(client: &Client<C>, granted: OAuthToken) -> R
             problem.len(),
         )
     };
-    ensure!(code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR, "the Kafka client refused the token: {code:?}");
+    ensure!(
+        code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR,
+        "the Kafka client refused the token: {code:?}"
+    );
     Ok(())
 }

@@ -17,7 +17,10 @@ use crate::config::KafkaOAuth;
 
 /// Kafka must be told when a token ends, even if its issuer does not say.
 const ASSUMED_LIFE: Duration = Duration::from_secs(300);
-const RETRIES: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(10) };
+const RETRIES: Backoff = Backoff {
+    first: Duration::from_millis(500),
+    longest: Duration::from_secs(10),
+};
 
 pub struct Tokens {
     client: OAuthClient,
@@ -37,15 +40,21 @@ struct Issued {
 impl Tokens {
     pub fn new(config: &KafkaOAuth) -> Result<Arc<Self>, ConfigError> {
         let server = ServerUrl::parse(&config.token_url, ["https", "http"]);
-        let url = server.map_err(|problem| ConfigError::new(problem).at("token_url"))?.url;
+        let url = server
+            .map_err(|problem| ConfigError::new(problem).at("token_url"))?
+            .url;
         let grant = Grant {
             client_id: &config.client_id,
             client_secret: Some(config.client_secret.expose()),
             scope: config.scope.as_deref(),
             ..Grant::default()
         };
-        let settings =
-            ClientSettings { tls: &Tls::default(), proxy: None, timeout: Duration::from_secs(20), max_reply: 1 << 20 };
+        let settings = ClientSettings {
+            tls: &Tls::default(),
+            proxy: None,
+            timeout: Duration::from_secs(20),
+            max_reply: 1 << 20,
+        };
         Ok(Arc::new(Self {
             client: OAuthClient::new(url, &grant, &settings)?,
             principal: config.client_id.clone(),
@@ -62,9 +71,11 @@ impl Tokens {
             std::thread::spawn(move || keep_renewing(&tokens));
         });
         let mut latest = self.latest.lock();
-        self.has_latest.wait_while(&mut latest, |latest| latest.is_none());
+        self.has_latest
+            .wait_while(&mut latest, |latest| latest.is_none());
         let issued = latest.clone().expect("the wait is over");
-        let issued = issued.map_err(|failure| anyhow!("cannot get a token for Kafka: {failure}"))?;
+        let issued =
+            issued.map_err(|failure| anyhow!("cannot get a token for Kafka: {failure}"))?;
         let expiry = Utc::now() + issued.expires_at.saturating_duration_since(Instant::now());
         Ok(OAuthToken {
             token: issued.text,
@@ -79,8 +90,10 @@ impl Tokens {
         let mut latest = self.latest.lock();
         let is_still_good = matches!(&*latest, Some(Ok(issued)) if issued.expires_at > now);
         if fetched.is_ok() || !is_still_good {
-            let issued =
-                |token: Token| Issued { expires_at: token.expires_at.unwrap_or(now + ASSUMED_LIFE), text: token.text };
+            let issued = |token: Token| Issued {
+                expires_at: token.expires_at.unwrap_or(now + ASSUMED_LIFE),
+                text: token.text,
+            };
             *latest = Some(fetched.map(issued));
         }
         self.has_latest.notify_all();
@@ -95,7 +108,9 @@ async fn keep_renewing(tokens: &Weak<Tokens>) {
         let fetched = tokens.client.fetch().await;
         failures = if fetched.is_ok() { 0 } else { failures + 1 };
         let now = Instant::now();
-        let renewal = fetched.as_ref().map_or(now, |token| token.renew_at.unwrap_or(now + ASSUMED_LIFE / 2));
+        let renewal = fetched.as_ref().map_or(now, |token| {
+            token.renew_at.unwrap_or(now + ASSUMED_LIFE / 2)
+        });
         tokens.store(fetched);
         drop(tokens);
         tokio::time::sleep_until(renewal.max(now + RETRIES.after_failures(failures)).into()).await;

@@ -19,11 +19,18 @@ pub struct KafkaProducer {
 
 impl KafkaProducer {
     pub fn new(clients: Arc<Clients>) -> Self {
-        Self { clients, producer: Mutex::default() }
+        Self {
+            clients,
+            producer: Mutex::default(),
+        }
     }
 
     fn queue(&self, record: Outgoing) -> KafkaResult<DeliveryFuture> {
-        let mut native = FutureRecord { key: record.key, payload: record.value, ..FutureRecord::to(record.topic) };
+        let mut native = FutureRecord {
+            key: record.key,
+            payload: record.value,
+            ..FutureRecord::to(record.topic)
+        };
         if !record.headers.is_empty() {
             let mut headers = OwnedHeaders::new_with_capacity(record.headers.len());
             for &(key, value) in record.headers {
@@ -31,7 +38,10 @@ impl KafkaProducer {
             }
             native.headers = Some(headers);
         }
-        let queued = self.producer()?.send_result(native).map_err(|(error, _)| error);
+        let queued = self
+            .producer()?
+            .send_result(native)
+            .map_err(|(error, _)| error);
         if let Err(KafkaError::MessageProduction(RDKafkaErrorCode::Fatal)) = queued {
             // An idempotent producer that has lost its place refuses everything, so the next send makes a new one.
             self.producer.lock().take();
@@ -64,7 +74,9 @@ impl Producer for KafkaProducer {
 
 fn send_error(error: KafkaError) -> SendError {
     match error.rdkafka_error_code() {
-        Some(RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge) => SendError::TooLarge,
+        Some(RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge) => {
+            SendError::TooLarge
+        }
         _ => SendError::Failed(error.to_string()),
     }
 }

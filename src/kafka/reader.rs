@@ -40,56 +40,91 @@ impl Kafka {
     pub async fn reader(&self, topics: &[String], since: Option<DateTime<Utc>>) -> Result<Reader> {
         let inspector = self.inspector()?;
         let partitions = inspector.partitions(topics).await?;
-        let starts = inspector.offsets(&partitions, since.map_or(Edge::Start, Edge::At)).await?;
+        let starts = inspector
+            .offsets(&partitions, since.map_or(Edge::Start, Edge::At))
+            .await?;
         let ends = inspector.offsets(&partitions, Edge::End).await?;
         let mut ranges = Vec::new();
         for (partition, start) in starts {
             let end = ends[&partition];
             ranges.push((partition, start..end));
         }
-        let unread: Vec<_> = ranges.iter().filter(|(_, range)| !range.is_empty()).cloned().collect();
+        let unread: Vec<_> = ranges
+            .iter()
+            .filter(|(_, range)| !range.is_empty())
+            .cloned()
+            .collect();
         let (consumer, has_more) = self.clients.waking_consumer(&self.reader_group())?;
         consumer.assign(&partition_list(
-            unread.iter().map(|(partition, range)| (partition, Offset::Offset(range.start))),
+            unread
+                .iter()
+                .map(|(partition, range)| (partition, Offset::Offset(range.start))),
         ))?;
-        Ok(Reader { ranges, unread, _closer: Closer::of(&consumer), consumer, has_more })
+        Ok(Reader {
+            ranges,
+            unread,
+            _closer: Closer::of(&consumer),
+            consumer,
+            has_more,
+        })
     }
 }
 
 impl Reader {
     /// How many offsets there are to read. Compaction and transactions can make the records fewer.
     pub fn total(&self) -> u64 {
-        self.ranges.iter().map(|(_, range)| (range.end - range.start).max(0).unsigned_abs()).sum()
+        self.ranges
+            .iter()
+            .map(|(_, range)| (range.end - range.start).max(0).unsigned_abs())
+            .sum()
     }
 
     /// Hands the next record to `read`, or gives `None` at the end. If it is cancelled, no record is lost.
-    pub async fn next<T>(&mut self, read: impl FnOnce(&Record, Position) -> T) -> Result<Option<T>> {
+    pub async fn next<T>(
+        &mut self,
+        read: impl FnOnce(&Record, Position) -> T,
+    ) -> Result<Option<T>> {
         let waiting_since = Instant::now();
         while !self.unread.is_empty() {
             tokio::task::coop::consume_budget().await;
             let error = match self.consumer.poll(Duration::ZERO) {
                 Some(Ok(message)) => {
                     let is_it = |(partition, _): &(Partition, _)| {
-                        partition.number == message.partition() && *partition.topic == *message.topic()
+                        partition.number == message.partition()
+                            && *partition.topic == *message.topic()
                     };
-                    let Some(place) = self.unread.iter().position(is_it) else { continue };
+                    let Some(place) = self.unread.iter().position(is_it) else {
+                        continue;
+                    };
                     let (partition, range) = self.unread[place].clone();
                     if message.offset() + 1 >= range.end {
                         self.unread.swap_remove(place);
-                        self.consumer.pause(&partition_list([(&partition, Offset::Invalid)]))?;
+                        self.consumer
+                            .pause(&partition_list([(&partition, Offset::Invalid)]))?;
                     }
                     if range.contains(&message.offset()) {
-                        return Ok(Some(read(&record_of(&message), position_of(&message, &partition))));
+                        return Ok(Some(read(
+                            &record_of(&message),
+                            position_of(&message, &partition),
+                        )));
                     }
                     continue;
                 }
                 other => other.and_then(Result::err),
             };
-            if error.and_then(|error| error.rdkafka_error_code()) == Some(RDKafkaErrorCode::AutoOffsetReset) {
+            if error.and_then(|error| error.rdkafka_error_code())
+                == Some(RDKafkaErrorCode::AutoOffsetReset)
+            {
                 bail!("Kafka removed records while they were being read; start from a later time");
             }
             if waiting_since.elapsed() > PATIENCE {
-                bail!("Kafka stopped sending: {}", self.consumer.context().take_error().unwrap_or("no answer".into()));
+                bail!(
+                    "Kafka stopped sending: {}",
+                    self.consumer
+                        .context()
+                        .take_error()
+                        .unwrap_or("no answer".into())
+                );
             }
             self.drop_finished()?;
             let _ = tokio::time::timeout(Duration::from_millis(50), self.has_more.notified()).await;
@@ -101,7 +136,9 @@ impl Reader {
     fn drop_finished(&mut self) -> Result<()> {
         let positions = self.consumer.position()?;
         self.unread.retain(|(partition, range)| {
-            let position = positions.find_partition(&partition.topic, partition.number).map(|element| element.offset());
+            let position = positions
+                .find_partition(&partition.topic, partition.number)
+                .map(|element| element.offset());
             !matches!(position, Some(Offset::Offset(offset)) if offset >= range.end)
         });
         Ok(())
@@ -111,13 +148,33 @@ impl Reader {
 pub fn record_of<'a>(message: &'a BorrowedMessage) -> Record<'a> {
     let headers = message.headers().map_or_else(Vec::new, |headers| {
         // rdkafka panics on a header whose name is not UTF-8. Such a header cannot be an attribute.
-        let header = |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
-        (0..headers.count()).filter_map(header).map(|header| (header.key, header.value)).collect()
+        let header = |index| {
+            catch_unwind(AssertUnwindSafe(|| headers.try_get(index)))
+                .ok()
+                .flatten()
+        };
+        (0..headers.count())
+            .filter_map(header)
+            .map(|header| (header.key, header.value))
+            .collect()
     });
-    Record { topic: message.topic(), key: message.key(), headers, value: message.payload() }
+    Record {
+        topic: message.topic(),
+        key: message.key(),
+        headers,
+        value: message.payload(),
+    }
 }
 
 pub fn position_of(message: &BorrowedMessage, partition: &Partition) -> Position {
-    let timestamp = message.timestamp().to_millis().and_then(DateTime::from_timestamp_millis);
-    Position { topic: partition.topic.clone(), partition: partition.number, offset: message.offset(), timestamp }
+    let timestamp = message
+        .timestamp()
+        .to_millis()
+        .and_then(DateTime::from_timestamp_millis);
+    Position {
+        topic: partition.topic.clone(),
+        partition: partition.number,
+        offset: message.offset(),
+        timestamp,
+    }
 }

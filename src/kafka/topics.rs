@@ -24,7 +24,10 @@ enum Role {
 
 impl Kafka {
     fn own_topics(&self) -> [(&str, Role); 2] {
-        [(&self.activity_topic, Role::Activity), (&self.dead_topic, Role::DeadLetters)]
+        [
+            (&self.activity_topic, Role::Activity),
+            (&self.dead_topic, Role::DeadLetters),
+        ]
     }
 
     /// Creates the activity and dead-letter topics unless they exist, and names those that were missing.
@@ -50,9 +53,14 @@ impl Kafka {
             if self.inspector()?.partitions_of(topic).await?.is_none() {
                 continue;
             }
-            let described = admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options).await;
+            let described = admin
+                .describe_configs(&[ResourceSpecifier::Topic(topic)], &options)
+                .await;
             let settings = described.ok().and_then(|mut all| all.pop()?.ok());
-            match settings.filter(|settings| !settings.entries.is_empty()).map(|settings| fault_in(&settings, role)) {
+            match settings
+                .filter(|settings| !settings.entries.is_empty())
+                .map(|settings| fault_in(&settings, role))
+            {
                 Some(Some(fault)) => bail!("the topic `{topic}` {fault}"),
                 Some(None) => {}
                 None => unchecked.push(topic.to_owned()),
@@ -70,7 +78,10 @@ impl Kafka {
             }
         }
         if !missing.is_empty() {
-            bail!("missing input topic {}: create it, or correct `kafka.topics`", missing.join(", "));
+            bail!(
+                "missing input topic {}: create it, or correct `kafka.topics`",
+                missing.join(", ")
+            );
         }
         Ok(())
     }
@@ -78,24 +89,39 @@ impl Kafka {
     async fn create(&self, name: &str, role: Role) -> Result<()> {
         let plain = || match role {
             Role::Activity => NewTopic::new(name, 3, REPLICATION).set("cleanup.policy", "delete"),
-            Role::DeadLetters => NewTopic::new(name, 1, REPLICATION).set("cleanup.policy", "compact"),
+            Role::DeadLetters => {
+                NewTopic::new(name, 1, REPLICATION).set("cleanup.policy", "compact")
+            }
         };
         let admin = self.clients.admin()?;
         let mut refusal = None;
         // A managed cluster may refuse the size, and then its own default will do.
-        for topic in [plain().set("max.message.bytes", WANTED_MESSAGE_BYTES), plain()] {
+        for topic in [
+            plain().set("max.message.bytes", WANTED_MESSAGE_BYTES),
+            plain(),
+        ] {
             let created = admin.create_topics([&topic], &options()).await?.pop();
             refusal = created.and_then(Result::err).map(|(_, code)| code);
-            if !matches!(refusal, Some(RDKafkaErrorCode::PolicyViolation | RDKafkaErrorCode::InvalidConfig)) {
+            if !matches!(
+                refusal,
+                Some(RDKafkaErrorCode::PolicyViolation | RDKafkaErrorCode::InvalidConfig)
+            ) {
                 break;
             }
         }
         if let Some(code) = refusal.filter(|code| *code != RDKafkaErrorCode::TopicAlreadyExists) {
-            bail!("cannot create the topic `{name}`: {code}; create it beforehand, or name another under [kafka]");
+            bail!(
+                "cannot create the topic `{name}`: {code}; create it beforehand, or name another under [kafka]"
+            );
         }
         // Brokers learn of a new topic a moment after the controller has made it.
         for _ in 0..100 {
-            if self.inspector()?.partitions_of(name).await.is_ok_and(|found| found.is_some()) {
+            if self
+                .inspector()?
+                .partitions_of(name)
+                .await
+                .is_ok_and(|found| found.is_some())
+            {
                 tracing::info!("created the topic {name}");
                 return Ok(());
             }
@@ -106,20 +132,32 @@ impl Kafka {
 }
 
 fn options() -> AdminOptions {
-    AdminOptions::new().operation_timeout(Some(TIMEOUT)).request_timeout(Some(TIMEOUT))
+    AdminOptions::new()
+        .operation_timeout(Some(TIMEOUT))
+        .request_timeout(Some(TIMEOUT))
 }
 
 fn fault_in(settings: &ConfigResource, role: Role) -> Option<String> {
     let setting = |name| settings.get(name).and_then(|entry| entry.value.as_deref());
     let policy = setting("cleanup.policy").unwrap_or_default();
-    let has_retention = ["retention.ms", "retention.bytes"].into_iter().filter_map(setting).any(|limit| limit != "-1");
+    let has_retention = ["retention.ms", "retention.bytes"]
+        .into_iter()
+        .filter_map(setting)
+        .any(|limit| limit != "-1");
     let message_bytes = setting("max.message.bytes").and_then(|bytes| bytes.parse().ok());
     if role == Role::DeadLetters && policy.contains("delete") && has_retention {
-        return Some("would delete dead letters as they age; set its cleanup.policy to compact".into());
+        return Some(
+            "would delete dead letters as they age; set its cleanup.policy to compact".into(),
+        );
     }
     if role == Role::Activity && policy.contains("compact") {
-        return Some("is compacted, and would refuse or drop receipts; set its cleanup.policy to delete".into());
+        return Some(
+            "is compacted, and would refuse or drop receipts; set its cleanup.policy to delete"
+                .into(),
+        );
     }
     let too_few = message_bytes.filter(|bytes: &u64| *bytes < LEAST_MESSAGE_BYTES)?;
-    Some(format!("takes only {too_few} bytes at a time; set its max.message.bytes to {LEAST_MESSAGE_BYTES} or more"))
+    Some(format!(
+        "takes only {too_few} bytes at a time; set its max.message.bytes to {LEAST_MESSAGE_BYTES} or more"
+    ))
 }

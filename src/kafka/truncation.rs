@@ -21,7 +21,10 @@ use super::lists::partition_list;
 use super::native::leader_epoch_of;
 use super::positions::{Bounds, ReadSoFar};
 
-const PROBING: Settings = &[("enable.partition.eof", "true"), ("fetch.wait.max.ms", "10")];
+const PROBING: Settings = &[
+    ("enable.partition.eof", "true"),
+    ("fetch.wait.max.ms", "10"),
+];
 
 impl Kafka {
     /// For each log that no longer holds what was read of it: the first offset that differs.
@@ -37,7 +40,12 @@ impl Kafka {
                 && bounds.leader_epoch > Some(epoch)
                 && read.next > bounds.start
             {
-                suspects.push(Suspect { partition: partition.clone(), bounds, next: read.next, epoch });
+                suspects.push(Suspect {
+                    partition: partition.clone(),
+                    bounds,
+                    next: read.next,
+                    epoch,
+                });
             }
         }
         if suspects.is_empty() {
@@ -48,7 +56,11 @@ impl Kafka {
             .ask(move |consumer| {
                 let mut cuts = Offsets::new();
                 for suspect in suspects {
-                    cuts.extend(suspect.find_cut(consumer)?.map(|cut| (suspect.partition, cut)));
+                    cuts.extend(
+                        suspect
+                            .find_cut(consumer)?
+                            .map(|cut| (suspect.partition, cut)),
+                    );
                 }
                 Ok(cuts)
             })
@@ -68,7 +80,8 @@ impl Suspect {
     fn find_cut(&self, consumer: &BaseConsumer<Context>) -> Result<Option<i64>> {
         // Bisects for the first offset from which no old record follows. Nearly every election is clean, so the
         // first look is at the last offset that was read.
-        let (mut low, mut high) = (self.bounds.start, self.next.min(self.bounds.end));
+        let mut low = self.bounds.start;
+        let mut high = self.next.min(self.bounds.end);
         let mut look_at = high - 1;
         while low < high {
             match self.first_record_from(consumer, look_at)? {
@@ -81,19 +94,29 @@ impl Suspect {
             return Ok(None);
         }
         // Transaction markers and compaction leave offsets with no record, which is no cut.
-        let first_new = self.first_record_from(consumer, low)?.map_or(self.bounds.end, |(offset, _)| offset);
+        let first_new = self
+            .first_record_from(consumer, low)?
+            .map_or(self.bounds.end, |(offset, _)| offset);
         Ok((first_new < self.next).then_some(first_new))
     }
 
     /// Its offset and leader epoch, or `None` at the end of the log.
-    fn first_record_from(&self, consumer: &BaseConsumer<Context>, offset: i64) -> Result<Option<(i64, Option<i32>)>> {
+    fn first_record_from(
+        &self,
+        consumer: &BaseConsumer<Context>,
+        offset: i64,
+    ) -> Result<Option<(i64, Option<i32>)>> {
         consumer.assign(&partition_list([(&self.partition, Offset::Offset(offset))]))?;
         let deadline = Instant::now() + TIMEOUT;
         while Instant::now() < deadline {
             match consumer.poll(Duration::from_millis(100)) {
-                Some(Ok(message)) => return Ok(Some((message.offset(), leader_epoch_of(&message)))),
+                Some(Ok(message)) => {
+                    return Ok(Some((message.offset(), leader_epoch_of(&message))));
+                }
                 Some(Err(KafkaError::PartitionEOF(_))) => return Ok(None),
-                Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => break,
+                Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
+                    break;
+                }
                 // The client recovers from other errors by itself.
                 Some(Err(_)) | None => {}
             }

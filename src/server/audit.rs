@@ -37,15 +37,25 @@ struct Page {
     next: Option<String>,
 }
 
-async fn search(State(server): State<Shared>, mut question: Question) -> Result<Json<Page>, ApiError> {
-    let (limit, after) = (question.take("limit")?.unwrap_or(USUAL_LIMIT), question.take("after")?);
+async fn search(
+    State(server): State<Shared>,
+    mut question: Question,
+) -> Result<Json<Page>, ApiError> {
+    let limit = question.take("limit")?.unwrap_or(USUAL_LIMIT);
+    let after = question.take("after")?;
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(bad("limit", format!("expected 1 to {MAX_LIMIT}")));
     }
-    let mut hits = server.history.search(&question.into_query()?, after, limit + 1).await?;
+    let mut hits = server
+        .history
+        .search(&question.into_query()?, after, limit + 1)
+        .await?;
     let next = (hits.len() > limit).then(|| hits[limit - 1].cursor.to_string());
     hits.truncate(limit);
-    Ok(Json(Page { hits: hits.into_iter().map(Shown::from).collect(), next }))
+    Ok(Json(Page {
+        hits: hits.into_iter().map(Shown::from).collect(),
+        next,
+    }))
 }
 
 #[derive(Serialize)]
@@ -67,24 +77,45 @@ impl Counts {
         Json(Self {
             interval_seconds: interval.map(|interval| interval.as_secs()),
             total: counts.iter().map(|(_, count)| count).sum(),
-            counts: counts.into_iter().map(|(key, count)| Count { key, count }).collect(),
+            counts: counts
+                .into_iter()
+                .map(|(key, count)| Count { key, count })
+                .collect(),
         })
     }
 }
 
-async fn counts(State(server): State<Shared>, mut question: Question) -> Result<Json<Counts>, ApiError> {
-    let by = question.take::<String>("by")?.map_or(Ok(CountBy::Type), |by| CountBy::from_str(&by, false));
+async fn counts(
+    State(server): State<Shared>,
+    mut question: Question,
+) -> Result<Json<Counts>, ApiError> {
+    let by = question
+        .take::<String>("by")?
+        .map_or(Ok(CountBy::Type), |by| CountBy::from_str(&by, false));
     let by = by.map_err(|_| bad("by", "expected `type` or `day`"))?;
-    Ok(Counts::new(server.history.count(&question.into_query()?, by.into()).await?, None))
+    Ok(Counts::new(
+        server
+            .history
+            .count(&question.into_query()?, by.into())
+            .await?,
+        None,
+    ))
 }
 
-async fn histogram(State(server): State<Shared>, mut question: Question) -> Result<Json<Counts>, ApiError> {
-    let interval =
-        question.take::<humantime::Duration>("interval")?.map(|interval| Duration::from_secs(interval.as_secs()));
+async fn histogram(
+    State(server): State<Shared>,
+    mut question: Question,
+) -> Result<Json<Counts>, ApiError> {
+    let interval = question
+        .take::<humantime::Duration>("interval")?
+        .map(|interval| Duration::from_secs(interval.as_secs()));
     if interval.is_some_and(|interval| !(1..=u32::MAX.into()).contains(&interval.as_secs())) {
         return Err(bad("interval", "expected 1s to 100y"));
     }
-    let Histogram { interval, counts } = server.history.histogram(&question.into_query()?, interval).await?;
+    let Histogram { interval, counts } = server
+        .history
+        .histogram(&question.into_query()?, interval)
+        .await?;
     Ok(Counts::new(counts, Some(interval)))
 }
 
@@ -94,13 +125,25 @@ struct Steps {
     truncated: bool,
 }
 
-async fn timeline(State(server): State<Shared>, mut question: Question) -> Result<Json<Steps>, ApiError> {
-    let name: String = question.take("of")?.ok_or_else(|| bad("of", "give a case or an event's id"))?;
+async fn timeline(
+    State(server): State<Shared>,
+    mut question: Question,
+) -> Result<Json<Steps>, ApiError> {
+    let name: String = question
+        .take("of")?
+        .ok_or_else(|| bad("of", "give a case or an event's id"))?;
     let source: Option<String> = question.take("source")?;
     let Timeline { steps, truncated } = server.history.timeline(&name, source.as_deref()).await?;
-    match steps.is_empty() {
-        true => Err(ApiError::new(StatusCode::NOT_FOUND, "the history has no such case or event")),
-        false => Ok(Json(Steps { steps: steps.into_iter().map(Shown::from).collect(), truncated })),
+    if steps.is_empty() {
+        Err(ApiError::new(
+            StatusCode::NOT_FOUND,
+            "the history has no such case or event",
+        ))
+    } else {
+        Ok(Json(Steps {
+            steps: steps.into_iter().map(Shown::from).collect(),
+            truncated,
+        }))
     }
 }
 
@@ -111,26 +154,39 @@ impl FromRequestParts<Shared> for Question {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, server: &Shared) -> Result<Self, ApiError> {
-        Caller::from_request_parts(parts, server).await?.require(Right::Read)?;
+        Caller::from_request_parts(parts, server)
+            .await?
+            .require(Right::Read)?;
         let parameters = extract::Query::<Vec<(String, String)>>::try_from_uri(&parts.uri);
         let parameters = parameters.map_err(|error| bad("query", error))?.0;
-        Ok(Self(parameters.into_iter().filter(|(_, value)| !value.is_empty()).collect()))
+        Ok(Self(
+            parameters
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .collect(),
+        ))
     }
 }
 
 impl Question {
     fn take<T: FromStr<Err: Display>>(&mut self, name: &str) -> Result<Option<T>, ApiError> {
         let given = self.0.extract_if(.., |(key, _)| key == name).last();
-        given.map(|(_, value)| value.parse().map_err(|error| bad(name, error))).transpose()
+        given
+            .map(|(_, value)| value.parse().map_err(|error| bad(name, error)))
+            .transpose()
     }
 
     /// What has not been taken must be filters.
     fn into_query(self) -> Result<Query, ApiError> {
         let mut filter = Filter::default();
         for (name, value) in self.0 {
-            filter.set(&name, value).map_err(|problem| bad(&name, problem))?;
+            filter
+                .set(&name, value)
+                .map_err(|problem| bad(&name, problem))?;
         }
-        filter.into_query().map_err(|problem| ApiError::new(StatusCode::BAD_REQUEST, problem))
+        filter
+            .into_query()
+            .map_err(|problem| ApiError::new(StatusCode::BAD_REQUEST, problem))
     }
 }
 

@@ -25,7 +25,10 @@ pub struct Caller {
 
 impl Caller {
     pub fn actor(&self) -> Actor {
-        Actor { name: self.name.clone(), person: self.person.clone() }
+        Actor {
+            name: self.name.clone(),
+            person: self.person.clone(),
+        }
     }
 
     pub fn can(&self, right: Right) -> bool {
@@ -34,7 +37,11 @@ impl Caller {
 
     pub fn require(&self, right: Right) -> Result<(), ApiError> {
         let refusal = || format!("the token `{}` lacks the right `{right}`", self.name);
-        if self.can(right) { Ok(()) } else { Err(ApiError::new(StatusCode::FORBIDDEN, refusal())) }
+        if self.can(right) {
+            Ok(())
+        } else {
+            Err(ApiError::new(StatusCode::FORBIDDEN, refusal()))
+        }
     }
 }
 
@@ -48,18 +55,47 @@ pub struct Tokens {
 impl Tokens {
     pub fn new(config: &ServerConfig) -> Self {
         let entry = |name: &str, token: &Secret, can: &[Right], person: &[String]| {
-            (digest(token.expose()), Caller { name: name.into(), can: can.into(), person: person.into() })
+            (
+                digest(token.expose()),
+                Caller {
+                    name: name.into(),
+                    can: can.into(),
+                    person: person.into(),
+                },
+            )
         };
-        let generated = config.tokens.is_empty().then(|| Secret::from(format!("{:032x}", random_id())));
-        let all = [Right::Read, Right::Publish, Right::Decide, Right::Overrule, Right::Operate];
-        let configured = config.tokens.iter().map(|(name, token)| entry(name, &token.token, &token.can, &token.person));
+        let generated = config
+            .tokens
+            .is_empty()
+            .then(|| Secret::from(format!("{:032x}", random_id())));
+        let all = [
+            Right::Read,
+            Right::Publish,
+            Right::Decide,
+            Right::Overrule,
+            Right::Operate,
+        ];
+        let configured = config
+            .tokens
+            .iter()
+            .map(|(name, token)| entry(name, &token.token, &token.can, &token.person));
         Self {
-            known: configured.chain(generated.iter().map(|token| entry("local", token, &all, &[]))).collect(),
+            known: configured
+                .chain(
+                    generated
+                        .iter()
+                        .map(|token| entry("local", token, &all, &[])),
+                )
+                .collect(),
             generated,
         }
     }
 
-    pub fn caller(&self, authorization: Option<&str>, peer: SocketAddr) -> Result<&Caller, ApiError> {
+    pub fn caller(
+        &self,
+        authorization: Option<&str>,
+        peer: SocketAddr,
+    ) -> Result<&Caller, ApiError> {
         if self.generated.is_some() && !peer.ip().to_canonical().is_loopback() {
             let advice = "with no `server.tokens` in the config, only callers on the worker's own host are served";
             return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
@@ -69,8 +105,13 @@ impl Tokens {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => digest(token),
             _ => return Err(refuse("send a token, as `Authorization: Bearer <token>`")),
         };
-        let found = self.known.iter().find(|(known, _)| known.ct_eq(&given).into());
-        found.map(|(_, caller)| caller).ok_or_else(|| refuse("the token is not known"))
+        let found = self
+            .known
+            .iter()
+            .find(|(known, _)| known.ct_eq(&given).into());
+        found
+            .map(|(_, caller)| caller)
+            .ok_or_else(|| refuse("the token is not known"))
     }
 }
 
@@ -87,7 +128,9 @@ mod tests {
         let tokens = Tokens::new(&ServerConfig::default());
         let header = format!("Bearer {}", tokens.generated.as_ref().unwrap().expose());
         let is_served = |peer: &str| tokens.caller(Some(&header), peer.parse().unwrap()).is_ok();
-        assert!(is_served("127.0.0.1:1") && is_served("[::1]:1") && is_served("[::ffff:127.0.0.1]:1"));
+        assert!(
+            is_served("127.0.0.1:1") && is_served("[::1]:1") && is_served("[::ffff:127.0.0.1]:1")
+        );
         assert!(!is_served("192.0.2.1:1"));
     }
 }

@@ -12,8 +12,12 @@ use super::error::ApiError;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>, ApiError> {
-    let too_large =
-        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format_args!("the body is over the limit of {limit} bytes"));
+    let too_large = || {
+        ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format_args!("the body is over the limit of {limit} bytes"),
+        )
+    };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
@@ -29,7 +33,11 @@ pub async fn read(body: Body, limit: usize) -> Result<Vec<u8>, ApiError> {
         }
         Ok(bytes)
     };
-    let late =
-        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format_args!("the body did not arrive within {TIMEOUT:?}"));
+    let late = |_| {
+        ApiError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            format_args!("the body did not arrive within {TIMEOUT:?}"),
+        )
+    };
     tokio::time::timeout(TIMEOUT, collect).await.map_err(late)?
 }

@@ -62,7 +62,10 @@ struct IdleConnections(Mutex<BTreeMap<(Instant, u64), CancellationToken>>);
 impl IdleConnections {
     fn close_oldest(&self) {
         let mut idle = self.0.lock();
-        if let Some(oldest) = idle.first_entry().filter(|entry| entry.key().0.elapsed() >= GRACE) {
+        if let Some(oldest) = idle
+            .first_entry()
+            .filter(|entry| entry.key().0.elapsed() >= GRACE)
+        {
             oldest.remove().cancel();
         }
     }
@@ -77,23 +80,36 @@ struct Connection {
 
 impl Connection {
     fn new(number: u64, all_idle: Arc<IdleConnections>) -> Arc<Self> {
-        let connection =
-            Self { number, idle_since: Mutex::new(Instant::now()), evicted: CancellationToken::new(), all_idle };
+        let connection = Self {
+            number,
+            idle_since: Mutex::new(Instant::now()),
+            evicted: CancellationToken::new(),
+            all_idle,
+        };
         connection.become_idle();
         Arc::new(connection)
     }
 
-    async fn serve(self: Arc<Self>, socket: TcpStream, peer: SocketAddr, router: Router, closing: CancellationToken) {
+    async fn serve(
+        self: Arc<Self>,
+        socket: TcpStream,
+        peer: SocketAddr,
+        router: Router,
+        closing: CancellationToken,
+    ) {
         let _ = socket.set_nodelay(true);
         let router = TowerToHyperService::new(router);
         let service = service_fn(|mut request: hyper::Request<_>| {
             self.end_idleness();
             request.extensions_mut().insert(ConnectInfo(peer));
-            let (connection, response) = (self.clone(), router.call(request));
+            let connection = self.clone();
+            let response = router.call(request);
             async move { response.await.inspect(|_| connection.become_idle()) }
         });
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE_TIMEOUT);
         let mut serving = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
         tokio::select! {
             _ = &mut serving => {}
@@ -108,7 +124,10 @@ impl Connection {
     fn become_idle(&self) {
         let now = Instant::now();
         *self.idle_since.lock() = now;
-        self.all_idle.0.lock().insert((now, self.number), self.evicted.clone());
+        self.all_idle
+            .0
+            .lock()
+            .insert((now, self.number), self.evicted.clone());
     }
 
     fn end_idleness(&self) {

@@ -47,7 +47,11 @@ async fn list(
     let selection: Selection =
         eventfan_core::settings::read(&filters.into()).map_err(|error| bad(error.to_string()))?;
     if let Some(sink) = &selection.sink {
-        server.engine.sinks.named(sink).map_err(|error| bad(error.to_string()))?;
+        server
+            .engine
+            .sinks
+            .named(sink)
+            .map_err(|error| bad(error.to_string()))?;
     }
     let mut letters = if server.masks_for(&caller) {
         dead::find_masked(&server.kafka, &server.engine, &selection).await?
@@ -104,13 +108,26 @@ async fn drop_letter(
     Path(id): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
     caller.require(Right::Operate)?;
-    drop_letters(&server.engine, &[find(&server, &id).await?], &caller.name, &|| ()).await?;
+    drop_letters(
+        &server.engine,
+        &[find(&server, &id).await?],
+        &caller.name,
+        &|| (),
+    )
+    .await?;
     server.totals.dead_changed();
     Ok(Json(json!({ "dropped": 1 })))
 }
 
 async fn find(server: &Shared, id: &str) -> Result<DeadLetter, ApiError> {
-    let letters = dead::find(&server.kafka, &Selection { ids: vec![id.into()], ..Selection::default() }).await?;
+    let letters = dead::find(
+        &server.kafka,
+        &Selection {
+            ids: vec![id.into()],
+            ..Selection::default()
+        },
+    )
+    .await?;
     let letter = letters.into_iter().find(|letter| letter.id == id);
     letter.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no dead letter has this id"))
 }

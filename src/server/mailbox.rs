@@ -18,5 +18,7 @@ pub fn routes() -> Router<Shared> {
 async fn list(State(server): State<Shared>, caller: Caller) -> Result<Json<Value>, ApiError> {
     caller.require(Right::Read)?;
     let absent = || ApiError::new(StatusCode::NOT_FOUND, "only `eventfan dev` has a mailbox");
-    Ok(Json(json!({ "messages": server.mailbox.as_ref().ok_or_else(absent)?.messages() })))
+    Ok(Json(
+        json!({ "messages": server.mailbox.as_ref().ok_or_else(absent)?.messages() }),
+    ))
 }

@@ -33,7 +33,10 @@ async fn metrics(State(server): State<Shared>) -> impl IntoResponse {
         .gauge("ready", "Whether the worker can reach Kafka and its topics")
         .set(&[], server.health.not_ready.lock().is_none());
     scrape
-        .counter("topics_lost", "Times that one of eventfan's own topics was deleted or cut short")
+        .counter(
+            "topics_lost",
+            "Times that one of eventfan's own topics was deleted or cut short",
+        )
         .set(&[], &server.health.topics_lost);
     scrape.deliveries(&server);
     scrape.records(&server);
@@ -42,7 +45,13 @@ async fn metrics(State(server): State<Shared>) -> impl IntoResponse {
     scrape.totals(&server, dead, approvals);
     let mut text = String::new();
     encode(&mut text, &scrape.0).expect("writing to a string cannot fail");
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    (
+        [(
+            header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        text,
+    )
 }
 
 struct Scrape(Registry);
@@ -53,25 +62,42 @@ impl Scrape {
         let dead = self.counter("dead_letters", "Deliveries that became dead letters");
         for sink in server.engine.sinks.iter() {
             for (route, counts) in sink.status.routes.lock().iter() {
-                let RouteCounts { done, unavailable, retry, reject, .. } = &**counts;
-                for (verdict, count) in
-                    [("done", done), ("unavailable", unavailable), ("retry", retry), ("reject", reject)]
-                {
-                    attempts.set(&[("sink", &sink.name), ("route", route), ("verdict", verdict)], count);
+                let RouteCounts {
+                    done,
+                    unavailable,
+                    retry,
+                    reject,
+                    ..
+                } = &**counts;
+                for (verdict, count) in [
+                    ("done", done),
+                    ("unavailable", unavailable),
+                    ("retry", retry),
+                    ("reject", reject),
+                ] {
+                    attempts.set(
+                        &[("sink", &sink.name), ("route", route), ("verdict", verdict)],
+                        count,
+                    );
                 }
                 dead.set(&[("sink", &sink.name), ("route", route)], &counts.dead);
             }
         }
-        self.0.register_collector(Box::new(Latencies(server.engine.sinks.clone())));
+        self.0
+            .register_collector(Box::new(Latencies(server.engine.sinks.clone())));
     }
 
     fn records(&mut self, server: &Server) {
         let read = self.counter("records", "Kafka records that the sink has read");
         let skipped = self.counter("records_skipped", "Records that held no event");
         let unreadable = self.counter("records_unreadable", "Records that could not be read");
-        let missed = self.counter("records_missed", "Records that Kafka removed before the sink had read them");
+        let missed = self.counter(
+            "records_missed",
+            "Records that Kafka removed before the sink had read them",
+        );
         for sink in server.engine.sinks.iter() {
-            let (label, status) = (("sink", sink.name.as_str()), &sink.status);
+            let label = ("sink", sink.name.as_str());
+            let status = &sink.status;
             read.set(&[label], &status.records);
             unreadable.set(&[label], &status.unreadable);
             missed.set(&[label], &status.missed);
@@ -83,43 +109,82 @@ impl Scrape {
 
     fn standing(&mut self, server: &Server) {
         use SinkState::{Failing, Idle, Paused, Running, Waiting};
-        let states = self.gauge("sink_state", "1 for the state that the sink is in on this worker");
-        let records = self.gauge("lag_records", "Unfinished records on this worker's partitions");
-        let seconds = self.gauge("lag_seconds", "The age of the oldest unfinished record that has been read");
+        let states = self.gauge(
+            "sink_state",
+            "1 for the state that the sink is in on this worker",
+        );
+        let records = self.gauge(
+            "lag_records",
+            "Unfinished records on this worker's partitions",
+        );
+        let seconds = self.gauge(
+            "lag_seconds",
+            "The age of the oldest unfinished record that has been read",
+        );
         for sink in server.engine.sinks.iter() {
-            let (label, now) = (("sink", sink.name.as_str()), sink.status.now.lock().clone());
+            let label = ("sink", sink.name.as_str());
+            let now = sink.status.now.lock().clone();
             records.set(&[label], now.lag as f64);
             seconds.set(&[label], now.lag_seconds());
             for state in [Idle, Waiting, Running, Failing, Paused] {
-                states.set(&[label, ("state", &format!("{state:?}").to_lowercase())], now.state == state);
+                states.set(
+                    &[label, ("state", &format!("{state:?}").to_lowercase())],
+                    now.state == state,
+                );
             }
         }
     }
 
     fn inputs(&mut self, server: &Server) {
-        let posted = self.counter("posted_events", "Events that POST /events has written to Kafka");
+        let posted = self.counter(
+            "posted_events",
+            "Events that POST /events has written to Kafka",
+        );
         posted.set(&[], &server.engine.requests.events);
         let messages = self.counter("input_messages", "Messages taken from a queue, by outcome");
         let reading = self.gauge("input_reading", "Whether this worker is reading the queue");
         for queue in server.inputs.iter().flat_map(|input| &input.queues) {
-            let (input, name) = (("input", queue.input.as_str()), ("queue", queue.name.as_str()));
+            let input = ("input", queue.input.as_str());
+            let name = ("queue", queue.name.as_str());
             messages.set(&[input, name, ("outcome", "accepted")], &queue.accepted);
             messages.set(&[input, name, ("outcome", "dead")], &queue.dead);
             reading.set(&[input, name], queue.problem.lock().is_none());
         }
     }
 
-    fn totals(&mut self, server: &Server, dead: Option<DeadCounts>, approvals: Option<ApprovalCounts>) {
+    fn totals(
+        &mut self,
+        server: &Server,
+        dead: Option<DeadCounts>,
+        approvals: Option<ApprovalCounts>,
+    ) {
         if let Some(dead) = dead {
-            let standing = self.gauge("dead_letters_standing", "Dead letters that nobody has replayed or dropped");
-            for sink in server.engine.sinks.iter().map(|sink| Some(sink.name.clone())).chain([None]) {
+            let standing = self.gauge(
+                "dead_letters_standing",
+                "Dead letters that nobody has replayed or dropped",
+            );
+            for sink in server
+                .engine
+                .sinks
+                .iter()
+                .map(|sink| Some(sink.name.clone()))
+                .chain([None])
+            {
                 let count = dead.get(&sink).copied().unwrap_or(0);
-                standing.set(&[("sink", sink.as_deref().unwrap_or("(unreadable)"))], count as f64);
+                standing.set(
+                    &[("sink", sink.as_deref().unwrap_or("(unreadable)"))],
+                    count as f64,
+                );
             }
         }
         if let Some(ApprovalCounts { pending, failed }) = approvals {
-            self.gauge("approvals_pending", "Approvals that wait for a decision").set(&[], pending as f64);
-            self.gauge("approvals_failed", "Approvals whose decision could not be applied").set(&[], failed as f64);
+            self.gauge("approvals_pending", "Approvals that wait for a decision")
+                .set(&[], pending as f64);
+            self.gauge(
+                "approvals_failed",
+                "Approvals whose decision could not be applied",
+            )
+            .set(&[], failed as f64);
         }
     }
 
@@ -145,7 +210,9 @@ struct Series<M>(Family<Labels, M>);
 
 impl Series<Counter> {
     fn set(&self, labels: &[(&'static str, &str)], count: &AtomicU64) {
-        self.0.get_or_create(&owned(labels)).inc_by(count.load(Relaxed));
+        self.0
+            .get_or_create(&owned(labels))
+            .inc_by(count.load(Relaxed));
     }
 }
 
@@ -156,7 +223,10 @@ impl Series<Gauge<f64, AtomicU64>> {
 }
 
 fn owned(labels: &[(&'static str, &str)]) -> Labels {
-    labels.iter().map(|(name, value)| (*name, (*value).to_owned())).collect()
+    labels
+        .iter()
+        .map(|(name, value)| (*name, (*value).to_owned()))
+        .collect()
 }
 
 struct Latencies(Sinks);
@@ -165,11 +235,17 @@ impl prometheus_client::collector::Collector for Latencies {
     fn encode(&self, mut encoder: prometheus_client::encoding::DescriptorEncoder) -> fmt::Result {
         use prometheus_client::encoding::EncodeMetric;
         let kind = prometheus_client::metrics::MetricType::Histogram;
-        let mut family =
-            encoder.encode_descriptor("call_duration_seconds", "How long each call to a sink took.", None, kind)?;
-        self.0
-            .iter()
-            .try_for_each(|sink| sink.status.latency.encode(family.encode_family(&[("sink", sink.name.as_str())])?))
+        let mut family = encoder.encode_descriptor(
+            "call_duration_seconds",
+            "How long each call to a sink took.",
+            None,
+            kind,
+        )?;
+        self.0.iter().try_for_each(|sink| {
+            sink.status
+                .latency
+                .encode(family.encode_family(&[("sink", sink.name.as_str())])?)
+        })
     }
 }
 

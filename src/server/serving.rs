@@ -15,7 +15,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::auth::Caller;
 use super::state::{Server, Shared};
-use super::{approvals, audit, connections, console, dead, error, events, mailbox, metrics, requests, status};
+use super::{
+    approvals, audit, connections, console, dead, error, events, mailbox, metrics, requests, status,
+};
 use crate::config::ServerConfig;
 
 /// How long requests that are under way get to finish.
@@ -57,14 +59,21 @@ impl Listening {
         }
         let closing = server.closing.clone();
         let engine = server.engine.clone();
-        let serve = connections::serve(self.listener, routes().with_state(Arc::new(server)), closing.clone());
+        let serve = connections::serve(
+            self.listener,
+            routes().with_state(Arc::new(server)),
+            closing.clone(),
+        );
         let task = tokio::spawn(async move {
             tokio::select! {
                 () = serve => {}
                 () = engine.requests.forget_expired() => {}
             }
         });
-        Serving { closing, task: AbortOnDropHandle::new(task) }
+        Serving {
+            closing,
+            task: AbortOnDropHandle::new(task),
+        }
     }
 }
 
@@ -102,17 +111,19 @@ async fn bind(config: &ServerConfig) -> Result<TcpListener> {
 /// Goes past the log's filter, in the log's form.
 fn show_token(address: SocketAddr, token: &Secret) {
     let token = token.expose();
-    let host =
-        if address.ip().is_unspecified() { format!("localhost:{}", address.port()) } else { address.to_string() };
+    let host = if address.ip().is_unspecified() {
+        format!("localhost:{}", address.port())
+    } else {
+        address.to_string()
+    };
     let console = format!("http://{host}/#token={token}");
     let message = "the config has no `server.tokens`, so this token serves callers on this host until the worker stops";
-    let text = match std::io::stderr().is_terminal() {
-        true => format!("\n  Console    {console}\n  API token  {token}\n  ({message})\n\n"),
-        false => {
-            let timestamp = chrono::Utc::now();
-            let line = serde_json::json!({ "timestamp": timestamp, "level": "INFO", "message": message, "token": token, "console": console });
-            format!("{line}\n")
-        }
+    let text = if std::io::stderr().is_terminal() {
+        format!("\n  Console    {console}\n  API token  {token}\n  ({message})\n\n")
+    } else {
+        let timestamp = chrono::Utc::now();
+        let line = serde_json::json!({ "timestamp": timestamp, "level": "INFO", "message": message, "token": token, "console": console });
+        format!("{line}\n")
     };
     let _ = std::io::stderr().write_all(text.as_bytes());
 }

@@ -47,7 +47,10 @@ impl Server {
 
     pub fn require_ready(&self) -> Result<(), ApiError> {
         match &*self.health.not_ready.lock() {
-            Some(problem) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format_args!("not ready: {problem}"))),
+            Some(problem) => Err(ApiError::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                format_args!("not ready: {problem}"),
+            )),
             None => Ok(()),
         }
     }
@@ -55,7 +58,13 @@ impl Server {
     /// The dead letters that stand, and the approvals if any sink makes them.
     pub async fn totals(&self) -> (Option<DeadCounts>, Option<ApprovalCounts>) {
         let has_approvals = self.engine.sinks.of_kind::<Approval>().next().is_some();
-        let approvals = async { if has_approvals { self.totals.approvals(&self.approvals).await } else { None } };
+        let approvals = async {
+            if has_approvals {
+                self.totals.approvals(&self.approvals).await
+            } else {
+                None
+            }
+        };
         tokio::join!(self.totals.dead(&self.kafka), approvals)
     }
 }
@@ -64,8 +73,14 @@ impl FromRequestParts<Shared> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(request: &mut Parts, server: &Shared) -> Result<Self, ApiError> {
-        let ConnectInfo(peer) = request.extensions.get().expect("the server records each peer");
-        let authorization = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let ConnectInfo(peer) = request
+            .extensions
+            .get()
+            .expect("the server records each peer");
+        let authorization = request
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok());
         server.tokens.caller(authorization, *peer).cloned()
     }
 }

@@ -16,7 +16,10 @@ use super::state::Shared;
 use crate::config::Right;
 
 pub fn routes() -> Router<Shared> {
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(readiness)).route("/api/status", get(status))
+    Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/api/status", get(status))
 }
 
 /// No sink has a say in this, since restarting the worker would not mend one.
@@ -28,11 +31,19 @@ async fn status(State(server): State<Shared>, caller: Caller) -> Result<Json<Val
     caller.require(Right::Read)?;
     let routing = server.engine.routing();
     let (dead, approvals) = server.totals().await;
-    let dead_of = |sink: Option<&String>| dead.as_ref().map(|dead| dead.get(&sink.cloned()).copied().unwrap_or(0));
-    let sinks: Vec<_> =
-        server.engine.sinks.iter().map(|sink| describe(sink, &routing, dead_of(Some(&sink.name)))).collect();
+    let dead_of = |sink: Option<&String>| {
+        dead.as_ref()
+            .map(|dead| dead.get(&sink.cloned()).copied().unwrap_or(0))
+    };
+    let sinks: Vec<_> = server
+        .engine
+        .sinks
+        .iter()
+        .map(|sink| describe(sink, &routing, dead_of(Some(&sink.name))))
+        .collect();
     let queues = server.inputs.iter().flat_map(|input| &input.queues).map(|queue| {
-        let (accepted, dead) = (queue.accepted.load(Relaxed), queue.dead.load(Relaxed));
+        let accepted = queue.accepted.load(Relaxed);
+let dead = queue.dead.load(Relaxed);
         let problem = queue.problem.lock().clone();
         json!({ "name": queue.input, "queue": queue.name.as_str(), "problem": problem, "accepted": accepted, "dead": dead })
     });
@@ -77,7 +88,12 @@ fn describe(sink: &SinkClient, routing: &Routing, dead: Option<usize>) -> Value 
 }
 
 fn sum(routes: &[std::sync::Arc<RouteCounts>]) -> Value {
-    let of = |pick: fn(&RouteCounts) -> &AtomicU64| routes.iter().map(|counts| pick(counts).load(Relaxed)).sum::<u64>();
+    let of = |pick: fn(&RouteCounts) -> &AtomicU64| {
+        routes
+            .iter()
+            .map(|counts| pick(counts).load(Relaxed))
+            .sum::<u64>()
+    };
     json!({
         "done": of(|counts| &counts.done),
         "unavailable": of(|counts| &counts.unavailable),

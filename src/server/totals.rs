@@ -34,7 +34,9 @@ pub struct ApprovalCounts {
 impl Totals {
     pub async fn dead(&self, kafka: &Arc<Kafka>) -> Option<DeadCounts> {
         let kafka = kafka.clone();
-        self.dead.get(async move { dead::count_by_sink(&kafka).await.ok() }).await
+        self.dead
+            .get(async move { dead::count_by_sink(&kafka).await.ok() })
+            .await
     }
 
     /// Has the next caller count the dead letters anew.
@@ -63,21 +65,30 @@ struct Cached<T> {
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {
-        Self { value: Mutex::new(None), good_until: Mutex::new(Instant::now()), counting: Arc::new(Semaphore::new(1)) }
+        Self {
+            value: Mutex::new(None),
+            good_until: Mutex::new(Instant::now()),
+            counting: Arc::new(Semaphore::new(1)),
+        }
     }
 }
 
 impl<T: Clone + Send + 'static> Cached<T> {
-    async fn get(self: &Arc<Self>, count: impl Future<Output = Option<T>> + Send + 'static) -> Option<T> {
+    async fn get(
+        self: &Arc<Self>,
+        count: impl Future<Output = Option<T>> + Send + 'static,
+    ) -> Option<T> {
         const LONGEST_REST: Duration = Duration::from_secs(60);
         let refresh = async {
             let turn = self.counting.clone().acquire_owned().await;
-            let (cached, start) = (self.clone(), Instant::now());
+            let cached = self.clone();
+            let start = Instant::now();
             if *self.good_until.lock() <= start {
                 let counting = tokio::spawn(async move {
                     let value = count.await;
                     *cached.value.lock() = value;
-                    *cached.good_until.lock() = Instant::now() + LONGEST_REST.min(start.elapsed() * REST);
+                    *cached.good_until.lock() =
+                        Instant::now() + LONGEST_REST.min(start.elapsed() * REST);
                     drop(turn);
                 });
                 let _ = counting.await;

@@ -37,7 +37,10 @@ impl Mailbox {
 
     pub async fn start() -> io::Result<Arc<Self>> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let mailbox = Arc::new(Self { address: listener.local_addr()?, messages: Mutex::default() });
+        let mailbox = Arc::new(Self {
+            address: listener.local_addr()?,
+            messages: Mutex::default(),
+        });
         let serving = mailbox.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -54,20 +57,31 @@ impl Mailbox {
 
     /// The subject of the mail that a delivery sent.
     pub fn subject_of(&self, delivery: &str) -> Option<String> {
-        self.messages.lock().iter().find(|mail| mail.message_id.starts_with(delivery)).map(|mail| mail.subject.clone())
+        self.messages
+            .lock()
+            .iter()
+            .find(|mail| mail.message_id.starts_with(delivery))
+            .map(|mail| mail.subject.clone())
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
-        let (mut from, mut to) = (String::new(), Vec::new());
+        let mut from = String::new();
+        let mut to = Vec::new();
         let mut line = String::new();
         stream.write_all(b"220 eventfan dev\r\n").await?;
         while stream.read_line(&mut line).await? > 0 {
             let address = line.split(['<', '>']).nth(1).unwrap_or_default().to_owned();
-            let reply = match line.get(..4).unwrap_or_default().to_ascii_uppercase().as_str() {
+            let reply = match line
+                .get(..4)
+                .unwrap_or_default()
+                .to_ascii_uppercase()
+                .as_str()
+            {
                 "EHLO" => "250-eventfan dev\r\n250-8BITMIME\r\n250 SMTPUTF8\r\n",
                 "MAIL" => {
-                    (from, to) = (address, Vec::new());
+                    from = address;
+                    to = Vec::new();
                     "250 OK\r\n"
                 }
                 "RCPT" => {
@@ -94,8 +108,8 @@ impl Mailbox {
             PartType::Html(html) => Some(html.to_string()),
             _ => None,
         });
-        let (subject, text) =
-            (parsed.subject().unwrap_or_default().into(), parsed.body_text(0).unwrap_or_default().into());
+        let subject = parsed.subject().unwrap_or_default().into();
+        let text = parsed.body_text(0).unwrap_or_default().into();
         let message_id = parsed.message_id().unwrap_or_default().into();
         let mut messages = self.messages.lock();
         let id = messages.front().map_or(1, |newest| newest.id + 1);
@@ -114,7 +128,8 @@ impl Mailbox {
 }
 
 async fn read_data(stream: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
-    let (mut data, mut line) = (Vec::new(), Vec::new());
+    let mut data = Vec::new();
+    let mut line = Vec::new();
     while stream.read_until(b'\n', &mut line).await? > 0 {
         if line == b".\r\n" {
             return Ok(data);

@@ -44,16 +44,26 @@ struct TopMember {
 
 impl Analyzer {
     /// Appends the entry's terms as a JSON array, and gives its words, in which JSON has nothing to escape.
-    pub fn analyze(&mut self, entry: &Entry, terms: &mut Vec<u8>, see: Option<See>) -> Cow<'_, str> {
+    pub fn analyze(
+        &mut self,
+        entry: &Entry,
+        terms: &mut Vec<u8>,
+        see: Option<See>,
+    ) -> Cow<'_, str> {
         self.words.clear();
         terms.push(b'[');
         self.read(entry.event.json(), &entry.event.outline(), terms, see);
-        push_term(terms, &[ACTIVITY], if entry.is_activity { "true" } else { "false" });
+        push_term(
+            terms,
+            &[ACTIVITY],
+            if entry.is_activity { "true" } else { "false" },
+        );
         if let Some(case) = &entry.case {
             push_term(terms, &[CASE], case);
             push_words(&mut self.words, case);
         }
-        let words = fold(simdutf8::basic::from_utf8(&self.words).expect("words are whole characters"));
+        let words =
+            fold(simdutf8::basic::from_utf8(&self.words).expect("words are whole characters"));
         for address in addresses(&words) {
             push_term(terms, &[ADDRESS], &address.to_ascii_lowercase());
         }
@@ -65,7 +75,8 @@ impl Analyzer {
     fn read(&mut self, json: &str, outline: &[Node], terms: &mut Vec<u8>, mut see: Option<See>) {
         let Self { path, words } = self;
         // Bytes left for terms. The attributes have their own, so that no amount of data crowds them out.
-        let (mut member, mut rooms) = (TopMember::default(), [MAX_TERMS; 2]);
+        let mut member = TopMember::default();
+        let mut rooms = [MAX_TERMS; 2];
         for &Node { key, value } in outline {
             if path.outer.is_empty() {
                 member = TopMember::named(&key.text(json));
@@ -89,7 +100,8 @@ impl Analyzer {
             }
             let written = path.length + key.span().len() + 1 + value.span().len();
             if member.has_escaped_keys || value.kind == EscapedString || written > MAX_TERM {
-                let (key, text) = (key.text(json), value.text(json));
+                let key = key.text(json);
+                let text = value.text(json);
                 if is_word {
                     push_words(words, &text);
                 }
@@ -140,7 +152,10 @@ impl TopMember {
     fn named(name: &str) -> Self {
         Self {
             is_data: name == "data",
-            has_words: !matches!(name, "specversion" | "time" | "datacontenttype" | "data_base64"),
+            has_words: !matches!(
+                name,
+                "specversion" | "time" | "datacontenttype" | "data_base64"
+            ),
             has_terms: !name.starts_with('#'),
             has_escaped_keys: false,
         }

@@ -20,14 +20,19 @@ pub use self::config::Config;
 ///
 /// It touches neither network nor disk until it is used. Any number of runtimes may share it.
 pub fn open(config: &Config, name: &str, dir: &Path) -> Result<Arc<dyn Store>, ConfigError> {
-    let has_login = config.username.is_some() || config.password.is_some() || config.api_key.is_some();
+    let has_login =
+        config.username.is_some() || config.password.is_some() || config.api_key.is_some();
     match (&config.url, &config.path) {
-        (Some(_), Some(_)) => Err(ConfigError::new("give `url` for a search engine or `path` for SQLite").at("path")),
-        (Some(urls), None) => Ok(Arc::new(search::SearchEngine::new(urls, config, name)?)),
-        (None, _) if has_login || config.tls.is_some() => {
-            Err(ConfigError::new("add the key `url`; credentials and `tls` are for a search engine"))
+        (Some(_), Some(_)) => {
+            Err(ConfigError::new("give `url` for a search engine or `path` for SQLite").at("path"))
         }
-        (None, Some(path)) if path == Path::new(":memory:") => Ok(Arc::new(sqlite::Sqlite::in_memory())),
+        (Some(urls), None) => Ok(Arc::new(search::SearchEngine::new(urls, config, name)?)),
+        (None, _) if has_login || config.tls.is_some() => Err(ConfigError::new(
+            "add the key `url`; credentials and `tls` are for a search engine",
+        )),
+        (None, Some(path)) if path == Path::new(":memory:") => {
+            Ok(Arc::new(sqlite::Sqlite::in_memory()))
+        }
         (None, Some(path)) => Ok(Arc::new(sqlite::Sqlite::at(dir.join(path)))),
         (None, None) => Ok(Arc::new(sqlite::Sqlite::at(dir.join(format!("{name}.db"))))),
     }

@@ -17,7 +17,11 @@ pub const ADDRESS: &str = "#address";
 pub fn term(path: &[&str], value: &str) -> String {
     let mut term = String::with_capacity(value.len() + 64);
     term.extend(path.iter().copied().chain(["=", value]));
-    if term.len() > MAX_TERM { hex::encode(Sha256::digest(term)) } else { term }
+    if term.len() > MAX_TERM {
+        hex::encode(Sha256::digest(term))
+    } else {
+        term
+    }
 }
 
 /// What to look for in an index.
@@ -42,7 +46,9 @@ impl From<&Term> for Needle {
                 let words = fold(&words);
                 let whole = words.trim_matches(|letter: char| !letter.is_alphanumeric());
                 match addresses(whole).next() {
-                    Some(address) if address == whole => exact(ADDRESS, &address.to_ascii_lowercase()),
+                    Some(address) if address == whole => {
+                        exact(ADDRESS, &address.to_ascii_lowercase())
+                    }
                     _ => Self::Phrase(whole.into()),
                 }
             }

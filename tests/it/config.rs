@@ -4,8 +4,7 @@ use tempfile::TempDir;
 
 use crate::support::*;
 
-const BASE: &str =
-    "[kafka]\nbrokers = '127.0.0.1:1'\ntopics = ['in']\n[sinks.hook]\nkind = 'webhook'\nurl = 'http://127.0.0.1:1'\n";
+const BASE: &str = "[kafka]\nbrokers = '127.0.0.1:1'\ntopics = ['in']\n[sinks.hook]\nkind = 'webhook'\nurl = 'http://127.0.0.1:1'\n";
 
 async fn start(config: &str) -> Finished {
     let dir = TempDir::new().unwrap();
@@ -43,18 +42,31 @@ async fn each_fault_is_placed_and_explained() {
     ];
     for (addition, line, hint) in cases {
         let run = start(&format!("{BASE}{addition}\n")).await;
-        let is_helpful = run.stderr.contains(&format!("eventfan.toml:{line}:")) && run.stderr.contains(hint);
-        assert!(run.code == Some(2) && is_helpful && !run.stderr.contains("hunter2"), "{addition}\n{run:?}");
+        let is_helpful =
+            run.stderr.contains(&format!("eventfan.toml:{line}:")) && run.stderr.contains(hint);
+        assert!(
+            run.code == Some(2) && is_helpful && !run.stderr.contains("hunter2"),
+            "{addition}\n{run:?}"
+        );
     }
 }
 
 #[tokio::test]
 async fn references_are_resolved_inside_strings_after_parsing() {
     let body = "${ODD} ${file:path.txt} ${NOT_SET_ANYWHERE:-else} $${ODD} ${{data.price}}";
-    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    let (site, endpoint) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+    );
     site.configure(&(crate::delivery::hook(&endpoint, "") + &format!("with.text = '{body}'")));
     site.write("path.txt", "from-file\r\n");
-    site.produce([("", event(1, "a", serde_json::json!({ "price": 5 })))]).await;
-    Finished::of(site.command(&["run", "--drain"]).env("ODD", "a\"b\n[x]")).await.succeeded();
-    assert_eq!(endpoint.accepted()[0].body, "a\"b\n[x] from-file else ${ODD} $5");
+    site.produce([("", event(1, "a", serde_json::json!({ "price": 5 })))])
+        .await;
+    Finished::of(site.command(&["run", "--drain"]).env("ODD", "a\"b\n[x]"))
+        .await
+        .succeeded();
+    assert_eq!(
+        endpoint.accepted()[0].body,
+        "a\"b\n[x] from-file else ${ODD} $5"
+    );
 }

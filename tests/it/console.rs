@@ -66,29 +66,59 @@ impl Shop {
     async fn new(more_config: &str) -> Self {
         let is_mended = Arc::new(AtomicBool::new(false));
         let shared = is_mended.clone();
-        let status = move || if shared.load(Relaxed) { StatusCode::OK } else { StatusCode::UNPROCESSABLE_ENTITY };
-        let ledger = Endpoint::start(move |_| std::future::ready((status(), format!("books closed {MARKUP}")))).await;
+        let status = move || {
+            if shared.load(Relaxed) {
+                StatusCode::OK
+            } else {
+                StatusCode::UNPROCESSABLE_ENTITY
+            }
+        };
+        let ledger = Endpoint::start(move |_| {
+            std::future::ready((status(), format!("books closed {MARKUP}")))
+        })
+        .await;
         let site = Site::new(Cluster::mock(), 1).await;
-        site.configure(&format!("{}{more_config}", FLOW.replace("LEDGER", &ledger.url)));
-        Self { site, ledger, is_mended }
+        site.configure(&format!(
+            "{}{more_config}",
+            FLOW.replace("LEDGER", &ledger.url)
+        ));
+        Self {
+            site,
+            ledger,
+            is_mended,
+        }
     }
 
     fn events() -> [Value; 3] {
         let data = |order| json!({ "order": order, "note": MARKUP, "sum": DIGITS.parse::<Value>().unwrap() });
-        [event("p1", "shop.paid", data(1)), event("p2", "shop.paid", data(2)), event("r1", "shop.refund", data(1))]
+        [
+            event("p1", "shop.paid", data(1)),
+            event("p2", "shop.paid", data(2)),
+            event("r1", "shop.refund", data(1)),
+        ]
     }
 
     /// Starts `dev`, and opens the link that it prints.
     async fn under_dev() -> (Self, Process, Browser) {
         let shop = Self::new(MAIL).await;
         let html = "<p style='color: rgb(1, 2, 3)'>{{data.note}}</p><script>document.body.remove()</script>";
-        for (part, content) in [("subject", "Refund {{data.note}}"), ("text", "Soon."), ("html", html)] {
-            shop.site.write(&format!("templates/refund/{part}.hbs"), content);
+        for (part, content) in [
+            ("subject", "Refund {{data.note}}"),
+            ("text", "Soon."),
+            ("html", html),
+        ] {
+            shop.site
+                .write(&format!("templates/refund/{part}.hbs"), content);
         }
-        shop.site.write("events.json", &json!(Self::events()).to_string());
-        let dev = shop.site.spawn(&mut shop.site.command(&["dev", "events.json"]));
+        shop.site
+            .write("events.json", &json!(Self::events()).to_string());
+        let dev = shop
+            .site
+            .spawn(&mut shop.site.command(&["dev", "events.json"]));
         let browser = Browser::start().await;
-        browser.open(&printed(&dev, r"http://\S+/#token=\w+").await).await;
+        browser
+            .open(&printed(&dev, r"http://\S+/#token=\w+").await)
+            .await;
         browser.shows("Overview").await;
         (shop, dev, browser)
     }
@@ -96,19 +126,32 @@ impl Shop {
 
 async fn printed(process: &Process, pattern: &str) -> String {
     let wanted = Regex::new(pattern).unwrap();
-    eventually(pattern, async || Some(wanted.find(&process.log())?.as_str().to_owned())).await
+    eventually(pattern, async || {
+        Some(wanted.find(&process.log())?.as_str().to_owned())
+    })
+    .await
 }
 
 /// The page shows the event's markup as text and its number in full, and would fit a phone.
 async fn assert_faithful(browser: &Browser) {
     browser.shows(MARKUP).await;
     browser.shows(DIGITS).await;
-    assert_eq!(browser.eval("document.querySelectorAll('main img').length").await, 0);
+    assert_eq!(
+        browser
+            .eval("document.querySelectorAll('main img').length")
+            .await,
+        0
+    );
     assert_fits(browser).await;
 }
 
 async fn assert_fits(browser: &Browser) {
-    assert_eq!(browser.eval("document.documentElement.scrollWidth <= innerWidth").await, true);
+    assert_eq!(
+        browser
+            .eval("document.documentElement.scrollWidth <= innerWidth")
+            .await,
+        true
+    );
     assert_eq!(browser.script_errors().await, Vec::<Value>::new());
 }
 
@@ -116,11 +159,23 @@ async fn assert_fits(browser: &Browser) {
 #[ignore = "needs chromedriver"]
 async fn the_printed_link_leads_to_the_flow_the_history_and_the_mail() {
     let (_shop, _dev, browser) = Shop::under_dev().await;
-    assert_eq!(browser.eval("location.search + location.hash + document.cookie").await, "#/overview");
-    for text in ["when data.order > 0", "running", "2 dead letters", "books closed"] {
+    assert_eq!(
+        browser
+            .eval("location.search + location.hash + document.cookie")
+            .await,
+        "#/overview"
+    );
+    for text in [
+        "when data.order > 0",
+        "running",
+        "2 dead letters",
+        "books closed",
+    ] {
         browser.shows(text).await;
     }
-    browser.until("document.querySelectorAll('.wires path').length == 8").await;
+    browser
+        .until("document.querySelectorAll('.wires path').length == 8")
+        .await;
     browser.become_a_phone().await;
     assert_fits(&browser).await;
 
@@ -128,19 +183,35 @@ async fn the_printed_link_leads_to_the_flow_the_history_and_the_mail() {
     browser.press("/").await;
     browser.shows("3 events").await;
     browser.press(&format!("/refund{ENTER}")).await;
-    browser.until("document.querySelector('.summary h2')?.innerText == '1 event'").await;
+    browser
+        .until("document.querySelector('.summary h2')?.innerText == '1 event'")
+        .await;
     browser.shows("order/1").await;
-    assert_eq!(browser.eval("document.querySelectorAll('.bars a').length").await, 1);
+    assert_eq!(
+        browser
+            .eval("document.querySelectorAll('.bars a').length")
+            .await,
+        1
+    );
     eventually("the focus to reach the hit", async || {
         browser.press(TAB).await;
-        (browser.eval("document.activeElement.matches('.row summary')").await == true).then_some(())
+        (browser
+            .eval("document.activeElement.matches('.row summary')")
+            .await
+            == true)
+            .then_some(())
     })
     .await;
     browser.press(ENTER).await;
     assert_faithful(&browser).await;
 
     browser.click("order/1").await;
-    for step in ["shop.paid p1", "dead", "approval opened", "for kim@example.com"] {
+    for step in [
+        "shop.paid p1",
+        "dead",
+        "approval opened",
+        "for kim@example.com",
+    ] {
         browser.shows(step).await;
     }
     assert_fits(&browser).await;
@@ -148,9 +219,21 @@ async fn the_printed_link_leads_to_the_flow_the_history_and_the_mail() {
     browser.click("Mailbox").await;
     browser.click(&format!("Refund {MARKUP}")).await;
     let paragraph = "document.querySelector('iframe')?.contentDocument.querySelector('p')";
-    browser.until(&format!("{paragraph}?.textContent == {}", json!(MARKUP))).await;
-    assert_eq!(browser.eval(&format!("getComputedStyle({paragraph}).color")).await, "rgb(1, 2, 3)");
-    assert_eq!(browser.eval("document.querySelector('iframe').sandbox.contains('allow-scripts')").await, false);
+    browser
+        .until(&format!("{paragraph}?.textContent == {}", json!(MARKUP)))
+        .await;
+    assert_eq!(
+        browser
+            .eval(&format!("getComputedStyle({paragraph}).color"))
+            .await,
+        "rgb(1, 2, 3)"
+    );
+    assert_eq!(
+        browser
+            .eval("document.querySelector('iframe').sandbox.contains('allow-scripts')")
+            .await,
+        false
+    );
     assert_fits(&browser).await;
 }
 
@@ -169,7 +252,15 @@ async fn an_operator_decides_replays_drops_and_sends() {
     browser.click("Decided").await;
     browser.shows("the parcel was lost").await;
 
-    browser.open(browser.eval("new URL('#/dead', location).href").await.as_str().unwrap()).await;
+    browser
+        .open(
+            browser
+                .eval("new URL('#/dead', location).href")
+                .await
+                .as_str()
+                .unwrap(),
+        )
+        .await;
     browser.click("shop.paid").await;
     assert_faithful(&browser).await;
     browser.click("Drop").await;
@@ -187,10 +278,15 @@ async fn an_operator_decides_replays_drops_and_sends() {
     browser.fill("Data", "{ order: 3 }").await;
     browser.click("Send event").await;
     browser.shows("The data is not JSON").await;
-    browser.fill("Data", &format!(r#"{{ "order": 3, "sum": {DIGITS} }}"#)).await;
+    browser
+        .fill("Data", &format!(r#"{{ "order": 3, "sum": {DIGITS} }}"#))
+        .await;
     browser.click("Send event").await;
     browser.shows("shop.paid to ledger").await;
-    assert_eq!(shop.ledger.accepted()[1].json()["data"].to_string(), format!(r#"{{"order":3,"sum":{DIGITS}}}"#));
+    assert_eq!(
+        shop.ledger.accepted()[1].json()["data"].to_string(),
+        format!(r#"{{"order":3,"sum":{DIGITS}}}"#)
+    );
     assert_fits(&browser).await;
 }
 
@@ -200,15 +296,26 @@ async fn a_token_that_only_reads_gets_no_controls() {
     let shop =
         Shop::new("[server]\nlisten = '127.0.0.1:0'\ntokens.kim = { token = 'only+looking-0123456789', can = 'read' }")
             .await;
-    shop.site.produce(Shop::events().map(|event| ("", event))).await;
+    shop.site
+        .produce(Shop::events().map(|event| ("", event)))
+        .await;
     let (worker, browser) = (shop.site.worker(), Browser::start().await);
-    let address = printed(&worker, r"listening on http://[\d.]+:\d+").await.replace("listening on ", "");
+    let address = printed(&worker, r"listening on http://[\d.]+:\d+")
+        .await
+        .replace("listening on ", "");
     browser.open(&address).await;
     browser.fill("Token", &format!("a-wrong-one{ENTER}")).await;
     browser.shows("the token is not known").await;
-    browser.open(&format!("{address}/#token=only+looking-0123456789")).await;
+    browser
+        .open(&format!("{address}/#token=only+looking-0123456789"))
+        .await;
     browser.shows("2 dead letters").await;
-    assert_eq!(browser.eval("document.querySelector('nav').textContent").await, "OverviewHistoryApprovalsDead letters");
+    assert_eq!(
+        browser
+            .eval("document.querySelector('nav').textContent")
+            .await,
+        "OverviewHistoryApprovalsDead letters"
+    );
 
     let buttons = "[...document.querySelectorAll('main button')].map(button => button.innerText)";
     browser.click("2 dead letters").await;

@@ -14,8 +14,7 @@ async fn a_connector_with_default_settings_carries_the_outbox() {
     site.topic = format!("{}.public.outbox", site.name);
     site.cluster.create_topic(&site.topic, 1).await;
     // The default plug-in does not come with PostgreSQL.
-    let connector =
-        json!({ "connector.class": "io.debezium.connector.postgresql.PostgresConnector", "plugin.name": "pgoutput" });
+    let connector = json!({ "connector.class": "io.debezium.connector.postgresql.PostgresConnector", "plugin.name": "pgoutput" });
     carries_committed_rows_only(&site, connector).await;
 }
 
@@ -23,7 +22,8 @@ async fn a_connector_with_default_settings_carries_the_outbox() {
 #[ignore = "needs scripts/services"]
 async fn the_shipped_connector_carries_the_outbox() {
     let site = Site::new(Cluster::real(), 1).await;
-    let mut connector: Value = serde_json::from_str(include_str!("../../config/debezium.json")).unwrap();
+    let mut connector: Value =
+        serde_json::from_str(include_str!("../../config/debezium.json")).unwrap();
     connector["transforms.outbox.route.topic.replacement"] = site.topic.as_str().into();
     carries_committed_rows_only(&site, connector).await;
 }
@@ -35,7 +35,9 @@ async fn carries_committed_rows_only(site: &Site, connector: Value) {
     start_connector(name, connector).await;
 
     let sample = include_str!("../../config/apiman.jsonl").lines();
-    let events: Vec<Value> = sample.map(|line| serde_json::from_str(line).unwrap()).collect();
+    let events: Vec<Value> = sample
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let mut abandoned = events[0].clone();
     abandoned["id"] = "999".into();
     sql(name, &(transaction(&abandoned) + "ROLLBACK")).await;
@@ -51,22 +53,45 @@ async fn carries_committed_rows_only(site: &Site, connector: Value) {
         endpoint.url
     ));
     let mut worker = site.worker();
-    until("every committed event", || endpoint.accepted_count() >= events.len()).await;
-    reqwest::Client::new().delete(format!("{CONNECTORS}/{name}")).send().await.unwrap().error_for_status().unwrap();
+    until("every committed event", || {
+        endpoint.accepted_count() >= events.len()
+    })
+    .await;
+    reqwest::Client::new()
+        .delete(format!("{CONNECTORS}/{name}"))
+        .send()
+        .await
+        .unwrap()
+        .error_for_status()
+        .unwrap();
     assert!(worker.end("TERM").await.success());
     site.drain().await;
 
-    let mut arrived: Vec<Value> = endpoint.accepted().iter().map(|request| essence(&request.json())).collect();
+    let mut arrived: Vec<Value> = endpoint
+        .accepted()
+        .iter()
+        .map(|request| essence(&request.json()))
+        .collect();
     arrived.sort_by_key(|event| event["id"].to_string());
     assert_eq!(arrived, events.iter().map(essence).collect::<Vec<_>>());
-    assert_eq!(site.json(&["dead", "list"]).await, [] as [Value; 0], "deletes and tombstones are skipped");
+    assert_eq!(
+        site.json(&["dead", "list"]).await,
+        [] as [Value; 0],
+        "deletes and tombstones are skipped"
+    );
 
     // A server has only ten slots.
     let drop_slot = format!(
         "SELECT 'dropped', pg_drop_replication_slot(slot_name) FROM pg_replication_slots \
          WHERE slot_name = '{name}' AND NOT active"
     );
-    eventually("the slot's release", async || sql(name, &drop_slot).await.contains("dropped").then_some(())).await;
+    eventually("the slot's release", async || {
+        sql(name, &drop_slot)
+            .await
+            .contains("dropped")
+            .then_some(())
+    })
+    .await;
     sql("postgres", &format!("DROP DATABASE {name} WITH (FORCE)")).await;
 }
 
@@ -81,19 +106,32 @@ async fn start_connector(name: &str, mut connector: Value) {
     ] {
         connector[key] = value.into();
     }
-    let request = reqwest::Client::new().put(format!("{CONNECTORS}/{name}/config")).json(&connector);
+    let request = reqwest::Client::new()
+        .put(format!("{CONNECTORS}/{name}/config"))
+        .json(&connector);
     let response = request.send().await.unwrap();
-    assert!(response.status().is_success(), "{}", response.text().await.unwrap());
+    assert!(
+        response.status().is_success(),
+        "{}",
+        response.text().await.unwrap()
+    );
     let streaming = format!(
         "SELECT state FROM pg_stat_replication JOIN pg_replication_slots ON pid = active_pid WHERE slot_name = '{name}'"
     );
-    eventually("the connector", async || sql(name, &streaming).await.contains("streaming").then_some(())).await;
+    eventually("the connector", async || {
+        sql(name, &streaming)
+            .await
+            .contains("streaming")
+            .then_some(())
+    })
+    .await;
 }
 
 /// As Apiman does, adds the event's row and deletes it again. The transaction is left open.
 fn transaction(event: &Value) -> String {
     let [id, version, source, subject, time, ty] =
-        ["id", "eventversion", "source", "subject", "time", "type"].map(|name| event[name].as_str().unwrap());
+        ["id", "eventversion", "source", "subject", "time", "type"]
+            .map(|name| event[name].as_str().unwrap());
     format!(
         "BEGIN; INSERT INTO outbox (id, event_version, payload, source, subject, time, type) \
          VALUES ({id}, {version}, $${}$$, '{source}', '{subject}', '{time}', '{ty}'); \
@@ -105,16 +143,28 @@ fn transaction(event: &Value) -> String {
 /// What a row says of its event, with the time spelled one way.
 fn essence(event: &Value) -> Value {
     let time = chrono::DateTime::parse_from_rfc3339(event["time"].as_str().unwrap()).unwrap();
-    let attributes =
-        ["id", "source", "type", "subject", "eventversion", "data"].map(|name| (name, event[name].clone()));
-    attributes.into_iter().chain([("time", time.timestamp_micros().into())]).collect()
+    let attributes = ["id", "source", "type", "subject", "eventversion", "data"]
+        .map(|name| (name, event[name].clone()));
+    attributes
+        .into_iter()
+        .chain([("time", time.timestamp_micros().into())])
+        .collect()
 }
 
 async fn sql(database: &str, statements: &str) -> String {
     let mut psql = Command::new(services(0, &["which", "psql"]).await);
-    psql.args(["--no-psqlrc", "--tuples-only", "--host=127.0.0.1", "--port=5432", "--username=postgres"]);
-    Finished::of(psql.args([database, "--command", statements]).env("PGCLIENTENCODING", "UTF8"))
-        .await
-        .succeeded()
-        .stdout
+    psql.args([
+        "--no-psqlrc",
+        "--tuples-only",
+        "--host=127.0.0.1",
+        "--port=5432",
+        "--username=postgres",
+    ]);
+    Finished::of(
+        psql.args([database, "--command", statements])
+            .env("PGCLIENTENCODING", "UTF8"),
+    )
+    .await
+    .succeeded()
+    .stdout
 }

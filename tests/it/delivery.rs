@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 pub fn webhook(name: &str, endpoint: &Endpoint, settings: &str) -> String {
-    format!("[sinks.{name}]\nkind = 'webhook'\nurl = '{}'\n{settings}\n", endpoint.url)
+    format!(
+        "[sinks.{name}]\nkind = 'webhook'\nurl = '{}'\n{settings}\n",
+        endpoint.url
+    )
 }
 
 /// A webhook called `hook` that gets every event.
@@ -21,16 +24,29 @@ pub fn hook(endpoint: &Endpoint, settings: &str) -> String {
 
 /// Events with these numbers as ids, spread over `keys` keys.
 pub fn numbered(numbers: std::ops::Range<u64>, keys: u64) -> impl Iterator<Item = (u64, Value)> {
-    numbers.map(move |number| (number % keys, event(number, "shop.order", json!({ "n": number }))))
+    numbers.map(move |number| {
+        (
+            number % keys,
+            event(number, "shop.order", json!({ "n": number })),
+        )
+    })
 }
 
 pub fn accepted_numbers(endpoint: &Endpoint) -> Vec<u64> {
-    endpoint.accepted_ids().iter().map(|id| id.parse().unwrap()).collect()
+    endpoint
+        .accepted_ids()
+        .iter()
+        .map(|id| id.parse().unwrap())
+        .collect()
 }
 
 /// Each of these numbers arrived once, and each key's in order.
 #[track_caller]
-pub fn assert_once_in_order(mut arrived: Vec<u64>, expected: impl IntoIterator<Item = u64>, keys: u64) {
+pub fn assert_once_in_order(
+    mut arrived: Vec<u64>,
+    expected: impl IntoIterator<Item = u64>,
+    keys: u64,
+) {
     let mut expected: Vec<_> = expected.into_iter().collect();
     arrived.sort_by_key(|number| number % keys);
     expected.sort_by_key(|number| number % keys);
@@ -63,7 +79,10 @@ async fn keys_stay_in_order_and_run_in_parallel_through_failures() {
     site.drain().await;
 
     assert_once_in_order(accepted_numbers(&endpoint), 0..400, 40);
-    assert!((8..=16).contains(&busiest.load(SeqCst)), "{busiest:?} at once");
+    assert!(
+        (8..=16).contains(&busiest.load(SeqCst)),
+        "{busiest:?} at once"
+    );
     assert_eq!(site.activity("eventfan.delivery.done").len(), 400);
     site.drain().await;
     assert_eq!(endpoint.accepted_count(), 400, "a restart repeats nothing");
@@ -71,21 +90,39 @@ async fn keys_stay_in_order_and_run_in_parallel_through_failures() {
 
 #[tokio::test]
 async fn a_case_orders_events_whose_record_keys_differ() {
-    let slow_first =
-        |request: Request| tokio::time::sleep(Duration::from_millis(if request.id() == "0" { 500 } else { 0 }));
-    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::start(slow_first).await);
-    site.configure(&(hook(&endpoint, "") + "[[cases]]\ntype = 'shop.*'\nkey = 'order/{{data.order}}'"));
-    site.produce((0..2).map(|number| (number, event(number, "shop.order", json!({ "order": 7 }))))).await;
+    let slow_first = |request: Request| {
+        tokio::time::sleep(Duration::from_millis(if request.id() == "0" {
+            500
+        } else {
+            0
+        }))
+    };
+    let (site, endpoint) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::start(slow_first).await,
+    );
+    site.configure(
+        &(hook(&endpoint, "") + "[[cases]]\ntype = 'shop.*'\nkey = 'order/{{data.order}}'"),
+    );
+    site.produce((0..2).map(|number| (number, event(number, "shop.order", json!({ "order": 7 })))))
+        .await;
     site.drain().await;
     assert_eq!(endpoint.accepted_ids(), ["0", "1"]);
-    assert!(site.activity("eventfan.delivery.done").iter().all(|receipt| receipt["case"] == "order/7"));
+    assert!(
+        site.activity("eventfan.delivery.done")
+            .iter()
+            .all(|receipt| receipt["case"] == "order/7")
+    );
 }
 
 #[tokio::test]
 async fn a_dead_sink_holds_up_no_other_and_loses_nothing() {
     let (flaky, down) = Endpoint::switchable(StatusCode::BAD_GATEWAY, "").await;
     down.store(true, SeqCst);
-    let (site, healthy) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    let (site, healthy) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+    );
     site.configure(
         &(webhook("flaky", &flaky, "")
             + &webhook("healthy", &healthy, "")
@@ -97,14 +134,19 @@ async fn a_dead_sink_holds_up_no_other_and_loses_nothing() {
     until("the healthy sink", || healthy.accepted_count() == 4000).await;
     worker.logs("the sink is failing").await;
     tokio::time::sleep(Duration::from_millis(1500)).await;
-    assert!(worker.log().lines().count() < 15, "an outage does not flood the log");
+    assert!(
+        worker.log().lines().count() < 15,
+        "an outage does not flood the log"
+    );
 
     down.store(false, SeqCst);
     until("the sink that was down", || flaky.accepted_count() == 4000).await;
     assert_once_in_order(accepted_numbers(&flaky), 0..4000, 100);
     assert_eq!(site.json(&["dead", "list"]).await, [] as [Value; 0]);
     until("the announcements", || {
-        ["failing", "recovered"].iter().all(|kind| site.activity(&format!("eventfan.sink.{kind}")).len() == 1)
+        ["failing", "recovered"]
+            .iter()
+            .all(|kind| site.activity(&format!("eventfan.sink.{kind}")).len() == 1)
     })
     .await;
 }
@@ -120,26 +162,38 @@ async fn bad_events_become_dead_letters_with_their_cause_and_the_rest_go_on() {
     })
     .await;
     let site = Site::new(Cluster::mock(), 1).await;
-    site.configure(&(hook(&endpoint, "timeout = '2s'\nretry_for = '1s'") + "when = 'data.n < 100'"));
-    site.produce(
-        numbered(0..4, 1)
-            .chain([(0, event(4, "shop.order", json!({}))), (0, event(5, "shop.order", json!({ "n": 100 })))]),
-    )
+    site.configure(
+        &(hook(&endpoint, "timeout = '2s'\nretry_for = '1s'") + "when = 'data.n < 100'"),
+    );
+    site.produce(numbered(0..4, 1).chain([
+        (0, event(4, "shop.order", json!({}))),
+        (0, event(5, "shop.order", json!({ "n": 100 }))),
+    ]))
     .await;
     site.drain().await;
 
     assert_eq!(endpoint.accepted_ids(), ["0", "3"]);
     let letters = site.json(&["dead", "list"]).await;
     assert_eq!(letters.len(), 3);
-    for (letter, cause) in letters.iter().zip(["no such customer", "timed out after 2s", "`n` is missing"]) {
-        assert!(letter["cause"].as_str().unwrap().contains(cause), "{letter}");
+    for (letter, cause) in
+        letters
+            .iter()
+            .zip(["no such customer", "timed out after 2s", "`n` is missing"])
+    {
+        assert!(
+            letter["cause"].as_str().unwrap().contains(cause),
+            "{letter}"
+        );
     }
     assert_eq!(site.activity("eventfan.delivery.dead").len(), 3);
 }
 
 #[tokio::test]
 async fn every_matching_route_fires_and_twins_deliver_once() {
-    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    let (site, endpoint) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+    );
     let routes = r#"
         [[routes]]
         type = ["shop.*", "other.#"]
@@ -158,17 +212,25 @@ async fn every_matching_route_fires_and_twins_deliver_once() {
     };
     site.produce([versioned(1, "1"), versioned(2, "2")]).await;
     site.drain().await;
-    let arrived: Vec<_> =
-        endpoint.accepted().iter().map(|request| format!("{}{}", request.id(), request.uri)).collect();
+    let arrived: Vec<_> = endpoint
+        .accepted()
+        .iter()
+        .map(|request| format!("{}{}", request.id(), request.uri))
+        .collect();
     assert_eq!(arrived, ["1/", "2/", "2/v2"]);
 }
 
 #[tokio::test]
 async fn activity_reaches_only_its_own_patterns_and_neither_loops_nor_can_be_forged() {
-    let (site, all, watcher) =
-        (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await, Endpoint::accepting().await);
+    let (site, all, watcher) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+        Endpoint::accepting().await,
+    );
     site.configure(
-        &(webhook("watcher", &watcher, "") + &hook(&all, "") + "[[routes]]\ntype = 'eventfan.#'\nto = 'watcher'"),
+        &(webhook("watcher", &watcher, "")
+            + &hook(&all, "")
+            + "[[routes]]\ntype = 'eventfan.#'\nto = 'watcher'"),
     );
     site.produce([
         (0, event("real", "shop.order", json!({}))),
@@ -177,20 +239,29 @@ async fn activity_reaches_only_its_own_patterns_and_neither_loops_nor_can_be_for
     .await;
     site.drain().await;
     assert_eq!(all.accepted_ids(), ["real", "forged"]);
-    let watched: Vec<_> = watcher.accepted().iter().map(|request| request.json()["type"].clone()).collect();
+    let watched: Vec<_> = watcher
+        .accepted()
+        .iter()
+        .map(|request| request.json()["type"].clone())
+        .collect();
     assert_eq!(watched, ["eventfan.delivery.done"; 2]);
 }
 
 #[tokio::test]
 async fn sighup_reloads_routes_and_paused_and_a_bad_reload_changes_nothing() {
-    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    let (site, endpoint) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+    );
     site.configure(&hook(&endpoint, "paused = true"));
     site.produce(numbered(0..1, 1)).await;
     let mut worker = site.worker();
     worker.logs("no committed offset").await;
     site.configure(&(hook(&endpoint, "") + "when = 'data.n >'"));
     worker.signal("HUP");
-    worker.logs("the old config stays: eventfan.toml:13:1").await;
+    worker
+        .logs("the old config stays: eventfan.toml:13:1")
+        .await;
     assert_eq!(endpoint.answered().len(), 0);
 
     site.configure(&(hook(&endpoint, "") + "when = 'data.n != 1'"));
@@ -204,10 +275,18 @@ async fn sighup_reloads_routes_and_paused_and_a_bad_reload_changes_nothing() {
 
 #[tokio::test]
 async fn a_stop_in_the_middle_of_a_large_batch_repeats_nothing() {
-    let (site, endpoint) =
-        (Site::new(Cluster::mock(), 1).await, Endpoint::start(|_| tokio::time::sleep(Duration::from_millis(20))).await);
+    let (site, endpoint) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::start(|_| tokio::time::sleep(Duration::from_millis(20))).await,
+    );
     site.configure(&hook(&endpoint, "concurrency = 8"));
-    site.produce([("", numbered(0..800, 1).map(|(_, event)| event).collect::<Value>())]).await;
+    site.produce([(
+        "",
+        numbered(0..800, 1)
+            .map(|(_, event)| event)
+            .collect::<Value>(),
+    )])
+    .await;
     for reached in [50, 500] {
         let mut worker = site.worker();
         until("part of the batch", || endpoint.accepted_count() >= reached).await;
@@ -219,9 +298,17 @@ async fn a_stop_in_the_middle_of_a_large_batch_repeats_nothing() {
 
 #[tokio::test]
 async fn a_reload_reaches_the_deliveries_that_are_already_waiting() {
-    let only_right =
-        async |request: Request| if request.uri == "/right" { StatusCode::OK } else { StatusCode::NOT_FOUND };
-    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::start(only_right).await);
+    let only_right = async |request: Request| {
+        if request.uri == "/right" {
+            StatusCode::OK
+        } else {
+            StatusCode::NOT_FOUND
+        }
+    };
+    let (site, endpoint) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::start(only_right).await,
+    );
     site.configure(&(hook(&endpoint, "") + "with.path = '/wrong'"));
     site.produce(numbered(0..3, 1)).await;
     let worker = site.worker();
@@ -233,12 +320,29 @@ async fn a_reload_reaches_the_deliveries_that_are_already_waiting() {
 
 #[tokio::test]
 async fn a_secret_in_a_condition_reaches_no_log_receipt_or_dead_letter() {
-    let (site, endpoint) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    let (site, endpoint) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+    );
     site.configure(&(hook(&endpoint, "") + "when = 'data.token == \"${TOKEN}\"'"));
     site.produce(numbered(0..1, 1)).await;
-    let run = async |arguments| Finished::of(site.command(arguments).env("TOKEN", "hunter2-hunter2")).await.succeeded();
-    let (log, letters) = (run(&["run", "--drain"]).await.stderr, run(&["dead", "list"]).await.stdout);
-    for text in [log, letters, site.activity("eventfan.delivery.dead")[0].to_string()] {
-        assert!(text.contains("`token` is missing") && !text.contains("hunter2"), "{text}");
+    let run = async |arguments| {
+        Finished::of(site.command(arguments).env("TOKEN", "hunter2-hunter2"))
+            .await
+            .succeeded()
+    };
+    let (log, letters) = (
+        run(&["run", "--drain"]).await.stderr,
+        run(&["dead", "list"]).await.stdout,
+    );
+    for text in [
+        log,
+        letters,
+        site.activity("eventfan.delivery.dead")[0].to_string(),
+    ] {
+        assert!(
+            text.contains("`token` is missing") && !text.contains("hunter2"),
+            "{text}"
+        );
     }
 }

@@ -85,7 +85,8 @@ async fn receive(State(receiver): State<Shared>, body: String) -> StatusCode {
         Some(Answer::Status(status)) => return StatusCode::from_u16(status).unwrap(),
         None => {}
     }
-    let (arrival, mut receiver): (Arrival, _) = (serde_json::from_str(&body).unwrap(), receiver.lock());
+    let (arrival, mut receiver): (Arrival, _) =
+        (serde_json::from_str(&body).unwrap(), receiver.lock());
     let number: u64 = arrival.id.parse().unwrap();
     if receiver.refuses_planted && number.is_multiple_of(PLANTED) {
         return StatusCode::BAD_REQUEST;
@@ -94,7 +95,8 @@ async fn receive(State(receiver): State<Shared>, body: String) -> StatusCode {
         receiver.repeats += 1;
     } else {
         receiver.distinct += 1;
-        receiver.out_of_order += u64::from(receiver.latest.insert(arrival.subject, number) > Some(number));
+        receiver.out_of_order +=
+            u64::from(receiver.latest.insert(arrival.subject, number) > Some(number));
     }
     StatusCode::OK
 }
@@ -107,7 +109,15 @@ async fn receiver(events: u64, refuses_planted: bool) -> (String, Shared) {
     }));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(receive).with_state(shared.clone())).into_future());
+    tokio::spawn(
+        axum::serve(
+            listener,
+            axum::Router::new()
+                .fallback(receive)
+                .with_state(shared.clone()),
+        )
+        .into_future(),
+    );
     (url, shared)
 }
 
@@ -124,7 +134,13 @@ struct Run {
 impl Run {
     /// Keys name the partition count, since Kafka keeps no order for a key that moves to a new partition.
     async fn produce(&self, numbers: std::ops::Range<u64>) {
-        let producer: FutureProducer = self.site.cluster.client().set("enable.idempotence", "true").create().unwrap();
+        let producer: FutureProducer = self
+            .site
+            .cluster
+            .client()
+            .set("enable.idempotence", "true")
+            .create()
+            .unwrap();
         let mut acknowledgements = Vec::new();
         for number in numbers {
             let key = format!("{}-{}", self.partitions, number % KEYS);
@@ -137,7 +153,15 @@ impl Run {
                 .partition((number % KEYS % self.partitions) as i32);
             acknowledgements.push(producer.send_result(record).unwrap());
         }
-        producer.send(FutureRecord::to(&self.site.topic).key("bad").payload("{unreadable"), PATIENCE).await.unwrap();
+        producer
+            .send(
+                FutureRecord::to(&self.site.topic)
+                    .key("bad")
+                    .payload("{unreadable"),
+                PATIENCE,
+            )
+            .await
+            .unwrap();
         for acknowledgement in acknowledgements {
             acknowledgement.await.unwrap().unwrap();
         }
@@ -177,7 +201,10 @@ impl Run {
                     .unwrap()
                     .remove(0)
                     .unwrap();
-                self.site.cluster.await_leaders(&self.site.topic, self.partitions as i32).await;
+                self.site
+                    .cluster
+                    .await_leaders(&self.site.topic, self.partitions as i32)
+                    .await;
             }
             Fault::SearchDown => {
                 self.search.stop().await;
@@ -205,8 +232,12 @@ impl Run {
     }
 
     async fn documents(&self) -> u64 {
-        let reply = reqwest::get(format!("{}/_count?q=type:shop.order", self.indices)).await.unwrap();
-        reply.json::<Value>().await.unwrap()["count"].as_u64().unwrap_or(0)
+        let reply = reqwest::get(format!("{}/_count?q=type:shop.order", self.indices))
+            .await
+            .unwrap();
+        reply.json::<Value>().await.unwrap()["count"]
+            .as_u64()
+            .unwrap_or(0)
     }
 }
 
@@ -214,11 +245,17 @@ impl Run {
 #[ignore = "needs scripts/services"]
 async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
     let size = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (events, faults) =
-        (size("EVENTFAN_FAULT_EVENTS", 26_000), size("EVENTFAN_FAULT_ROUNDS", 1) * ROUND.len() as u64);
-    let (kafka, search) = tokio::join!(OwnServer::start("kafka", 3200), OwnServer::start("opensearch", 3200));
+    let (events, faults) = (
+        size("EVENTFAN_FAULT_EVENTS", 26_000),
+        size("EVENTFAN_FAULT_ROUNDS", 1) * ROUND.len() as u64,
+    );
+    let (kafka, search) = tokio::join!(
+        OwnServer::start("kafka", 3200),
+        OwnServer::start("opensearch", 3200)
+    );
     let site = Site::new(Cluster::at(&format!("127.0.0.1:{}", kafka.port(9092))), 4).await;
-    let ((steady_url, steady), (flaky_url, flaky)) = (receiver(events, false).await, receiver(events, true).await);
+    let ((steady_url, steady), (flaky_url, flaky)) =
+        (receiver(events, false).await, receiver(events, true).await);
     let store = format!("http://127.0.0.1:{}", search.port(9200));
     site.configure(&format!(
         "properties.session.timeout.ms = 6000
@@ -229,36 +266,69 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
          flaky = {{ kind = 'webhook', url = '{flaky_url}', timeout = '2s' }}
          [[routes]]\ntype = 'shop.#'\nto = ['audit', 'steady', 'flaky']"
     ));
-    let (workers, indices) =
-        (vec![site.worker(), site.worker(), site.worker()], format!("{store}/{}-audit-*", site.name));
-    let mut run = Run { workers, site, kafka, search, indices, flaky: flaky.clone(), partitions: 4 };
+    let (workers, indices) = (
+        vec![site.worker(), site.worker(), site.worker()],
+        format!("{store}/{}-audit-*", site.name),
+    );
+    let mut run = Run {
+        workers,
+        site,
+        kafka,
+        search,
+        indices,
+        flaky: flaky.clone(),
+        partitions: 4,
+    };
 
     let began = Instant::now();
     for (step, fault) in (0..faults).zip(ROUND.into_iter().cycle()) {
         // Each fault strikes while its share of the events is under way.
         let share = events * step / faults..events * (step + 1) / faults;
         run.produce(share.clone()).await;
-        until("the share's first deliveries", || steady.lock().distinct > share.start).await;
+        until("the share's first deliveries", || {
+            steady.lock().distinct > share.start
+        })
+        .await;
         if let Fault::SearchWriteBlocked = fault {
-            eventually("an index to block", async || (run.documents().await > 0).then_some(())).await;
+            eventually("an index to block", async || {
+                (run.documents().await > 0).then_some(())
+            })
+            .await;
         }
         println!("{:>4} s  {fault:?}", began.elapsed().as_secs());
         run.inject(fault, step as usize % 3).await;
     }
     let mut lowest_lag = u64::MAX;
     while lowest_lag > 0 {
-        let lag =
-            async || run.site.json(&["status"]).await.iter().map(|sink| sink["lag"].as_u64().unwrap()).sum::<u64>();
+        let lag = async || {
+            run.site
+                .json(&["status"])
+                .await
+                .iter()
+                .map(|sink| sink["lag"].as_u64().unwrap())
+                .sum::<u64>()
+        };
         sleep(Duration::from_secs(1)).await;
-        lowest_lag = eventually("the lag to fall", async || Some(lag().await).filter(|lag| *lag < lowest_lag)).await;
+        lowest_lag = eventually("the lag to fall", async || {
+            Some(lag().await).filter(|lag| *lag < lowest_lag)
+        })
+        .await;
     }
     for worker in &mut run.workers {
         assert!(worker.end("TERM").await.success());
     }
 
     let planted = events.div_ceil(PLANTED);
-    for (name, receiver, expected) in [("steady", steady, events), ("flaky", flaky, events - planted)] {
-        let Receiver { distinct, repeats, out_of_order, .. } = *receiver.lock();
+    for (name, receiver, expected) in [
+        ("steady", steady, events),
+        ("flaky", flaky, events - planted),
+    ] {
+        let Receiver {
+            distinct,
+            repeats,
+            out_of_order,
+            ..
+        } = *receiver.lock();
         println!(
             "{name}: {} lost, {out_of_order} first deliveries out of order, {repeats} repeats",
             expected - distinct
@@ -271,11 +341,23 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
     let letters = run.site.json(&["dead", "list"]).await;
     let is_planted = |letter: &&Value| {
         letter["sink"] == "flaky"
-            && letter["event"]["id"].as_str().unwrap().parse::<u64>().unwrap().is_multiple_of(PLANTED)
+            && letter["event"]["id"]
+                .as_str()
+                .unwrap()
+                .parse::<u64>()
+                .unwrap()
+                .is_multiple_of(PLANTED)
     };
-    let unreadable = letters.iter().filter(|letter| letter["record"]["value"] == "{unreadable").count() as u64;
+    let unreadable = letters
+        .iter()
+        .filter(|letter| letter["record"]["value"] == "{unreadable")
+        .count() as u64;
     assert_eq!(
-        (letters.iter().filter(is_planted).count() as u64, unreadable, letters.len() as u64),
+        (
+            letters.iter().filter(is_planted).count() as u64,
+            unreadable,
+            letters.len() as u64
+        ),
         (planted, faults, planted + faults)
     );
     println!(

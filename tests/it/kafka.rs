@@ -16,28 +16,45 @@ use crate::recovery::produce_hours_ago;
 use crate::support::*;
 
 async fn site_with_hook(partitions: i32, settings: &str) -> (Site, Endpoint) {
-    let (site, endpoint) = (Site::new(Cluster::real(), partitions).await, Endpoint::accepting().await);
+    let (site, endpoint) = (
+        Site::new(Cluster::real(), partitions).await,
+        Endpoint::accepting().await,
+    );
     site.configure(&hook(&endpoint, settings));
     (site, endpoint)
 }
 
 async fn remove_records_before(site: &Site, offset: i64) {
     let mut before = TopicPartitionList::new();
-    before.add_partition_offset(&site.topic, 0, Offset::Offset(offset)).unwrap();
-    site.cluster.admin().delete_records(&before, &AdminOptions::new()).await.unwrap();
+    before
+        .add_partition_offset(&site.topic, 0, Offset::Offset(offset))
+        .unwrap();
+    site.cluster
+        .admin()
+        .delete_records(&before, &AdminOptions::new())
+        .await
+        .unwrap();
 }
 
 async fn gap(site: &Site) -> Value {
-    eventually("the gap's announcement", async || Some(site.activity("eventfan.sink.gap").pop()?["data"].clone())).await
+    eventually("the gap's announcement", async || {
+        Some(site.activity("eventfan.sink.gap").pop()?["data"].clone())
+    })
+    .await
 }
 
 #[tokio::test]
 #[ignore = "needs scripts/services"]
 async fn ten_rolling_restarts_under_load_repeat_nothing() {
     let slow = |request: Request| {
-        tokio::time::sleep(Duration::from_millis(request.body.len() as u64 % 3 * 10 + fastrand::u64(..20)))
+        tokio::time::sleep(Duration::from_millis(
+            request.body.len() as u64 % 3 * 10 + fastrand::u64(..20),
+        ))
     };
-    let (site, endpoint) = (Site::new(Cluster::real(), 6).await, Endpoint::start(slow).await);
+    let (site, endpoint) = (
+        Site::new(Cluster::real(), 6).await,
+        Endpoint::start(slow).await,
+    );
     site.configure(&hook(&endpoint, "concurrency = 8"));
     let mut workers = [site.worker(), site.worker(), site.worker()];
     let mut produced = 0;
@@ -49,7 +66,10 @@ async fn ten_rolling_restarts_under_load_repeat_nothing() {
         workers[restart % 3] = site.worker();
         workers[restart % 3].logs("the worker is running").await;
     }
-    until("every event", || endpoint.accepted_count() as u64 >= produced).await;
+    until("every event", || {
+        endpoint.accepted_count() as u64 >= produced
+    })
+    .await;
     site.drain().await;
     assert_once_in_order(accepted_numbers(&endpoint), 0..produced, 200);
 }
@@ -62,13 +82,24 @@ async fn completions_beyond_a_stuck_event_survive_a_crash() {
             std::future::pending().await
         }
     };
-    let (site, endpoint) = (Site::new(Cluster::real(), 1).await, Endpoint::start(stuck).await);
-    let config = |endpoint| format!("properties.session.timeout.ms = 3000\n{}", hook(endpoint, ""));
+    let (site, endpoint) = (
+        Site::new(Cluster::real(), 1).await,
+        Endpoint::start(stuck).await,
+    );
+    let config = |endpoint| {
+        format!(
+            "properties.session.timeout.ms = 3000\n{}",
+            hook(endpoint, "")
+        )
+    };
     site.configure(&config(&endpoint));
     site.produce(numbered(0..6000, 6000)).await;
     let mut worker = site.worker();
     until("the other events", || endpoint.accepted_count() == 5999).await;
-    eventually("their commit", async || (site.json(&["status"]).await[0]["lag"] == 1).then_some(())).await;
+    eventually("their commit", async || {
+        (site.json(&["status"]).await[0]["lag"] == 1).then_some(())
+    })
+    .await;
     worker.end("KILL").await;
 
     let mended = Endpoint::accepting().await;
@@ -82,8 +113,14 @@ async fn completions_beyond_a_stuck_event_survive_a_crash() {
 async fn a_record_is_unfinished_until_kafka_takes_its_receipt() {
     let (site, endpoint) = site_with_hook(1, "").await;
     let activity = format!("{}.activity", site.name);
-    let limit_receipts_to = async |bytes| site.cluster.set_topic(&activity, &[("max.message.bytes", bytes)]).await;
-    let (worker, lag) = (site.worker(), async || site.json(&["status"]).await[0]["lag"].clone());
+    let limit_receipts_to = async |bytes| {
+        site.cluster
+            .set_topic(&activity, &[("max.message.bytes", bytes)])
+            .await
+    };
+    let (worker, lag) = (site.worker(), async || {
+        site.json(&["status"]).await[0]["lag"].clone()
+    });
     worker.logs("the worker is running").await;
     limit_receipts_to("100").await;
     site.produce(numbered(0..20, 20)).await;
@@ -93,16 +130,26 @@ async fn a_record_is_unfinished_until_kafka_takes_its_receipt() {
 
     limit_receipts_to("1000000").await;
     eventually("the commit", async || (lag().await == 0).then_some(())).await;
-    assert_eq!((endpoint.accepted_count(), site.activity("eventfan.delivery.done").len()), (20, 20));
+    assert_eq!(
+        (
+            endpoint.accepted_count(),
+            site.activity("eventfan.delivery.done").len()
+        ),
+        (20, 20)
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs scripts/services"]
 async fn a_limit_on_writing_does_not_stop_reading() {
-    let (site, endpoint) = (Site::new(Cluster::real(), 1).await, Endpoint::accepting().await);
+    let (site, endpoint) = (
+        Site::new(Cluster::real(), 1).await,
+        Endpoint::accepting().await,
+    );
     let limits = "properties = { message.max.bytes = 10_000_000, fetch.max.bytes = 100_000 }";
     site.configure(&format!("{limits}\n{}", hook(&endpoint, "")));
-    site.produce([("key", event(0, "shop.order", json!("x".repeat(200_000))))]).await;
+    site.produce([("key", event(0, "shop.order", json!("x".repeat(200_000))))])
+        .await;
     site.drain().await;
     assert_eq!(endpoint.accepted_ids(), ["0"]);
 }
@@ -111,19 +158,36 @@ async fn a_limit_on_writing_does_not_stop_reading() {
 #[ignore = "needs scripts/services"]
 async fn aborted_transactions_are_never_delivered_and_leave_no_lag() {
     let (mut site, endpoint) = site_with_hook(1, "").await;
-    let producer: FutureProducer = site.cluster.client().set("transactional.id", &site.name).create().unwrap();
+    let producer: FutureProducer = site
+        .cluster
+        .client()
+        .set("transactional.id", &site.name)
+        .create()
+        .unwrap();
     producer.init_transactions(PATIENCE).unwrap();
     site.cluster.producer = producer.clone();
     for (numbers, commits) in [(0..3, false), (3..6, true), (6..9, false)] {
         producer.begin_transaction().unwrap();
         site.produce(numbered(numbers, 1)).await;
-        if commits { producer.commit_transaction(PATIENCE) } else { producer.abort_transaction(PATIENCE) }.unwrap();
+        if commits {
+            producer.commit_transaction(PATIENCE)
+        } else {
+            producer.abort_transaction(PATIENCE)
+        }
+        .unwrap();
     }
-    eventually("the markers", async || (site.json(&["status"]).await[0]["lag"] == 12).then_some(())).await;
+    eventually("the markers", async || {
+        (site.json(&["status"]).await[0]["lag"] == 12).then_some(())
+    })
+    .await;
     site.drain().await;
     assert_eq!(accepted_numbers(&endpoint), [3, 4, 5]);
     assert_eq!(site.json(&["status"]).await[0]["lag"], 0);
-    assert_eq!(site.json(&["replay", "--sink", "hook", "--since", "1h", "--dry-run"]).await, [json!({ "planned": 3 })]);
+    assert_eq!(
+        site.json(&["replay", "--sink", "hook", "--since", "1h", "--dry-run"])
+            .await,
+        [json!({ "planned": 3 })]
+    );
 }
 
 #[tokio::test]
@@ -134,7 +198,12 @@ async fn retention_that_passes_a_stopped_sink_is_reported_with_its_size() {
     site.drain().await;
     site.produce(numbered(5..20, 1)).await;
     remove_records_before(&site, 17).await;
-    assert!(site.drain().await.stderr.contains("retention passed the sink: a gap of 12 records"));
+    assert!(
+        site.drain()
+            .await
+            .stderr
+            .contains("retention passed the sink: a gap of 12 records")
+    );
     assert_eq!(accepted_numbers(&endpoint), [0, 1, 2, 3, 4, 17, 18, 19]);
     assert_eq!(gap(&site).await["missed"], 12);
 }
@@ -142,8 +211,10 @@ async fn retention_that_passes_a_stopped_sink_is_reported_with_its_size() {
 #[tokio::test]
 #[ignore = "needs scripts/services"]
 async fn retention_that_passes_a_running_sink_is_reported_with_its_size() {
-    let (site, (endpoint, is_down)) =
-        (Site::new(Cluster::real(), 1).await, Endpoint::switchable(StatusCode::BAD_GATEWAY, "").await);
+    let (site, (endpoint, is_down)) = (
+        Site::new(Cluster::real(), 1).await,
+        Endpoint::switchable(StatusCode::BAD_GATEWAY, "").await,
+    );
     is_down.store(true, SeqCst);
     site.configure(&hook(&endpoint, ""));
     site.produce(numbered(0..6000, 100)).await;
@@ -152,10 +223,20 @@ async fn retention_that_passes_a_running_sink_is_reported_with_its_size() {
     remove_records_before(&site, 5000).await;
     is_down.store(false, SeqCst);
     let gap = gap(&site).await;
-    let (read, missed) = (gap["offset"].as_u64().unwrap(), gap["missed"].as_u64().unwrap());
+    let (read, missed) = (
+        gap["offset"].as_u64().unwrap(),
+        gap["missed"].as_u64().unwrap(),
+    );
     assert_eq!(read + missed, 5000);
-    until("the rest", || endpoint.accepted_count() as u64 == 6000 - missed).await;
-    assert_once_in_order(accepted_numbers(&endpoint), (0..read).chain(5000..6000), 100);
+    until("the rest", || {
+        endpoint.accepted_count() as u64 == 6000 - missed
+    })
+    .await;
+    assert_once_in_order(
+        accepted_numbers(&endpoint),
+        (0..read).chain(5000..6000),
+        100,
+    );
 }
 
 #[tokio::test]
@@ -164,15 +245,23 @@ async fn a_recreated_topic_is_reported_and_read_from_its_start_even_if_it_has_gr
     let (site, endpoint) = site_with_hook(1, "").await;
     site.produce(numbered(0..5, 1)).await;
     let worker = site.worker();
-    eventually("the commit", async || (site.json(&["status"]).await[0]["lag"] == 0).then_some(())).await;
+    eventually("the commit", async || {
+        (site.json(&["status"]).await[0]["lag"] == 0).then_some(())
+    })
+    .await;
     worker.signal("STOP");
     site.cluster.delete_topic(&site.topic).await;
     site.cluster.create_topic(&site.topic, 1).await;
-    Cluster::real().produce(&site.topic, numbered(5..20, 1)).await;
+    Cluster::real()
+        .produce(&site.topic, numbered(5..20, 1))
+        .await;
     worker.signal("CONT");
     worker.logs("the topic was recreated").await;
     // Until the worker notices, it may deliver some of the new topic's later records, which are then repeated.
-    until("every event, in order", || accepted_numbers(&endpoint).ends_with(&(5..20).collect::<Vec<_>>())).await;
+    until("every event, in order", || {
+        accepted_numbers(&endpoint).ends_with(&(5..20).collect::<Vec<_>>())
+    })
+    .await;
     assert_eq!(gap(&site).await["topic"], site.topic);
 }
 
@@ -184,10 +273,19 @@ async fn a_new_sink_asks_before_it_delivers_old_records() {
         produce_hours_ago(&site, number, hours).await;
     }
     let asked = site.run(&["run", "--drain"]).await;
-    assert!(asked.code == Some(1) && asked.stderr.contains(r#"set start = "earliest""#), "{asked:?}");
+    assert!(
+        asked.code == Some(1) && asked.stderr.contains(r#"set start = "earliest""#),
+        "{asked:?}"
+    );
     assert_eq!(site.json(&["status"]).await[0]["state"], "needs start");
 
-    site.configure(&hook(&endpoint, &format!("start = {:?}", chrono::Utc::now() - Duration::from_secs(50 * 3600))));
+    site.configure(&hook(
+        &endpoint,
+        &format!(
+            "start = {:?}",
+            chrono::Utc::now() - Duration::from_secs(50 * 3600)
+        ),
+    ));
     site.drain().await;
     site.configure(&hook(&endpoint, ""));
     site.drain().await;
@@ -197,42 +295,81 @@ async fn a_new_sink_asks_before_it_delivers_old_records() {
 #[tokio::test]
 #[ignore = "needs scripts/services"]
 async fn a_missing_input_topic_is_named_and_waited_for_while_own_topics_are_made() {
-    let (site, endpoint) = (Site::new(Cluster::real(), 1).await, Endpoint::accepting().await);
+    let (site, endpoint) = (
+        Site::new(Cluster::real(), 1).await,
+        Endpoint::accepting().await,
+    );
     let (port, dead) = (free_port(), format!("renamed.{}", site.name));
-    site.configure(&format!("dead_topic = '{dead}'\n[server]\nlisten = '127.0.0.1:{port}'\n{}", hook(&endpoint, "")));
+    site.configure(&format!(
+        "dead_topic = '{dead}'\n[server]\nlisten = '127.0.0.1:{port}'\n{}",
+        hook(&endpoint, "")
+    ));
     site.cluster.delete_topic(&site.topic).await;
     let worker = site.worker();
-    worker.logs(&format!("missing input topic `{}`", site.topic)).await;
-    let readiness = async || reqwest::get(format!("http://127.0.0.1:{port}/readyz")).await.unwrap().status();
+    worker
+        .logs(&format!("missing input topic `{}`", site.topic))
+        .await;
+    let readiness = async || {
+        reqwest::get(format!("http://127.0.0.1:{port}/readyz"))
+            .await
+            .unwrap()
+            .status()
+    };
     assert_eq!(readiness().await, 503);
 
     site.cluster.create_topic(&site.topic, 1).await;
     site.produce(numbered(0..1, 1)).await;
     until("the event", || endpoint.accepted_count() == 1).await;
-    eventually("readiness", async || (readiness().await == 200).then_some(())).await;
-    let described =
-        site.cluster.admin().describe_configs(&[ResourceSpecifier::Topic(&dead)], &AdminOptions::new()).await;
-    assert_eq!(described.unwrap().remove(0).unwrap().get("cleanup.policy").unwrap().value.as_deref(), Some("compact"));
+    eventually("readiness", async || {
+        (readiness().await == 200).then_some(())
+    })
+    .await;
+    let described = site
+        .cluster
+        .admin()
+        .describe_configs(&[ResourceSpecifier::Topic(&dead)], &AdminOptions::new())
+        .await;
+    assert_eq!(
+        described
+            .unwrap()
+            .remove(0)
+            .unwrap()
+            .get("cleanup.policy")
+            .unwrap()
+            .value
+            .as_deref(),
+        Some("compact")
+    );
 }
 
 #[tokio::test]
 #[ignore = "needs scripts/services"]
 async fn hostile_records_become_dead_letters_and_the_stream_goes_on() {
     let (site, endpoint) = site_with_hook(1, "").await;
-    site.produce([(0, "[".repeat(2_000_000)), (0, event(0, "big", "x".repeat(9 << 20).into()).to_string())]).await;
+    site.produce([
+        (0, "[".repeat(2_000_000)),
+        (0, event(0, "big", "x".repeat(9 << 20).into()).to_string()),
+    ])
+    .await;
     let value = event(1, "odd.header", Value::Null);
     let script = format!(
         "echo '{value}' | kcat -P -b {} -t {} -k 0 -H \"$(printf 'bad\\377name')=x\"",
         site.cluster.brokers, site.topic
     );
-    Finished::of(tokio::process::Command::new("sh").args(["-c", &script])).await.succeeded();
-    site.produce([(0, event(2, "large", "x".repeat(7 << 20).into()))]).await;
+    Finished::of(tokio::process::Command::new("sh").args(["-c", &script]))
+        .await
+        .succeeded();
+    site.produce([(0, event(2, "large", "x".repeat(7 << 20).into()))])
+        .await;
     site.drain().await;
     assert_eq!(accepted_numbers(&endpoint), [1, 2]);
     let letters = site.json(&["dead", "list"]).await;
     assert_eq!(letters.len(), 2);
     assert!(
-        letters[1]["cause"].as_str().unwrap().contains("over the limit")
+        letters[1]["cause"]
+            .as_str()
+            .unwrap()
+            .contains("over the limit")
             && letters[1]["record"]["value"].as_str().unwrap().len() > 9 << 20
     );
 }
@@ -244,8 +381,11 @@ async fn tls_mutual_tls_and_every_sasl_mechanism_work() {
     let issuer = Endpoint::start(async |request: Request| {
         assert_eq!(request.body, "grant_type=client_credentials");
         let now = chrono::Utc::now().timestamp();
-        let [head, claims] = [json!({ "alg": "none" }), json!({ "sub": "eventfan", "iat": now, "exp": now + 600 })]
-            .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+        let [head, claims] = [
+            json!({ "alg": "none" }),
+            json!({ "sub": "eventfan", "iat": now, "exp": now + 600 }),
+        ]
+        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
         axum::Json(json!({ "access_token": format!("{head}.{claims}."), "expires_in": 600 }))
     })
     .await;
@@ -270,11 +410,18 @@ async fn tls_mutual_tls_and_every_sasl_mechanism_work() {
         (9095, sasl("PLAIN", "eventfan-secret"), true),
         (9095, sasl("SCRAM-SHA-256", "eventfan-secret"), true),
         (9095, sasl("SCRAM-SHA-512", "eventfan-secret"), true),
-        (9095, format!("security.protocol = 'SASL_SSL'\nsasl.mechanism = 'OAUTHBEARER'{oauth}"), true),
+        (
+            9095,
+            format!("security.protocol = 'SASL_SSL'\nsasl.mechanism = 'OAUTHBEARER'{oauth}"),
+            true,
+        ),
         (9095, sasl("PLAIN", "wrong-password"), false),
     ];
     for (port, login, is_valid) in logins {
-        let (mut site, endpoint) = (Site::new(Cluster::real(), 1).await, Endpoint::accepting().await);
+        let (mut site, endpoint) = (
+            Site::new(Cluster::real(), 1).await,
+            Endpoint::accepting().await,
+        );
         site.produce(numbered(0..1, 1)).await;
         site.cluster.brokers = format!("localhost:{port}");
         site.configure(&format!(
@@ -289,7 +436,13 @@ async fn tls_mutual_tls_and_every_sasl_mechanism_work() {
             run.stderr
         );
         assert!(
-            is_valid || run.stderr.lines().last().unwrap().contains("Invalid username or password"),
+            is_valid
+                || run
+                    .stderr
+                    .lines()
+                    .last()
+                    .unwrap()
+                    .contains("Invalid username or password"),
             "{}",
             run.stderr
         );
@@ -306,7 +459,10 @@ async fn sigterm_exits_in_bounded_time_with_the_broker_gone_and_a_delivery_hangi
             std::future::pending().await
         }
     };
-    let (site, endpoint) = (Site::new(broker.cluster(), 1).await, Endpoint::start(hang).await);
+    let (site, endpoint) = (
+        Site::new(broker.cluster(), 1).await,
+        Endpoint::start(hang).await,
+    );
     site.configure(&hook(&endpoint, "timeout = '1h'"));
     site.produce(numbered(0..2, 1)).await;
     let mut worker = site.worker();
@@ -314,5 +470,9 @@ async fn sigterm_exits_in_bounded_time_with_the_broker_gone_and_a_delivery_hangi
     broker.stop().await;
     let began = Instant::now();
     assert!(worker.end("TERM").await.success());
-    assert!(began.elapsed() < Duration::from_secs(32), "{:?}", began.elapsed());
+    assert!(
+        began.elapsed() < Duration::from_secs(32),
+        "{:?}",
+        began.elapsed()
+    );
 }

@@ -24,26 +24,50 @@ async fn the_example_keeps_the_sink_contract() {
     let (folder, with) = (dir.path(), json!({ "text": "{{data.text}}" }));
     let arrived = async |delivery: &Delivery| folder.join(delivery.id.to_string()).exists();
     contract::working::<Files>(&worker, json!({ "folder": folder }), with.clone(), arrived).await;
-    contract::unreachable::<Files>(&worker, json!({ "folder": folder.join("missing") }), with).await;
+    contract::unreachable::<Files>(&worker, json!({ "folder": folder.join("missing") }), with)
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_example_gets_routing_receipts_and_dead_letters() {
-    let (site, out) = (Site::new(Cluster::mock(), 1).await, tempfile::TempDir::new().unwrap());
+    let (site, out) = (
+        Site::new(Cluster::mock(), 1).await,
+        tempfile::TempDir::new().unwrap(),
+    );
     site.configure(&format!(
         "[server]\nlisten = '127.0.0.1:0'\n
         [sinks.archive]\nkind = 'file'\nfolder = {:?}\n
         [[routes]]\ntype = 'order'\nto = 'archive'\nwith.text = 'Order {{{{data.number}}}}'",
         out.path()
     ));
-    let events = [("order", json!({ "number": 7 })), ("order", json!({})), ("other", json!({ "number": 8 }))];
-    site.produce((1..).zip(events).map(|(id, (ty, data))| ("", event(id, ty, data)))).await;
+    let events = [
+        ("order", json!({ "number": 7 })),
+        ("order", json!({})),
+        ("other", json!({ "number": 8 })),
+    ];
+    site.produce(
+        (1..)
+            .zip(events)
+            .map(|(id, (ty, data))| ("", event(id, ty, data))),
+    )
+    .await;
 
     let app = App::load(&site.dir.path().join("eventfan.toml"), &kinds()).unwrap();
-    let drain = eventfan::run(app, RunOptions { drain: true, ..RunOptions::default() });
-    tokio::time::timeout(PATIENCE, drain).await.unwrap().unwrap();
+    let drain = eventfan::run(
+        app,
+        RunOptions {
+            drain: true,
+            ..RunOptions::default()
+        },
+    );
+    tokio::time::timeout(PATIENCE, drain)
+        .await
+        .unwrap()
+        .unwrap();
 
-    let files = fs::read_dir(out.path()).unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    let files = fs::read_dir(out.path())
+        .unwrap()
+        .map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
     assert_eq!(files.collect::<Vec<_>>(), ["Order 7"]);
     assert_eq!(site.activity("eventfan.delivery.done").len(), 1);
     assert_eq!(site.cluster.read(&format!("{}.dead", site.name)).len(), 1);
@@ -84,13 +108,40 @@ async fn a_sink_that_panics_hangs_or_gives_no_verdict_has_not_delivered() {
     site.configure(
         "[sinks.odd]\nkind = 'unruly'\ntimeout = '200ms'\nretry_for = '1ms'\n[[routes]]\ntype = '#'\nto = 'odd'",
     );
-    site.produce(["panic", "1", "hang", "2", "silence", "3"].map(|id| ("key", event(id, "order", json!({}))))).await;
-    let app = App::load(&site.dir.path().join("eventfan.toml"), &Kinds::default().with::<Unruly>("unruly")).unwrap();
-    let drain = eventfan::run(app, RunOptions { drain: true, ..RunOptions::default() });
-    tokio::time::timeout(PATIENCE, drain).await.unwrap().unwrap();
+    site.produce(
+        ["panic", "1", "hang", "2", "silence", "3"]
+            .map(|id| ("key", event(id, "order", json!({})))),
+    )
+    .await;
+    let app = App::load(
+        &site.dir.path().join("eventfan.toml"),
+        &Kinds::default().with::<Unruly>("unruly"),
+    )
+    .unwrap();
+    let drain = eventfan::run(
+        app,
+        RunOptions {
+            drain: true,
+            ..RunOptions::default()
+        },
+    );
+    tokio::time::timeout(PATIENCE, drain)
+        .await
+        .unwrap()
+        .unwrap();
 
-    let causes: Vec<_> =
-        site.activity("eventfan.delivery.dead").iter().map(|receipt| receipt["data"]["cause"].clone()).collect();
-    assert_eq!(causes, ["the sink panicked", "timed out after 200ms", "the sink gave no verdict"]);
+    let causes: Vec<_> = site
+        .activity("eventfan.delivery.dead")
+        .iter()
+        .map(|receipt| receipt["data"]["cause"].clone())
+        .collect();
+    assert_eq!(
+        causes,
+        [
+            "the sink panicked",
+            "timed out after 200ms",
+            "the sink gave no verdict"
+        ]
+    );
     assert_eq!(site.activity("eventfan.delivery.done").len(), 3);
 }

@@ -28,7 +28,10 @@ fn enrich(site: &Site, crm: &Endpoint, out: &Endpoint, cache: &str) {
 }
 
 fn order(id: usize, customer: &str, total: u32) -> (usize, Value) {
-    (id, event(id, "order", json!({ "customer": customer, "total": total })))
+    (
+        id,
+        event(id, "order", json!({ "customer": customer, "total": total })),
+    )
 }
 
 fn customer(name: &str) -> String {
@@ -37,35 +40,65 @@ fn customer(name: &str) -> String {
 
 #[tokio::test]
 async fn a_lookup_is_fetched_once_and_only_when_it_is_needed() {
-    let (site, out) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
-    let crm = Endpoint::start(async |request| customer(request.uri.path().rsplit('/').next().unwrap())).await;
+    let (site, out) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+    );
+    let crm =
+        Endpoint::start(async |request| customer(request.uri.path().rsplit('/').next().unwrap()))
+            .await;
     enrich(&site, &crm, &out, "1h");
-    site.produce((0..40).map(|id| order(id, ["ada", "bob"][id % 2], 5)).chain([order(40, "free", 0)])).await;
+    site.produce(
+        (0..40)
+            .map(|id| order(id, ["ada", "bob"][id % 2], 5))
+            .chain([order(40, "free", 0)]),
+    )
+    .await;
     site.drain().await;
 
-    let mut asked: Vec<_> = crm.answered().iter().map(|request| request.uri.to_string()).collect();
+    let mut asked: Vec<_> = crm
+        .answered()
+        .iter()
+        .map(|request| request.uri.to_string())
+        .collect();
     asked.sort();
     assert_eq!(asked, ["/customers/ada", "/customers/bob"]);
-    assert_eq!(out.accepted().iter().map(|request| request.json()["name"].take()).collect::<Vec<_>>(), ["ada"; 20]);
+    assert_eq!(
+        out.accepted()
+            .iter()
+            .map(|request| request.json()["name"].take())
+            .collect::<Vec<_>>(),
+        ["ada"; 20]
+    );
 }
 
 #[tokio::test]
 async fn a_reply_is_not_used_past_its_time() {
-    let (site, out) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await);
+    let (site, out) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+    );
     let crm = Endpoint::start(async |_| customer("ada")).await;
     enrich(&site, &crm, &out, "1ns");
-    site.produce((0..3).map(|id| ("one key", order(id, "ada", 5).1))).await;
+    site.produce((0..3).map(|id| ("one key", order(id, "ada", 5).1)))
+        .await;
     site.drain().await;
     assert!(crm.answered().len() >= 3 && out.accepted_count() == 3);
 }
 
 #[tokio::test]
 async fn a_failed_lookup_gives_the_delivery_its_verdict() {
-    let (site, out, calls) = (Site::new(Cluster::mock(), 1).await, Endpoint::accepting().await, AtomicUsize::new(0));
+    let (site, out, calls) = (
+        Site::new(Cluster::mock(), 1).await,
+        Endpoint::accepting().await,
+        AtomicUsize::new(0),
+    );
     let crm = Endpoint::start(move |request| {
         std::future::ready(match request.uri.path() {
             "/customers/bad" => (StatusCode::BAD_REQUEST, "no such id".into()),
-            _ if calls.fetch_add(1, SeqCst) == 0 => (StatusCode::SERVICE_UNAVAILABLE, String::new()),
+            _ if calls.fetch_add(1, SeqCst) == 0 => {
+                (StatusCode::SERVICE_UNAVAILABLE, String::new())
+            }
             _ => (StatusCode::OK, customer("ada")),
         })
     })
@@ -77,7 +110,10 @@ async fn a_failed_lookup_gives_the_delivery_its_verdict() {
     assert_eq!(out.accepted_ids(), ["1"]);
     let dead = site.json(&["dead", "list"]).await;
     assert!(
-        dead.len() == 1 && dead[0].to_string().contains("lookups.customer: HTTP 400 Bad Request: no such id"),
+        dead.len() == 1
+            && dead[0]
+                .to_string()
+                .contains("lookups.customer: HTTP 400 Bad Request: no such id"),
         "{dead:?}"
     );
 }
@@ -103,7 +139,10 @@ async fn each_recipient_of_a_lookup_has_a_mail_and_a_receipt_of_their_own() {
         type = "order"
         to = "mail"
         with = { to = "lookups.members", template = "order", text = "Hello" }"#;
-    site.configure(&format!("[sinks.directory]\nkind = 'webhook'\nurl = '{}'{rest}", directory.url));
+    site.configure(&format!(
+        "[sinks.directory]\nkind = 'webhook'\nurl = '{}'{rest}",
+        directory.url
+    ));
     site.write("templates/order/subject.hbs", "Order {{id}}");
     site.write("templates/order/subject.de.hbs", "Bestellung {{id}}");
     site.produce([order(1, "ada", 5)]).await;
@@ -112,10 +151,24 @@ async fn each_recipient_of_a_lookup_has_a_mail_and_a_receipt_of_their_own() {
     for (address, subject) in [(&ann, "Bestellung 1"), (&bob, "Order 1")] {
         let search = format!("http://127.0.0.1:8025/api/v1/search?query=to:{address}");
         let found: Value = reqwest::get(search).await.unwrap().json().await.unwrap();
-        assert_eq!((&found["messages_count"], &found["messages"][0]["Subject"]), (&json!(1), &json!(subject)));
+        assert_eq!(
+            (&found["messages_count"], &found["messages"][0]["Subject"]),
+            (&json!(1), &json!(subject))
+        );
     }
     let receipts = site.activity("eventfan.delivery.done");
-    assert!(receipts.len() == 2 && [ann, bob].iter().all(|address| json!(receipts).to_string().contains(address)));
+    assert!(
+        receipts.len() == 2
+            && [ann, bob]
+                .iter()
+                .all(|address| json!(receipts).to_string().contains(address))
+    );
     let dead = site.json(&["dead", "list"]).await;
-    assert!(dead.len() == 1 && dead[0].to_string().contains("`not an address` is not one email address"), "{dead:?}");
+    assert!(
+        dead.len() == 1
+            && dead[0]
+                .to_string()
+                .contains("`not an address` is not one email address"),
+        "{dead:?}"
+    );
 }

@@ -26,7 +26,8 @@ const OPTIONAL: [&str; 5] = ["subject", "time", "datacontenttype", "dataschema",
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib().with_optional_support(true);
     for extension in [extensions::strings, extensions::lists, extensions::sets] {
-        env.add_extension(extension).expect("CEL's own extensions do not clash");
+        env.add_extension(extension)
+            .expect("CEL's own extensions do not clash");
     }
     env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS));
     Arc::new(env)
@@ -48,10 +49,21 @@ impl Condition {
     /// Compiles an expression. The error names the place and a likely fix.
     pub fn compile(source: &str) -> Result<Self, String> {
         crate::vocabulary::hide_references_in(source);
-        let mut expression = ENV.compile(source).map_err(|errors| syntax_error(source, &errors))?.expression().clone();
-        let Analysis { needs, functions, .. } = Analysis::of(&mut expression, ENV.clone())?;
+        let mut expression = ENV
+            .compile(source)
+            .map_err(|errors| syntax_error(source, &errors))?
+            .expression()
+            .clone();
+        let Analysis {
+            needs, functions, ..
+        } = Analysis::of(&mut expression, ENV.clone())?;
         needs.check_lookups()?;
-        Ok(Self(Arc::new(Compiled { source: source.into(), expression, needs, functions })))
+        Ok(Self(Arc::new(Compiled {
+            source: source.into(),
+            expression,
+            needs,
+            functions,
+        })))
     }
 
     /// The expression as it was written.
@@ -89,7 +101,10 @@ impl Condition {
     fn evaluate(&self, mut values: Map<String, Value>) -> Result<cel::Value, Failure> {
         let mut context = self.0.functions.new_inner_scope();
         for (name, _) in &self.0.needs.fields {
-            if let Some(value) = values.remove(name).or(OPTIONAL.contains(&&**name).then_some(Value::Null)) {
+            if let Some(value) = values
+                .remove(name)
+                .or(OPTIONAL.contains(&&**name).then_some(Value::Null))
+            {
                 context.add_variable_from_value(name, to_cel(value));
             }
         }
@@ -100,7 +115,11 @@ impl Condition {
                 }
                 // The other errors print their operands, and those may hold a lookup's reply or masked data.
                 ExecutionError::NoSuchOverload(overload) => overload.to_string(),
-                other => format!("{other:?}").split(['(', ' ']).next().unwrap_or_default().to_owned(),
+                other => format!("{other:?}")
+                    .split(['(', ' '])
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned(),
             })
         })
     }
@@ -108,7 +127,10 @@ impl Condition {
     fn truth(&self, value: cel::Value) -> Result<bool, Failure> {
         match value {
             cel::Value::Bool(truth) => Ok(truth),
-            other => Err(self.failure(format_args!("it gives a {}, not true or false", other.type_of()))),
+            other => Err(self.failure(format_args!(
+                "it gives a {}, not true or false",
+                other.type_of()
+            ))),
         }
     }
 
@@ -135,7 +157,12 @@ fn syntax_error(source: &str, errors: &cel::ParseErrors) -> String {
     let hint = match source {
         _ if source.contains("{{") => "a condition is CEL: leave out the braces",
         _ if source.contains(" = ") => "compare with `==`",
-        _ if [" and ", " or ", "not "].iter().any(|word| source.contains(word)) => "write `&&`, `||` and `!`",
+        _ if [" and ", " or ", "not "]
+            .iter()
+            .any(|word| source.contains(word)) =>
+        {
+            "write `&&`, `||` and `!`"
+        }
         _ => "check its quotes, brackets and operators",
     };
     let column = errors.errors.first().map_or(1, |error| error.pos.1);

@@ -58,7 +58,8 @@ pub fn wrap_operands(call: &mut CallExpr) {
 }
 
 fn works_on_times(call: &CallExpr) -> bool {
-    let has_operand = |is_it: fn(&Expr) -> bool| call.args.iter().any(|operand| is_it(&operand.expr));
+    let has_operand =
+        |is_it: fn(&Expr) -> bool| call.args.iter().any(|operand| is_it(&operand.expr));
     match call.func_name.as_str() {
         // Text can be added to `time` too.
         operators::ADD => has_operand(is_duration),
@@ -71,7 +72,9 @@ fn is_time(expression: &Expr) -> bool {
     if let Some(path) = path_of(expression) {
         return matches!(path[..], ["time"] | [.., "event", "time"]);
     }
-    let Expr::Call(call) = expression else { return false };
+    let Expr::Call(call) = expression else {
+        return false;
+    };
     match call.func_name.as_str() {
         "timestamp" => true,
         operators::ADD | operators::SUBSTRACT => works_on_times(call),
@@ -97,5 +100,9 @@ fn parse(text: &str) -> Option<DateTime<Utc>> {
 fn wrap(operand: &mut IdedExpr) {
     let inner = std::mem::take(operand);
     operand.id = inner.id;
-    operand.expr = Expr::Call(CallExpr { func_name: AS_INSTANT.into(), target: None, args: vec![inner] });
+    operand.expr = Expr::Call(CallExpr {
+        func_name: AS_INSTANT.into(),
+        target: None,
+        args: vec![inner],
+    });
 }

@@ -16,9 +16,11 @@ pub fn to_cel(value: Value) -> cel::Value {
             _ => cel::Value::Float(number.as_str().parse().unwrap_or(f64::NAN)),
         },
         Value::Array(items) => items.into_iter().map(to_cel).collect::<Vec<_>>().into(),
-        Value::Object(fields) => {
-            fields.into_iter().map(|(name, value)| (name, to_cel(value))).collect::<HashMap<_, _>>().into()
-        }
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(name, value)| (name, to_cel(value)))
+            .collect::<HashMap<_, _>>()
+            .into(),
     }
 }
 

@@ -25,7 +25,9 @@ pub struct Hidden {
 impl Hidden {
     pub(super) fn add(&mut self, value: &str, stand_in: Option<String>) {
         if !value.trim().is_empty() {
-            self.values.entry(value.trim().into()).or_insert_with(|| stand_in.unwrap_or_else(|| MASKED.into()));
+            self.values
+                .entry(value.trim().into())
+                .or_insert_with(|| stand_in.unwrap_or_else(|| MASKED.into()));
         }
     }
 
@@ -38,7 +40,8 @@ impl Hidden {
     pub fn hide_in(&self, text: &str) -> String {
         let mut echoes = self.echoes_in(text);
         echoes.sort_by_key(|(place, _)| (place.start, std::cmp::Reverse(place.end)));
-        let (mut hidden, mut copied) = (String::new(), 0);
+        let mut hidden = String::new();
+        let mut copied = 0;
         for (place, stand_in) in echoes {
             if place.start >= copied {
                 hidden.extend([&text[copied..place.start], stand_in]);
@@ -55,9 +58,14 @@ impl Hidden {
         }
         for reading in Reading::all_of(text) {
             for (value, stand_in) in self.readings() {
-                echoes.extend(places(value, &reading.text).map(|place| (reading.origin(place), stand_in.as_str())));
+                echoes.extend(
+                    places(value, &reading.text)
+                        .map(|place| (reading.origin(place), stand_in.as_str())),
+                );
                 if text.len() >= MAY_BE_CUT {
-                    echoes.extend(cut_off(value, &reading.text).map(|place| (reading.origin(place), MASKED)));
+                    echoes.extend(
+                        cut_off(value, &reading.text).map(|place| (reading.origin(place), MASKED)),
+                    );
                 }
             }
         }
@@ -71,7 +79,11 @@ impl Hidden {
                 let forms = forms_of(value);
                 let texts = forms.iter().flat_map(|form| Reading::all_of(form));
                 let texts = texts.map(|reading| reading.text.trim().to_owned());
-                readings.extend(texts.filter(|text| !text.is_empty()).map(|text| (text, stand_in.clone())));
+                readings.extend(
+                    texts
+                        .filter(|text| !text.is_empty())
+                        .map(|text| (text, stand_in.clone())),
+                );
             }
             readings
         })
@@ -85,9 +97,18 @@ fn forms_of(value: &str) -> Vec<String> {
     if !value.is_ascii() {
         forms.push(value.to_uppercase());
     }
-    let whole = value.trim_start_matches('-').split('.').next().unwrap_or_default();
+    let whole = value
+        .trim_start_matches('-')
+        .split('.')
+        .next()
+        .unwrap_or_default();
     if whole.len() > 3 && whole.bytes().all(|byte| byte.is_ascii_digit()) {
-        let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+        let groups: Vec<_> = whole
+            .as_bytes()
+            .rchunks(3)
+            .rev()
+            .map(String::from_utf8_lossy)
+            .collect();
         forms.extend([",", ".", " ", "\u{a0}"].map(|separator| groups.join(separator)));
     }
     forms
@@ -99,8 +120,12 @@ fn is_in_word(letter: char) -> bool {
 
 /// Where a value stands in text, other than inside a longer word.
 fn places<'a>(value: &'a str, text: &'a str) -> impl Iterator<Item = Range<usize>> {
-    let places = text.match_indices(value).map(|(start, found)| start..start + found.len());
-    places.filter(|place| !text[..place.start].ends_with(is_in_word) && !text[place.end..].starts_with(is_in_word))
+    let places = text
+        .match_indices(value)
+        .map(|(start, found)| start..start + found.len());
+    places.filter(|place| {
+        !text[..place.start].ends_with(is_in_word) && !text[place.end..].starts_with(is_in_word)
+    })
 }
 
 /// Where a value begins whose end was cut off with the text, perhaps in the middle of an escape.
@@ -108,11 +133,17 @@ fn cut_off(value: &str, text: &str) -> Option<Range<usize>> {
     let beginning = &value[..value.char_indices().nth(SHORTEST_START)?.0];
     let runs_to_the_end = |start: &usize| {
         let rest = &text[*start..];
-        let same = rest.bytes().zip(value.bytes()).take_while(|(a, b)| a == b).count();
+        let same = rest
+            .bytes()
+            .zip(value.bytes())
+            .take_while(|(a, b)| a == b)
+            .count();
         let left_over = &rest.as_bytes()[same..];
         same < value.len()
             && left_over.len() < LONGEST_ESCAPE
-            && left_over.first().is_none_or(|first| b"%\\&".contains(first))
+            && left_over
+                .first()
+                .is_none_or(|first| b"%\\&".contains(first))
     };
     let mut starts = text.match_indices(beginning).map(|(start, _)| start);
     Some(starts.find(runs_to_the_end)?..text.len())

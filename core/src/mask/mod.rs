@@ -80,12 +80,17 @@ impl Masks {
             return Err(ConfigError::new("add the key `key`, a secret to hash with"));
         }
         if key.is_some_and(|key| key.len() < SHORTEST_KEY) {
-            return Err(ConfigError::new(format!("use at least {SHORTEST_KEY} random characters")).at("key"));
+            return Err(
+                ConfigError::new(format!("use at least {SHORTEST_KEY} random characters"))
+                    .at("key"),
+            );
         }
         Ok(Self {
             drop: with_all_below(&config.drop).map_err(|error| error.at("drop"))?,
             hash: with_all_below(&config.hash).map_err(|error| error.at("hash"))?,
-            key: key.map(|key| Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes a key of any length")),
+            key: key.map(|key| {
+                Hmac::new_from_slice(key.as_bytes()).expect("HMAC takes a key of any length")
+            }),
         })
     }
 
@@ -96,12 +101,22 @@ impl Masks {
 
     /// What stands in place of a hashed value, if there is a key.
     pub fn hash(&self, value: &str) -> Option<String> {
-        let digest = self.key.clone()?.chain_update(value).finalize().into_bytes();
+        let digest = self
+            .key
+            .clone()?
+            .chain_update(value)
+            .finalize()
+            .into_bytes();
         Some(format!("hmac:{}", hex::encode(&digest[..16])))
     }
 
     /// The event and its case, as a reader may see them.
-    pub fn apply(&self, event: &Event, case: Option<Arc<str>>, is_activity: bool) -> (Event, Option<Arc<str>>) {
+    pub fn apply(
+        &self,
+        event: &Event,
+        case: Option<Arc<str>>,
+        is_activity: bool,
+    ) -> (Event, Option<Arc<str>>) {
         if self.is_empty() {
             return (event.clone(), case);
         }
@@ -110,15 +125,22 @@ impl Masks {
         if is_activity {
             masked = self.hide_echoes(masked, &hidden);
         }
-        let case =
-            case.and_then(|case| if hidden.is_echoed_in(&case) { self.hash(&case).map(Arc::from) } else { Some(case) });
+        let case = case.and_then(|case| {
+            if hidden.is_echoed_in(&case) {
+                self.hash(&case).map(Arc::from)
+            } else {
+                Some(case)
+            }
+        });
         (masked, case)
     }
 
     /// What is shaped like the data of activity, with events under `event` and `settlement`, as a reader may see it.
     pub fn apply_to_data(&self, data: Value) -> Value {
-        let activity = json!({ "specversion": "1.0", "id": "-", "source": "-", "type": "-", "data": data });
-        let activity = Event::parse(&activity.to_string()).expect("it has the attributes of an event");
+        let activity =
+            json!({ "specversion": "1.0", "id": "-", "source": "-", "type": "-", "data": data });
+        let activity =
+            Event::parse(&activity.to_string()).expect("it has the attributes of an event");
         self.apply(&activity, None, true).0.to_value()["data"].take()
     }
 
@@ -151,7 +173,11 @@ impl Masks {
 
     fn mask(&self, event: &Event, is_activity: bool, hidden: &mut Hidden) -> Option<String> {
         rewrite(event.json(), "", &mut |path, token| {
-            let path_in_event = if is_activity { in_nested(path) } else { Some(path) };
+            let path_in_event = if is_activity {
+                in_nested(path)
+            } else {
+                Some(path)
+            };
             path_in_event.map_or(Edit::Keep, |path| self.edit_event(path, token, hidden))
         })
     }
@@ -174,7 +200,11 @@ impl Masks {
 
     /// Masks a payload of JSON that came as a string or as base64.
     fn mask_payload(&self, payload: &str, hidden: &mut Hidden) -> Option<String> {
-        match BASE64.decode(payload).ok().and_then(|bytes| String::from_utf8(bytes).ok()) {
+        match BASE64
+            .decode(payload)
+            .ok()
+            .and_then(|bytes| String::from_utf8(bytes).ok())
+        {
             Some(decoded) => {
                 let masked = self.mask_encoded("data", &decoded, 1, hidden)?;
                 hidden.add(payload, None);
@@ -185,7 +215,13 @@ impl Masks {
     }
 
     /// Masks text that may be JSON, as if that stood at `path`. `None` if nothing changed.
-    fn mask_encoded(&self, path: &str, text: &str, encodings: usize, hidden: &mut Hidden) -> Option<String> {
+    fn mask_encoded(
+        &self,
+        path: &str,
+        text: &str,
+        encodings: usize,
+        hidden: &mut Hidden,
+    ) -> Option<String> {
         let text = text.trim_matches(|letter: char| letter.is_whitespace() || letter == '\u{feff}');
         if !text.starts_with(['{', '[', '"']) {
             return None;
@@ -194,19 +230,29 @@ impl Masks {
             return Some(MASKED.into());
         }
         if text.starts_with('"') {
-            return Some(json::quote(&self.mask_encoded(path, &json::text_of(text), encodings + 1, hidden)?));
+            return Some(json::quote(&self.mask_encoded(
+                path,
+                &json::text_of(text),
+                encodings + 1,
+                hidden,
+            )?));
         }
-        rewrite(text, path, &mut |path, token| self.edit(path, token, encodings, hidden))
+        rewrite(text, path, &mut |path, token| {
+            self.edit(path, token, encodings, hidden)
+        })
     }
 
     fn edit(&self, path: &str, token: &str, encodings: usize, hidden: &mut Hidden) -> Edit {
         let is_dropped = path.len() > MAX_PATH || fits(&self.drop, path);
         let is_masked = is_dropped || fits(&self.hash, path);
         // Below a masked path this changes nothing, but it notes the values that could be echoed one by one.
-        let within =
-            token.starts_with('"').then(|| self.mask_encoded(path, &json::text_of(token), encodings + 1, hidden));
+        let within = token
+            .starts_with('"')
+            .then(|| self.mask_encoded(path, &json::text_of(token), encodings + 1, hidden));
         if !is_masked {
-            return within.flatten().map_or(Edit::Keep, |text| replace_with(&text));
+            return within
+                .flatten()
+                .map_or(Edit::Keep, |text| replace_with(&text));
         }
         if matches!(token, "{" | "[" | "null") {
             return if is_dropped { Edit::Remove } else { Edit::Keep };
@@ -230,7 +276,9 @@ impl Masks {
             match path.rsplit('.').next().unwrap_or_default() {
                 key if is_structure(key) || !hidden.is_echoed_in(&text) => Edit::Keep,
                 // Hashed as a whole, a case stays apart from others, and can be asked for by its plain name.
-                "case" => self.hash(&text).map_or(Edit::Remove, |hash| replace_with(&hash)),
+                "case" => self
+                    .hash(&text)
+                    .map_or(Edit::Remove, |hash| replace_with(&hash)),
                 _ => replace_with(&hidden.hide_in(&text)),
             }
         });
@@ -245,19 +293,22 @@ fn in_nested(path: &str) -> Option<&str> {
 
 fn with_all_below(paths: &[Pattern]) -> Result<Vec<Pattern>, ConfigError> {
     let widen = |path: &Pattern| match path.words() {
-        [name] if NEVER_MASKED.contains(&name.as_str()) => {
-            Err(format!("`{name}` identifies an event, so it cannot be masked"))
-        }
+        [name] if NEVER_MASKED.contains(&name.as_str()) => Err(format!(
+            "`{name}` identifies an event, so it cannot be masked"
+        )),
         // An attribute has nothing below it, so such a path would silently mask nothing.
-        [name, _, ..] if !matches!(name.as_str(), "data" | "*" | "#") => {
-            Err(format!("a path into the payload begins with `data.`; did you mean `data.{path}`?"))
-        }
-        words if words.iter().any(|word| word.ends_with("[]")) => {
-            Err(format!("leave `[]` out of `{path}`; a path covers every item of a list"))
-        }
+        [name, _, ..] if !matches!(name.as_str(), "data" | "*" | "#") => Err(format!(
+            "a path into the payload begins with `data.`; did you mean `data.{path}`?"
+        )),
+        words if words.iter().any(|word| word.ends_with("[]")) => Err(format!(
+            "leave `[]` out of `{path}`; a path covers every item of a list"
+        )),
         _ => format!("{path}.#").parse(),
     };
-    paths.iter().map(|path| widen(path).map_err(ConfigError::new)).collect()
+    paths
+        .iter()
+        .map(|path| widen(path).map_err(ConfigError::new))
+        .collect()
 }
 
 fn fits(patterns: &[Pattern], path: &str) -> bool {
@@ -269,5 +320,8 @@ fn replace_with(text: &str) -> Edit {
 }
 
 fn parse_or(rewritten: Option<String>, original: &Event) -> Event {
-    rewritten.map_or_else(|| original.clone(), |json| Event::parse(&json).expect("masks spare what makes an event"))
+    rewritten.map_or_else(
+        || original.clone(),
+        |json| Event::parse(&json).expect("masks spare what makes an event"),
+    )
 }

@@ -18,7 +18,12 @@ pub enum Edit {
 pub fn rewrite(text: &str, root: &str, edit: &mut dyn FnMut(&str, &str) -> Edit) -> Option<String> {
     let mut tokens = json::tokens(text).filter(|token| !matches!(*token, "," | ":"));
     let opening = tokens.next().filter(|token| matches!(*token, "{" | "["))?;
-    let mut rewriter = Rewriter { out: String::with_capacity(text.len()), path: root.into(), changed: false, edit };
+    let mut rewriter = Rewriter {
+        out: String::with_capacity(text.len()),
+        path: root.into(),
+        changed: false,
+        edit,
+    };
     rewriter.container(opening, &mut tokens);
     rewriter.changed.then_some(rewriter.out)
 }
@@ -33,7 +38,8 @@ struct Rewriter<'e> {
 impl Rewriter<'_> {
     fn container<'a>(&mut self, opening: &str, tokens: &mut impl Iterator<Item = &'a str>) {
         self.out.push_str(opening);
-        let (empty, parent) = (self.out.len(), self.path.len());
+        let empty = self.out.len();
+        let parent = self.path.len();
         while let Some(mut token) = tokens.next().filter(|token| !matches!(*token, "}" | "]")) {
             let start = self.out.len();
             if start > empty {
@@ -41,7 +47,10 @@ impl Rewriter<'_> {
             }
             if opening == "{" {
                 let key = json::text_of(token);
-                self.path.extend([if parent > 0 { "." } else { "" }, &key[..key.floor_char_boundary(MAX_KEY)]]);
+                self.path.extend([
+                    if parent > 0 { "." } else { "" },
+                    &key[..key.floor_char_boundary(MAX_KEY)],
+                ]);
                 self.out.extend([token, ":"]);
                 token = tokens.next().unwrap_or_default();
             }

@@ -23,10 +23,17 @@ struct Letter {
 impl Reading {
     /// The text as it stands, and then with each layer of escapes undone.
     pub fn all_of(text: &str) -> Vec<Self> {
-        let letter = |(start, letter): (usize, char)| Letter { letter, origin: start..start + letter.len_utf8() };
+        let letter = |(start, letter): (usize, char)| Letter {
+            letter,
+            origin: start..start + letter.len_utf8(),
+        };
         let mut letters: Vec<Letter> = text.char_indices().map(letter).collect();
         let mut readings = vec![Self::of(&letters)];
-        while readings.len() <= MOST_LAYERS && letters.iter().any(|one| matches!(one.letter, '%' | '\\' | '&' | '+')) {
+        while readings.len() <= MOST_LAYERS
+            && letters
+                .iter()
+                .any(|one| matches!(one.letter, '%' | '\\' | '&' | '+'))
+        {
             let unescaped = unescape(&letters);
             if unescaped == letters {
                 break;
@@ -43,7 +50,10 @@ impl Reading {
     }
 
     fn of(letters: &[Letter]) -> Self {
-        let mut reading = Self { text: String::new(), origins: Vec::new() };
+        let mut reading = Self {
+            text: String::new(),
+            origins: Vec::new(),
+        };
         for Letter { letter, origin } in letters {
             if !letter.is_whitespace() && !letter.is_control() {
                 reading.text.extend(letter.to_lowercase());
@@ -60,8 +70,14 @@ impl Reading {
 fn unescape(mut letters: &[Letter]) -> Vec<Letter> {
     let mut unescaped = Vec::with_capacity(letters.len());
     while let Some(first) = letters.first() {
-        let ahead =
-            || letters.iter().take(LONGEST_ESCAPE).map(|one| one.letter).take_while(char::is_ascii).collect::<String>();
+        let ahead = || {
+            letters
+                .iter()
+                .take(LONGEST_ESCAPE)
+                .map(|one| one.letter)
+                .take_while(char::is_ascii)
+                .collect::<String>()
+        };
         let escape = match first.letter {
             '+' => Some((' ', 1)),
             '%' => percent_escape(&ahead()),
@@ -70,7 +86,10 @@ fn unescape(mut letters: &[Letter]) -> Vec<Letter> {
             _ => None,
         };
         let (letter, length) = escape.unwrap_or((first.letter, 1));
-        unescaped.push(Letter { letter, origin: first.origin.start..letters[length - 1].origin.end });
+        unescaped.push(Letter {
+            letter,
+            origin: first.origin.start..letters[length - 1].origin.end,
+        });
         letters = &letters[length..];
     }
     unescaped
@@ -80,7 +99,8 @@ fn unescape(mut letters: &[Letter]) -> Vec<Letter> {
 type Escape = Option<(char, usize)>;
 
 fn percent_escape(text: &str) -> Escape {
-    let byte_at = |start: usize| u8::from_str_radix(text.get(start..start + 3)?.strip_prefix('%')?, 16).ok();
+    let byte_at =
+        |start: usize| u8::from_str_radix(text.get(start..start + 3)?.strip_prefix('%')?, 16).ok();
     let bytes: Vec<u8> = (0..text.len()).step_by(3).map_while(byte_at).collect();
     let letter = bytes.utf8_chunks().next()?.valid().chars().next()?;
     Some((letter, 3 * letter.len_utf8()))
@@ -89,8 +109,12 @@ fn percent_escape(text: &str) -> Escape {
 fn backslash_escape(text: &str) -> Escape {
     match text.chars().nth(1)? {
         'u' => {
-            let unit_at = |start: usize| u16::from_str_radix(text.get(start..start + 6)?.strip_prefix("\\u")?, 16).ok();
-            let letter = char::decode_utf16([0, 6].into_iter().map_while(unit_at)).next()?.ok()?;
+            let unit_at = |start: usize| {
+                u16::from_str_radix(text.get(start..start + 6)?.strip_prefix("\\u")?, 16).ok()
+            };
+            let letter = char::decode_utf16([0, 6].into_iter().map_while(unit_at))
+                .next()?
+                .ok()?;
             Some((letter, 6 * letter.len_utf16()))
         }
         'n' | 'r' | 't' => Some((' ', 2)),
@@ -109,7 +133,9 @@ fn entity(text: &str) -> Escape {
         "apos" => '\'',
         _ => {
             let number = name.strip_prefix('#')?;
-            let (digits, radix) = number.strip_prefix(['x', 'X']).map_or((number, 10), |digits| (digits, 16));
+            let (digits, radix) = number
+                .strip_prefix(['x', 'X'])
+                .map_or((number, 10), |digits| (digits, 16));
             char::from_u32(u32::from_str_radix(digits, radix).ok()?)?
         }
     };

@@ -47,7 +47,11 @@ pub struct DocumentQuery {
 #[async_trait]
 pub trait Documents: Send + Sync {
     /// The document as it is now.
-    async fn get(&self, collection: &str, id: &str) -> Result<Option<(Document, Revision)>, Failure>;
+    async fn get(
+        &self,
+        collection: &str,
+        id: &str,
+    ) -> Result<Option<(Document, Revision)>, Failure>;
 
     /// Writes the document if it is still at `expected`, or, given `None`, if it does not exist.
     ///
@@ -60,7 +64,11 @@ pub trait Documents: Send + Sync {
     ) -> Result<Option<Revision>, Failure>;
 
     /// The documents that match.
-    async fn list(&self, collection: &str, query: &DocumentQuery) -> Result<Vec<(Document, Revision)>, Failure>;
+    async fn list(
+        &self,
+        collection: &str,
+        query: &DocumentQuery,
+    ) -> Result<Vec<(Document, Revision)>, Failure>;
 
     /// How many match, whatever the query's `limit` and `after`.
     async fn tally(&self, collection: &str, query: &DocumentQuery) -> Result<u64, Failure>;

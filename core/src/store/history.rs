@@ -17,7 +17,8 @@ use crate::settings::List;
 use crate::verdict::Failure;
 
 /// The start of 1971. An earlier time comes from a clock that was never set, and says nothing about age.
-pub const EARLIEST_REAL_TIME: DateTime<Utc> = DateTime::from_timestamp_nanos(365 * 86_400 * 1_000_000_000);
+pub const EARLIEST_REAL_TIME: DateTime<Utc> =
+    DateTime::from_timestamp_nanos(365 * 86_400 * 1_000_000_000);
 
 /// The most bytes in a path that can be searched for.
 pub const MAX_PATH: usize = 512;
@@ -74,8 +75,11 @@ impl FromStr for Cursor {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let read = |(first, second): (&str, &str)| Some(Self(first.parse().ok()?, second.parse().ok()?));
-        text.split_once('_').and_then(read).ok_or("expected the `next` of an earlier search")
+        let read =
+            |(first, second): (&str, &str)| Some(Self(first.parse().ok()?, second.parse().ok()?));
+        text.split_once('_')
+            .and_then(read)
+            .ok_or("expected the `next` of an earlier search")
     }
 }
 
@@ -116,7 +120,10 @@ pub enum Term {
 impl Term {
     /// See [`Term::Value`].
     pub fn value(path: &str, value: impl Into<String>) -> Self {
-        Self::Value { path: path.into(), value: value.into() }
+        Self::Value {
+            path: path.into(),
+            value: value.into(),
+        }
     }
 }
 
@@ -164,7 +171,12 @@ pub trait History: Send + Sync {
     async fn fetch(&self, entries: &[Entry]) -> Result<Vec<Option<Hit>>, Failure>;
 
     /// Up to `limit` matches, at most 10,000, newest first. It may not see the last few seconds' writes.
-    async fn search(&self, query: &Query, after: Option<Cursor>, limit: usize) -> Result<Vec<Hit>, Failure>;
+    async fn search(
+        &self,
+        query: &Query,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Vec<Hit>, Failure>;
 
     /// How many match in each group that has any, in the order of the groups.
     async fn count(&self, query: &Query, by: Grouping) -> Result<Vec<(Group, u64)>, Failure>;

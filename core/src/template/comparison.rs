@@ -7,8 +7,8 @@ use std::cmp::Ordering;
 
 use chrono::DateTime;
 use handlebars::{
-    Context, Handlebars, Helper, HelperDef, HelperResult, JsonTruthy, Output, RenderContext, RenderError, Renderable,
-    ScopedJson,
+    Context, Handlebars, Helper, HelperDef, HelperResult, JsonTruthy, Output, RenderContext,
+    RenderError, Renderable, ScopedJson,
 };
 use serde_json::{Number, Value};
 
@@ -16,16 +16,30 @@ pub fn register(registry: &mut Handlebars<'static>) {
     let mut add = |name, test| registry.register_helper(name, Box::new(test));
     add("eq", Test::Binary(are_equal));
     add("ne", Test::Binary(|a, b| !are_equal(a, b)));
-    add("gt", Test::Binary(|a, b| order(a, b).is_some_and(Ordering::is_gt)));
-    add("gte", Test::Binary(|a, b| order(a, b).is_some_and(Ordering::is_ge)));
-    add("lt", Test::Binary(|a, b| order(a, b).is_some_and(Ordering::is_lt)));
-    add("lte", Test::Binary(|a, b| order(a, b).is_some_and(Ordering::is_le)));
+    add(
+        "gt",
+        Test::Binary(|a, b| order(a, b).is_some_and(Ordering::is_gt)),
+    );
+    add(
+        "gte",
+        Test::Binary(|a, b| order(a, b).is_some_and(Ordering::is_ge)),
+    );
+    add(
+        "lt",
+        Test::Binary(|a, b| order(a, b).is_some_and(Ordering::is_lt)),
+    );
+    add(
+        "lte",
+        Test::Binary(|a, b| order(a, b).is_some_and(Ordering::is_le)),
+    );
     add("not", Test::Unary(|value| !value.is_truthy(false)));
 }
 
 fn are_equal(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
+        (Value::Number(a), Value::Number(b)) if a.is_f64() || b.is_f64() => {
+            a.as_f64() == b.as_f64()
+        }
         _ => a == b,
     }
 }
@@ -34,14 +48,18 @@ fn are_equal(a: &Value, b: &Value) -> bool {
 fn order(a: &Value, b: &Value) -> Option<Ordering> {
     match (a, b) {
         (Value::String(a), Value::String(b)) => {
-            match (DateTime::parse_from_rfc3339(a), DateTime::parse_from_rfc3339(b)) {
+            match (
+                DateTime::parse_from_rfc3339(a),
+                DateTime::parse_from_rfc3339(b),
+            ) {
                 (Ok(a), Ok(b)) => Some(a.cmp(&b)),
                 _ => Some(a.cmp(b)),
             }
         }
         (Value::Bool(a), Value::Bool(b)) => Some(a.cmp(b)),
         _ => {
-            let (a, b) = (as_number(a)?, as_number(b)?);
+            let a = as_number(a)?;
+            let b = as_number(b)?;
             match (a.as_i128(), b.as_i128()) {
                 (Some(a), Some(b)) => Some(a.cmp(&b)),
                 _ => a.as_f64()?.partial_cmp(&b.as_f64()?),
@@ -51,7 +69,10 @@ fn order(a: &Value, b: &Value) -> Option<Ordering> {
 }
 
 fn as_number(value: &Value) -> Option<Number> {
-    value.as_number().cloned().or_else(|| value.as_str()?.parse().ok())
+    value
+        .as_number()
+        .cloned()
+        .or_else(|| value.as_str()?.parse().ok())
 }
 
 enum Test {
@@ -63,7 +84,9 @@ impl Test {
     fn holds(&self, helper: &Helper) -> Result<bool, RenderError> {
         let value = |place| match helper.param(place) {
             Some(given) if !given.is_value_missing() => Ok(given.value()),
-            given => Err(RenderError::strict_error(given.and_then(|given| given.relative_path()))),
+            given => Err(RenderError::strict_error(
+                given.and_then(|given| given.relative_path()),
+            )),
         };
         Ok(match self {
             Self::Unary(test) => test(value(0)?),
@@ -92,7 +115,11 @@ impl HelperDef for Test {
         context: &mut RenderContext<'reg, 'rc>,
         out: &mut dyn Output,
     ) -> HelperResult {
-        let branch = if self.holds(helper)? { helper.template() } else { helper.inverse() };
+        let branch = if self.holds(helper)? {
+            helper.template()
+        } else {
+            helper.inverse()
+        };
         branch.map_or(Ok(()), |branch| branch.render(registry, data, context, out))
     }
 }

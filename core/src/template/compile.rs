@@ -3,9 +3,12 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use handlebars::template::{DecoratorTemplate, HelperTemplate, Parameter, Subexpression, Template, TemplateElement};
+use handlebars::template::{
+    DecoratorTemplate, HelperTemplate, Parameter, Subexpression, Template, TemplateElement,
+};
 use handlebars::{
-    Context, Handlebars, Helper, HelperDef, HelperResult, Output, Path, PathSeg, RenderContext, RenderErrorReason,
+    Context, Handlebars, Helper, HelperDef, HelperResult, Output, Path, PathSeg, RenderContext,
+    RenderErrorReason,
 };
 use serde_json::Value;
 
@@ -42,14 +45,28 @@ pub(super) fn compile(
     partial: &dyn Fn(&str) -> Result<String, String>,
     keep_type: bool,
 ) -> Result<Compiled, String> {
-    let mut compiler = Compiler { registry: BASE.clone(), needs: Needs::default(), partial, seen: Vec::new() };
+    let mut compiler = Compiler {
+        registry: BASE.clone(),
+        needs: Needs::default(),
+        partial,
+        seen: Vec::new(),
+    };
     let main = compiler.load(source, false)?;
     let typed = keep_type && matches!(main.elements[..], [TemplateElement::Expression(_)]);
-    let Compiler { mut registry, needs, .. } = compiler;
+    let Compiler {
+        mut registry,
+        needs,
+        ..
+    } = compiler;
     needs.check_lookups()?;
     registry.register_template(MAIN, main);
     registry.register_helper(PRINT, Box::new(Print { escape, typed }));
-    Ok(Compiled { source: source.into(), registry, needs, typed })
+    Ok(Compiled {
+        source: source.into(),
+        registry,
+        needs,
+        typed,
+    })
 }
 
 struct Compiler<'a> {
@@ -75,25 +92,31 @@ impl Compiler<'_> {
     }
 
     fn template(&mut self, template: &mut Template, nested: bool) -> Result<(), String> {
-        template.elements.iter_mut().try_for_each(|element| match element {
-            TemplateElement::Expression(call) | TemplateElement::HtmlExpression(call) => {
-                self.call(call, nested)?;
-                *element = printed(call);
-                Ok(())
-            }
-            TemplateElement::HelperBlock(call) => self.call(call, nested),
-            TemplateElement::PartialExpression(call) | TemplateElement::PartialBlock(call) => {
-                self.include(call, nested)
-            }
-            TemplateElement::DecoratorExpression(call) | TemplateElement::DecoratorBlock(call) => {
-                // An inline partial, `{{#*inline "name"}}`.
-                if let Some(Parameter::Literal(Value::String(name))) = call.params.first() {
-                    self.seen.push(name.clone());
+        template
+            .elements
+            .iter_mut()
+            .try_for_each(|element| match element {
+                TemplateElement::Expression(call) | TemplateElement::HtmlExpression(call) => {
+                    self.call(call, nested)?;
+                    *element = printed(call);
+                    Ok(())
                 }
-                call.template.iter_mut().try_for_each(|body| self.template(body, nested))
-            }
-            _ => Ok(()),
-        })
+                TemplateElement::HelperBlock(call) => self.call(call, nested),
+                TemplateElement::PartialExpression(call) | TemplateElement::PartialBlock(call) => {
+                    self.include(call, nested)
+                }
+                TemplateElement::DecoratorExpression(call)
+                | TemplateElement::DecoratorBlock(call) => {
+                    // An inline partial, `{{#*inline "name"}}`.
+                    if let Some(Parameter::Literal(Value::String(name))) = call.params.first() {
+                        self.seen.push(name.clone());
+                    }
+                    call.template
+                        .iter_mut()
+                        .try_for_each(|body| self.template(body, nested))
+                }
+                _ => Ok(()),
+            })
     }
 
     fn call(&mut self, call: &mut HelperTemplate, nested: bool) -> Result<(), String> {
@@ -108,32 +131,53 @@ impl Compiler<'_> {
             self.needs.add(&["locale"]);
         }
         let body_nested = nested || matches!(name, "each" | "with");
-        let if_missing = if helpers::LENIENT.contains(&name) { IfMissing::GoOn } else { IfMissing::Fail };
+        let if_missing = if helpers::LENIENT.contains(&name) {
+            IfMissing::GoOn
+        } else {
+            IfMissing::Fail
+        };
         for value in call.params.iter_mut().chain(call.hash.values_mut()) {
             self.parameter(value, nested, if_missing)?;
         }
-        call.template.iter_mut().try_for_each(|body| self.template(body, body_nested))?;
-        call.inverse.iter_mut().try_for_each(|body| self.template(body, nested))
+        call.template
+            .iter_mut()
+            .try_for_each(|body| self.template(body, body_nested))?;
+        call.inverse
+            .iter_mut()
+            .try_for_each(|body| self.template(body, nested))
     }
 
     fn include(&mut self, call: &mut DecoratorTemplate, nested: bool) -> Result<(), String> {
         for value in call.params.iter_mut().chain(call.hash.values_mut()) {
             self.parameter(value, nested, IfMissing::GoOn)?;
         }
-        call.template.iter_mut().try_for_each(|body| self.template(body, nested))?;
+        call.template
+            .iter_mut()
+            .try_for_each(|body| self.template(body, nested))?;
         // Indenting a partial would also indent the lines of the values in it.
         call.indent = None;
-        let name = call.name.as_name().ok_or("a partial must be named outright, not computed")?.to_owned();
+        let name = call
+            .name
+            .as_name()
+            .ok_or("a partial must be named outright, not computed")?
+            .to_owned();
         if name != "@partial-block" && !self.seen.contains(&name) {
             self.seen.push(name.clone());
             let source = (self.partial)(&name)?;
-            let partial = self.load(&source, nested).map_err(|error| format!("in the partial `{name}`: {error}"))?;
+            let partial = self
+                .load(&source, nested)
+                .map_err(|error| format!("in the partial `{name}`: {error}"))?;
             self.registry.register_template(&name, partial);
         }
         Ok(())
     }
 
-    fn parameter(&mut self, parameter: &mut Parameter, nested: bool, if_missing: IfMissing) -> Result<(), String> {
+    fn parameter(
+        &mut self,
+        parameter: &mut Parameter,
+        nested: bool,
+        if_missing: IfMissing,
+    ) -> Result<(), String> {
         match parameter {
             Parameter::Path(Path::Relative((segments, written))) => {
                 let names = segments.iter().filter_map(|segment| match segment {
@@ -141,7 +185,10 @@ impl Compiler<'_> {
                     _ => None,
                 });
                 let path: Vec<&str> = names.collect();
-                let is_own_item = nested && path.is_empty() && !written.starts_with("..") && !written.starts_with('@');
+                let is_own_item = nested
+                    && path.is_empty()
+                    && !written.starts_with("..")
+                    && !written.starts_with('@');
                 if !is_own_item {
                     self.needs.add(&path);
                 }
@@ -166,11 +213,14 @@ fn is_bare(call: &HelperTemplate) -> bool {
 
 /// `{{x}}` as `{{print x}}`, and `{{helper x}}` as `{{print (helper x)}}`.
 fn printed(call: &HelperTemplate) -> TemplateElement {
-    let value = match is_bare(call) {
-        true => call.name.clone(),
-        false => {
-            Parameter::Subexpression(Subexpression::new(call.name.clone(), call.params.clone(), call.hash.clone()))
-        }
+    let value = if is_bare(call) {
+        call.name.clone()
+    } else {
+        Parameter::Subexpression(Subexpression::new(
+            call.name.clone(),
+            call.params.clone(),
+            call.hash.clone(),
+        ))
     };
     *Subexpression::new(Parameter::Name(PRINT.into()), vec![value], HashMap::new()).element
 }
@@ -191,8 +241,11 @@ impl HelperDef for Print {
         out: &mut dyn Output,
     ) -> HelperResult {
         let argument = &helper.params()[0];
-        let name = argument.relative_path().map_or("a helper's result", String::as_str);
-        let refuse = |problem: &str| Err(RenderErrorReason::Other(format!("`{name}` is {problem}")).into());
+        let name = argument
+            .relative_path()
+            .map_or("a helper's result", String::as_str);
+        let refuse =
+            |problem: &str| Err(RenderErrorReason::Other(format!("`{name}` is {problem}")).into());
         let text = match argument.value() {
             _ if argument.is_value_missing() => return refuse("missing"),
             value if self.typed => escape::within(value, self.escape).to_string(),

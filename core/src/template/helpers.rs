@@ -4,7 +4,10 @@ use std::fmt::Write;
 
 use chrono::{DateTime, NaiveDate, Utc};
 use chrono_tz::Tz;
-use handlebars::{Context, Handlebars, Helper, HelperDef, RenderContext, RenderError, RenderErrorReason, ScopedJson};
+use handlebars::{
+    Context, Handlebars, Helper, HelperDef, RenderContext, RenderError, RenderErrorReason,
+    ScopedJson,
+};
 use serde_json::Value;
 
 use super::{comparison, length};
@@ -71,8 +74,13 @@ impl HelperDef for Function {
         scope: &'rc Context,
         _: &mut RenderContext<'reg, 'rc>,
     ) -> Result<ScopedJson<'rc>, RenderError> {
-        let result = self.0(&Call { helper, scope: scope.data() });
-        result.map(ScopedJson::Derived).map_err(|problem| RenderErrorReason::Other(problem).into())
+        let result = self.0(&Call {
+            helper,
+            scope: scope.data(),
+        });
+        result
+            .map(ScopedJson::Derived)
+            .map_err(|problem| RenderErrorReason::Other(problem).into())
     }
 }
 
@@ -84,15 +92,28 @@ struct Call<'a> {
 impl Call<'_> {
     /// Names the argument and not its value, which may be masked data.
     fn fault(&self, place: usize, problem: &str) -> String {
-        match self.helper.param(place).and_then(|argument| argument.relative_path()) {
+        match self
+            .helper
+            .param(place)
+            .and_then(|argument| argument.relative_path())
+        {
             Some(path) => format!("`{path}` is {problem}"),
-            None => format!("argument {} of `{}` is {problem}", place + 1, self.helper.name()),
+            None => format!(
+                "argument {} of `{}` is {problem}",
+                place + 1,
+                self.helper.name()
+            ),
         }
     }
 
     fn value(&self, place: usize) -> Result<&Value, String> {
-        let argument = self.helper.param(place).filter(|argument| !argument.is_value_missing());
-        argument.map(|argument| argument.value()).ok_or_else(|| self.fault(place, "missing"))
+        let argument = self
+            .helper
+            .param(place)
+            .filter(|argument| !argument.is_value_missing());
+        argument
+            .map(|argument| argument.value())
+            .ok_or_else(|| self.fault(place, "missing"))
     }
 
     fn text(&self, place: usize) -> Result<String, String> {
@@ -104,8 +125,16 @@ impl Call<'_> {
     }
 
     fn language(&self) -> String {
-        let locale = self.option("locale").unwrap_or(&self.scope["locale"]).as_str().unwrap_or("en");
-        locale.split(['_', '-']).next().unwrap_or_default().to_ascii_lowercase()
+        let locale = self
+            .option("locale")
+            .unwrap_or(&self.scope["locale"])
+            .as_str()
+            .unwrap_or("en");
+        locale
+            .split(['_', '-'])
+            .next()
+            .unwrap_or_default()
+            .to_ascii_lowercase()
     }
 }
 
@@ -120,8 +149,13 @@ fn scalar(value: &Value) -> Option<String> {
 /// The first argument that is not missing, null or empty; else the last.
 fn default(call: &Call) -> Result<Value, String> {
     let arguments = call.helper.params();
-    let given = arguments.iter().map(|argument| argument.value()).find(|value| !value.is_null() && *value != "");
-    given.map_or_else(|| call.value(arguments.len().saturating_sub(1)), Ok).cloned()
+    let given = arguments
+        .iter()
+        .map(|argument| argument.value())
+        .find(|value| !value.is_null() && *value != "");
+    given
+        .map_or_else(|| call.value(arguments.len().saturating_sub(1)), Ok)
+        .cloned()
 }
 
 fn len(call: &Call) -> Result<Value, String> {
@@ -131,9 +165,15 @@ fn len(call: &Call) -> Result<Value, String> {
 }
 
 fn join(call: &Call) -> Result<Value, String> {
-    let items: Option<Vec<_>> = call.value(0)?.as_array().and_then(|items| items.iter().map(scalar).collect());
+    let items: Option<Vec<_>> = call
+        .value(0)?
+        .as_array()
+        .and_then(|items| items.iter().map(scalar).collect());
     let separator = call.text(1).unwrap_or_else(|_| ", ".into());
-    Ok(items.ok_or_else(|| call.fault(0, "not a list of text"))?.join(&separator).into())
+    Ok(items
+        .ok_or_else(|| call.fault(0, "not a list of text"))?
+        .join(&separator)
+        .into())
 }
 
 fn date(call: &Call) -> Result<Value, String> {
@@ -149,28 +189,54 @@ fn date(call: &Call) -> Result<Value, String> {
         Ok(day) => write!(written, "{}", day.format(&format(day_format.into()))),
         Err(_) => {
             let time = text.parse::<DateTime<Utc>>().ok();
-            let time = time.or_else(|| from_unix(text.parse().ok()?)).ok_or_else(|| call.fault(0, "not a date"))?;
-            let zone = call.option("zone").map_or(Some(Tz::UTC), |zone| zone.as_str()?.parse().ok());
-            let zone = zone.ok_or("the `zone` of `date` is no time zone; write it like Europe/Berlin")?;
-            write!(written, "{}", time.with_timezone(&zone).format(&format(format!("{day_format}, %H:%M %Z"))))
+            let time = time
+                .or_else(|| from_unix(text.parse().ok()?))
+                .ok_or_else(|| call.fault(0, "not a date"))?;
+            let zone = call
+                .option("zone")
+                .map_or(Some(Tz::UTC), |zone| zone.as_str()?.parse().ok());
+            let zone =
+                zone.ok_or("the `zone` of `date` is no time zone; write it like Europe/Berlin")?;
+            write!(
+                written,
+                "{}",
+                time.with_timezone(&zone)
+                    .format(&format(format!("{day_format}, %H:%M %Z")))
+            )
         }
     };
-    outcome.map(|()| written.into()).map_err(|_| call.fault(1, "no strftime format for this date"))
+    outcome
+        .map(|()| written.into())
+        .map_err(|_| call.fault(1, "no strftime format for this date"))
 }
 
 /// Works on the digits, since a float would change large ids and round 1.005 down.
 fn number(call: &Call) -> Result<Value, String> {
     let mut text = call.text(0)?;
-    if let Some(float) = text.parse::<f64>().ok().filter(|_| text.contains(['e', 'E'])) {
+    if let Some(float) = text
+        .parse::<f64>()
+        .ok()
+        .filter(|_| text.contains(['e', 'E']))
+    {
         text = float.to_string();
     }
-    let (sign, unsigned) = text.strip_prefix('-').map_or(("", &*text), |rest| ("-", rest));
+    let (sign, unsigned) = text
+        .strip_prefix('-')
+        .map_or(("", &*text), |rest| ("-", rest));
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    if whole.is_empty() || !whole.bytes().chain(fraction.bytes()).all(|digit| digit.is_ascii_digit()) {
+    if whole.is_empty()
+        || !whole
+            .bytes()
+            .chain(fraction.bytes())
+            .all(|digit| digit.is_ascii_digit())
+    {
         return Err(call.fault(0, "not a number"));
     }
     let decimals = match call.option("decimals").or(call.value(1).ok()) {
-        Some(count) => count.as_u64().filter(|count| *count <= 30).ok_or("`number` takes 0 to 30 decimals")? as usize,
+        Some(count) => count
+            .as_u64()
+            .filter(|count| *count <= 30)
+            .ok_or("`number` takes 0 to 30 decimals")? as usize,
         None => fraction.len(),
     };
     let digits = rounded(whole, fraction, decimals);
@@ -179,7 +245,11 @@ fn number(call: &Call) -> Result<Value, String> {
         "fr" | "cs" | "fi" | "hu" | "nb" | "pl" | "ru" | "sk" | "sv" | "uk" => ('\u{a0}', ','),
         _ => (',', '.'),
     };
-    let mut written = String::from(if digits.iter().all(|digit| *digit == b'0') { "" } else { sign });
+    let mut written = String::from(if digits.iter().all(|digit| *digit == b'0') {
+        ""
+    } else {
+        sign
+    });
     let units = digits.len() - decimals;
     for (place, digit) in digits.into_iter().enumerate() {
         match units.checked_sub(place) {
@@ -197,7 +267,10 @@ fn rounded(whole: &str, fraction: &str, decimals: usize) -> Vec<u8> {
     let padded = fraction.bytes().chain(std::iter::repeat(b'0'));
     let mut digits: Vec<u8> = whole.bytes().chain(padded.take(decimals + 1)).collect();
     if digits.pop() >= Some(b'5') {
-        let nines = digits.iter().rposition(|digit| *digit != b'9').map_or(0, |place| place + 1);
+        let nines = digits
+            .iter()
+            .rposition(|digit| *digit != b'9')
+            .map_or(0, |place| place + 1);
         digits[nines..].fill(b'0');
         match nines {
             0 => digits.insert(0, b'1'),
@@ -219,23 +292,61 @@ mod tests {
         let event = r#"{"specversion":"1.0","id":"1","source":"/s","type":"t","time":"2025-03-03T09:42:07+01:00",
             "data":{"big":12345678901234567890.995,"half":1.005,"none":null,"empty":"","tags":["a b",2],"name":"<ü>"}}"#;
         let scope = delivery(event).scope.with("locale", json!(locale));
-        Template::compile(source, escape::html)?.render_at_hand(&scope).map_err(|failure| failure.cause)
+        Template::compile(source, escape::html)?
+            .render_at_hand(&scope)
+            .map_err(|failure| failure.cause)
     }
 
     #[test]
     fn helpers_write_values_for_the_locale() {
         for (source, locale, expected) in [
             ("{{date time}}", "en", "3 March 2025, 08:42 UTC"),
-            (r#"{{date time zone="Europe/Berlin"}}"#, "de_DE", "03.03.2025, 09:42 CET"),
-            (r#"{{date 1740991327000 "%H:%M"}} {{date 1740991327 "%Y"}}"#, "en", "08:42 2025"),
-            (r#"{{date "2025-03-03" zone="America/Lima"}}"#, "fr", "2025-03-03"),
+            (
+                r#"{{date time zone="Europe/Berlin"}}"#,
+                "de_DE",
+                "03.03.2025, 09:42 CET",
+            ),
+            (
+                r#"{{date 1740991327000 "%H:%M"}} {{date 1740991327 "%Y"}}"#,
+                "en",
+                "08:42 2025",
+            ),
+            (
+                r#"{{date "2025-03-03" zone="America/Lima"}}"#,
+                "fr",
+                "2025-03-03",
+            ),
             (r#"{{date "2025-03-03 09:42:07+0100" "%R"}}"#, "en", "08:42"),
-            ("{{number data.big 2}}", "en", "12,345,678,901,234,567,891.00"),
-            ("{{number data.half decimals=2}} {{number -1234.5}}", "de", "1,01 -1.234,5"),
-            (r#"{{number 999.5 0}} {{number -0.001 2}} {{number "1e3"}}"#, "en", "1,000 0.00 1,000"),
-            (r#"{{default data.no.such data.none data.empty "x"}} {{default 0 1}}"#, "en", "x 0"),
-            (r#"{{join data.tags}}|{{join data.tags "/"}}"#, "en", "a b, 2|a b/2"),
-            ("{{upper data.name}} {{urlencode data.name}} {{json data.none}}", "en", "&lt;Ü&gt; %3C%C3%BC%3E null"),
+            (
+                "{{number data.big 2}}",
+                "en",
+                "12,345,678,901,234,567,891.00",
+            ),
+            (
+                "{{number data.half decimals=2}} {{number -1234.5}}",
+                "de",
+                "1,01 -1.234,5",
+            ),
+            (
+                r#"{{number 999.5 0}} {{number -0.001 2}} {{number "1e3"}}"#,
+                "en",
+                "1,000 0.00 1,000",
+            ),
+            (
+                r#"{{default data.no.such data.none data.empty "x"}} {{default 0 1}}"#,
+                "en",
+                "x 0",
+            ),
+            (
+                r#"{{join data.tags}}|{{join data.tags "/"}}"#,
+                "en",
+                "a b, 2|a b/2",
+            ),
+            (
+                "{{upper data.name}} {{urlencode data.name}} {{json data.none}}",
+                "en",
+                "&lt;Ü&gt; %3C%C3%BC%3E null",
+            ),
         ] {
             assert_eq!(render(source, locale).as_deref(), Ok(expected), "{source}");
         }
@@ -246,9 +357,15 @@ mod tests {
         for (source, expected) in [
             ("{{date data.due}}", "`data.due` is missing"),
             ("{{date data.name}}", "`data.name` is not a date"),
-            (r#"{{date time "%Q"}}"#, "argument 2 of `date` is no strftime format for this date"),
+            (
+                r#"{{date time "%Q"}}"#,
+                "argument 2 of `date` is no strftime format for this date",
+            ),
             ("{{number data.name}}", "`data.name` is not a number"),
-            ("{{default data.none data.other}}", "`data.other` is missing"),
+            (
+                "{{default data.none data.other}}",
+                "`data.other` is missing",
+            ),
         ] {
             assert_eq!(render(source, "en"), Err(expected.into()));
         }

@@ -66,9 +66,16 @@ impl Node {
         Ok(match value {
             Value::String(source) if source.contains("{{") => {
                 let no_partials = |_: &str| Err("partials cannot be used here".to_owned());
-                Self::Text(Template(Arc::new(compile(&source, escape, &no_partials, true)?)))
+                Self::Text(Template(Arc::new(compile(
+                    &source,
+                    escape,
+                    &no_partials,
+                    true,
+                )?)))
             }
-            Value::Array(items) => Self::List(items.into_iter().map(node).collect::<Result<_, _>>()?),
+            Value::Array(items) => {
+                Self::List(items.into_iter().map(node).collect::<Result<_, _>>()?)
+            }
             Value::Object(fields) => {
                 let field = |(name, value)| match node(value) {
                     Ok(node) => Ok((name, node)),
@@ -84,7 +91,9 @@ impl Node {
         async move {
             Ok(match self {
                 Self::Fixed(value) => value.clone(),
-                Self::Text(template) if template.0.typed => json::to_value(&template.render(scope).await?),
+                Self::Text(template) if template.0.typed => {
+                    json::to_value(&template.render(scope).await?)
+                }
                 Self::Text(template) => template.render(scope).await?.into(),
                 Self::List(nodes) => {
                     let mut items = Vec::with_capacity(nodes.len());

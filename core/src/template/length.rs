@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use handlebars::template::{Parameter, Subexpression};
-use handlebars::{Context, Handlebars, Helper, HelperDef, Path, RenderContext, RenderError, ScopedJson};
+use handlebars::{
+    Context, Handlebars, Helper, HelperDef, Path, RenderContext, RenderError, ScopedJson,
+};
 use serde_json::Value;
 
 /// Not a name that a template can spell.
@@ -29,7 +31,11 @@ pub fn call_for(path: &str, if_missing: IfMissing) -> Option<Parameter> {
     if if_missing == IfMissing::Fail {
         arguments.push(Parameter::Literal(path.into()));
     }
-    Some(Parameter::Subexpression(Subexpression::new(Parameter::Name(LENGTH.into()), arguments, HashMap::new())))
+    Some(Parameter::Subexpression(Subexpression::new(
+        Parameter::Name(LENGTH.into()),
+        arguments,
+        HashMap::new(),
+    )))
 }
 
 /// The items of a list, or the characters of a text.
@@ -53,7 +59,9 @@ impl HelperDef for Length {
     ) -> Result<ScopedJson<'rc>, RenderError> {
         let owner = helper.params()[0].value();
         // An object may have a field of that name.
-        let length = of(owner).map(Value::from).or_else(|| owner.get("length").cloned());
+        let length = of(owner)
+            .map(Value::from)
+            .or_else(|| owner.get("length").cloned());
         let path = helper.param(1).and_then(|path| path.value().as_str());
         match (length, path) {
             (Some(length), _) => Ok(length.into()),

@@ -22,7 +22,9 @@ pub struct Template(#[schemars(with = "String")] pub(super) Arc<Compiled>);
 impl Template {
     /// Compiles a template whose values go through `escape`, in triple braces too.
     pub fn compile(source: &str, escape: Escape) -> Result<Self, String> {
-        Self::with_partials(source, escape, &|name| Err(format!("the partial `{name}` cannot be used here")))
+        Self::with_partials(source, escape, &|name| {
+            Err(format!("the partial `{name}` cannot be used here"))
+        })
     }
 
     /// Like [`compile`](Self::compile), asking `partial` for the source of each partial or layout that is named.
@@ -60,7 +62,11 @@ impl Template {
 
     /// Like [`render`](Self::render), for a template that uses no lookups.
     pub fn render_at_hand(&self, scope: &Scope) -> Result<String, Failure> {
-        if self.is_fixed() { Ok(self.source().into()) } else { self.fill(scope.at_hand(&self.0.needs)) }
+        if self.is_fixed() {
+            Ok(self.source().into())
+        } else {
+            self.fill(scope.at_hand(&self.0.needs))
+        }
     }
 
     fn fill(&self, values: Map<String, Value>) -> Result<String, Failure> {

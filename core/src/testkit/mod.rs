@@ -43,19 +43,35 @@ pub struct TestWorker {
 impl TestWorker {
     /// What this worker builds a sink with.
     pub fn setup<S: Sink>(self: &Arc<Self>, name: &str) -> Setup {
-        let (concurrency, timeout) = (S::CONCURRENCY, Duration::from_secs(30));
-        Setup { name: name.into(), templates: self.templates.clone(), concurrency, timeout, worker: self.clone() }
+        let concurrency = S::CONCURRENCY;
+        let timeout = Duration::from_secs(30);
+        Setup {
+            name: name.into(),
+            templates: self.templates.clone(),
+            concurrency,
+            timeout,
+            worker: self.clone(),
+        }
     }
 
     /// Builds a sink from its table, and lets [`call`](Worker::call) reach it by name.
-    pub fn add<S: Sink>(self: &Arc<Self>, name: &str, config: &Value) -> Result<Arc<S>, ConfigError> {
+    pub fn add<S: Sink>(
+        self: &Arc<Self>,
+        name: &str,
+        config: &Value,
+    ) -> Result<Arc<S>, ConfigError> {
         let sink = Arc::new(S::build(settings::read(config)?, &self.setup::<S>(name))?);
         self.sinks.lock().insert(name.into(), sink.clone());
         Ok(sink)
     }
 
     fn callee(&self, sink: &str, with: &Value) -> Result<(Arc<dyn AnySink>, AnyWith), Failure> {
-        let sink = self.sinks.lock().get(sink).cloned().expect("the test added this sink");
+        let sink = self
+            .sinks
+            .lock()
+            .get(sink)
+            .cloned()
+            .expect("the test added this sink");
         let with = sink.prepare_with(with).map_err(Failure::reject)?;
         Ok((sink, with))
     }
@@ -78,7 +94,9 @@ impl Worker for TestWorker {
     }
 
     fn store(&self) -> &Arc<dyn Store> {
-        self.store.as_ref().expect("the test gave its worker a store")
+        self.store
+            .as_ref()
+            .expect("the test gave its worker a store")
     }
 
     fn masks(&self) -> &Masks {
@@ -91,10 +109,18 @@ impl Worker for TestWorker {
 
     async fn call(&self, sink: &str, with: &Value, delivery: &Delivery) -> Verdict {
         let (sink, with) = self.callee(sink, with)?;
-        sink.attempt(&[(&with, delivery)]).await.pop().expect("the sink gave a verdict")
+        sink.attempt(&[(&with, delivery)])
+            .await
+            .pop()
+            .expect("the sink gave a verdict")
     }
 
-    async fn preview(&self, sink: &str, with: &Value, delivery: &Delivery) -> Result<Value, Failure> {
+    async fn preview(
+        &self,
+        sink: &str,
+        with: &Value,
+        delivery: &Delivery,
+    ) -> Result<Value, Failure> {
         let (sink, with) = self.callee(sink, with)?;
         sink.show(&with, delivery).await
     }

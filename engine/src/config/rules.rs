@@ -63,7 +63,9 @@ pub struct RouteConfig {
 impl RouteConfig {
     /// Its name, or else its first pattern.
     pub(crate) fn label(&self) -> Option<String> {
-        self.types.first().map(|pattern| self.name.clone().unwrap_or_else(|| pattern.to_string()))
+        self.types
+            .first()
+            .map(|pattern| self.name.clone().unwrap_or_else(|| pattern.to_string()))
     }
 }
 

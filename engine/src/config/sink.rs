@@ -36,12 +36,22 @@ pub struct SinkSettings {
 }
 
 impl SinkSettings {
-    pub const KEYS: [&str; 7] = ["kind", "concurrency", "rate", "timeout", "retry_for", "paused", "start"];
+    pub const KEYS: [&str; 7] = [
+        "kind",
+        "concurrency",
+        "rate",
+        "timeout",
+        "retry_for",
+        "paused",
+        "start",
+    ];
 
     /// Splits a sink's table into these settings and the rest, which belongs to its kind.
     pub fn split(table: &Map<String, Value>) -> Result<(Self, Value), ConfigError> {
-        let (common, own): (Map<_, _>, Map<_, _>) =
-            table.clone().into_iter().partition(|(key, _)| Self::KEYS.contains(&key.as_str()));
+        let (common, own): (Map<_, _>, Map<_, _>) = table
+            .clone()
+            .into_iter()
+            .partition(|(key, _)| Self::KEYS.contains(&key.as_str()));
         Ok((settings::read(&common.into())?, own.into()))
     }
 }
@@ -64,13 +74,15 @@ impl FromStr for Rate {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (count, unit) = text.split_once('/').unwrap_or((text, "s"));
-        let period =
-            humantime::parse_duration(unit).or_else(|_| humantime::parse_duration(&format!("1{}", unit.trim())));
+        let period = humantime::parse_duration(unit)
+            .or_else(|_| humantime::parse_duration(&format!("1{}", unit.trim())));
         match (count.trim().parse::<f64>(), period) {
             (Ok(count), Ok(period)) if count > 0.0 && period.as_secs_f64() / count <= 86_400.0 => {
                 Ok(Self(period.div_f64(count)))
             }
-            _ => Err(format!("`{text}` is not a rate of at least one a day; write it like 50, 50/s or 600/m")),
+            _ => Err(format!(
+                "`{text}` is not a rate of at least one a day; write it like 50, 50/s or 600/m"
+            )),
         }
     }
 }
@@ -79,7 +91,9 @@ impl TryFrom<Value> for Rate {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+        value
+            .as_str()
+            .map_or_else(|| value.to_string().parse(), str::parse)
     }
 }
 
@@ -111,7 +125,9 @@ impl TryFrom<String> for Start {
         match parse_moment(&text) {
             _ if text == "earliest" => Ok(Self::Earliest),
             Some(time) => Ok(Self::At(time)),
-            None => Err(format!("`{text}` is neither `earliest` nor a time such as 2027-01-31T09:00:00Z")),
+            None => Err(format!(
+                "`{text}` is neither `earliest` nor a time such as 2027-01-31T09:00:00Z"
+            )),
         }
     }
 }

@@ -74,7 +74,11 @@ pub struct EventName<T = String> {
 
 impl<'a, T: From<&'a str>> EventName<T> {
     pub fn of(event: &'a Event) -> Self {
-        Self { source: event.source().into(), id: event.id().into(), ty: event.ty().into() }
+        Self {
+            source: event.source().into(),
+            id: event.id().into(),
+            ty: event.ty().into(),
+        }
     }
 }
 
@@ -105,12 +109,14 @@ enum WrittenBlob {
 impl From<Blob> for WrittenBlob {
     fn from(Blob(bytes): Blob) -> Self {
         // JSON would spend six bytes on each control character.
-        match str::from_utf8(&bytes)
-            .ok()
-            .filter(|text| text.chars().all(|c| !c.is_control() || c.is_ascii_whitespace()))
-        {
+        match str::from_utf8(&bytes).ok().filter(|text| {
+            text.chars()
+                .all(|c| !c.is_control() || c.is_ascii_whitespace())
+        }) {
             Some(text) => Self::Text(text.into()),
-            None => Self::Binary { base64: BASE64.encode(bytes) },
+            None => Self::Binary {
+                base64: BASE64.encode(bytes),
+            },
         }
     }
 }
@@ -131,7 +137,11 @@ impl Original {
         let blob = |bytes: Option<&[u8]>| bytes.map(|bytes| Blob(bytes.into()));
         Self {
             key: blob(record.key),
-            headers: record.headers.iter().map(|(name, value)| ((*name).into(), blob(*value))).collect(),
+            headers: record
+                .headers
+                .iter()
+                .map(|(name, value)| ((*name).into(), blob(*value)))
+                .collect(),
             value: blob(record.value),
         }
     }
@@ -146,20 +156,38 @@ impl DeadLetter {
             time: Utc::now(),
             cause: cause.into(),
             delivery: Some(refused),
-            position: delivery.position.clone().expect("a route's delivery comes from a record"),
+            position: delivery
+                .position
+                .clone()
+                .expect("a route's delivery comes from a record"),
             record: Original::of(record),
             pieces: None,
         }
     }
 
     /// `part` stands in for the value of a batch whose other elements were readable.
-    pub fn unreadable(record: &Record, part: Option<String>, position: Position, mut cause: String) -> Self {
-        let mut record = Record { value: part.as_deref().map(str::as_bytes).or(record.value), ..record.clone() };
-        if record.value.take_if(|value| value.len() > MAX_VALUE).is_some() {
+    pub fn unreadable(
+        record: &Record,
+        part: Option<String>,
+        position: Position,
+        mut cause: String,
+    ) -> Self {
+        let mut record = Record {
+            value: part.as_deref().map(str::as_bytes).or(record.value),
+            ..record.clone()
+        };
+        if record
+            .value
+            .take_if(|value| value.len() > MAX_VALUE)
+            .is_some()
+        {
             cause += "; it is too large to copy, so read it at its position";
         }
         // The timestamp tells a recreated topic's record from its predecessor.
-        let id = DeliveryId::hash(&[&position.to_string(), &position.timestamp.unwrap_or_default().to_rfc3339()]);
+        let id = DeliveryId::hash(&[
+            &position.to_string(),
+            &position.timestamp.unwrap_or_default().to_rfc3339(),
+        ]);
         Self {
             version: VERSION,
             id: id.to_string(),
@@ -174,9 +202,17 @@ impl DeadLetter {
 
     /// Tells the history of an unreadable record. It is the same on every worker, so it is stored once.
     pub fn notice(&self, name: &str) -> Event {
-        let data = json!({ "cause": self.cause, "position": self.position, "dead_letter": self.id });
+        let data =
+            json!({ "cause": self.cause, "position": self.position, "dead_letter": self.id });
         let time = self.position.timestamp.unwrap_or_default();
-        Activity { kind: "record.unreadable", id: self.id.clone(), time, case: None, data }.into_event(name)
+        Activity {
+            kind: "record.unreadable",
+            id: self.id.clone(),
+            time,
+            case: None,
+            data,
+        }
+        .into_event(name)
     }
 
     /// The record, to decode or publish again.
@@ -184,18 +220,49 @@ impl DeadLetter {
         fn bytes(blob: &Option<Blob>) -> Option<&[u8]> {
             blob.as_ref().map(|blob| &blob.0[..])
         }
-        let headers = self.record.headers.iter().map(|(name, value)| (name.as_str(), bytes(value))).collect();
-        Record { topic: &self.position.topic, key: bytes(&self.record.key), headers, value: bytes(&self.record.value) }
+        let headers = self
+            .record
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), bytes(value)))
+            .collect();
+        Record {
+            topic: &self.position.topic,
+            key: bytes(&self.record.key),
+            headers,
+            value: bytes(&self.record.value),
+        }
     }
 
     pub fn without_record(self) -> DeadLetter<Omitted> {
-        let Self { version, id, time, cause, delivery, position, pieces, .. } = self;
-        DeadLetter { version, id, time, cause, delivery, position, pieces, record: Omitted {} }
+        let Self {
+            version,
+            id,
+            time,
+            cause,
+            delivery,
+            position,
+            pieces,
+            ..
+        } = self;
+        DeadLetter {
+            version,
+            id,
+            time,
+            cause,
+            delivery,
+            position,
+            pieces,
+            record: Omitted {},
+        }
     }
 
     /// The letter as one Kafka record.
     pub fn stored(&self) -> Stored {
-        Stored { key: self.id.clone(), value: to_json(self) }
+        Stored {
+            key: self.id.clone(),
+            value: to_json(self),
+        }
     }
 
     /// The letter as several Kafka records, in the order in which to write them.
@@ -204,13 +271,26 @@ impl DeadLetter {
         let record = to_json(&std::mem::take(&mut self.record));
         let mut stored = Vec::new();
         for (number, piece) in record.chunks(PIECE_BYTES).enumerate() {
-            stored.push(Stored { key: pieces::key(&self.id, number), value: piece.into() });
+            stored.push(Stored {
+                key: pieces::key(&self.id, number),
+                value: piece.into(),
+            });
         }
         self.version = VERSION_IN_PIECES;
         self.pieces = Some(stored.len());
         // A producer can make these as long as it likes, and the record has them whole.
-        if let Some(Refused { event, case, recipient, .. }) = &mut self.delivery {
-            for name in [&mut event.source, &mut event.id, &mut event.ty].into_iter().chain(case).chain(recipient) {
+        if let Some(Refused {
+            event,
+            case,
+            recipient,
+            ..
+        }) = &mut self.delivery
+        {
+            for name in [&mut event.source, &mut event.id, &mut event.ty]
+                .into_iter()
+                .chain(case)
+                .chain(recipient)
+            {
                 name.truncate(name.floor_char_boundary(LONGEST_NAME));
             }
         }

@@ -8,5 +8,4 @@ mod standing;
 
 pub use self::letter::{Blob, DeadLetter, EventName, Kept, Omitted, Refused, Stored};
 pub use self::packed::Packed;
-pub use self::pieces::Pieces;
 pub use self::standing::StandingLetters;

@@ -18,24 +18,50 @@ pub struct Packed {
 
 impl Packed {
     pub fn of(record: &Record, value_is_event: bool) -> Self {
-        let headers = record.headers.iter().flat_map(|(name, value)| [Some(name.as_bytes()), *value]);
-        let all = [record.key, record.value.filter(|_| !value_is_event)].into_iter().chain(headers);
-        let size = all.clone().map(|part| size_of_val(&ABSENT) + part.map_or(0, <[u8]>::len)).sum();
+        let headers = record
+            .headers
+            .iter()
+            .flat_map(|(name, value)| [Some(name.as_bytes()), *value]);
+        let all = [record.key, record.value.filter(|_| !value_is_event)]
+            .into_iter()
+            .chain(headers);
+        let size = all
+            .clone()
+            .map(|part| size_of_val(&ABSENT) + part.map_or(0, <[u8]>::len))
+            .sum();
         let mut parts = Vec::with_capacity(size);
         all.for_each(|part| {
             parts.extend_from_slice(&part.map_or(ABSENT, |part| part.len() as u32).to_be_bytes());
             parts.extend_from_slice(part.unwrap_or_default());
         });
-        Self { parts: parts.into(), value_is_event }
+        Self {
+            parts: parts.into(),
+            value_is_event,
+        }
     }
 
     /// The record, as far as it is about this event of it.
     pub fn unpack<'a>(&'a self, event: &'a Event) -> Record<'a> {
         let mut rest = &self.parts[..];
-        let mut next = || rest.try_get_u32().ok().map(|length| rest.split_off(..length as usize));
-        let (key, value) = (next().flatten(), next().flatten());
-        let headers = std::iter::from_fn(|| Some((str::from_utf8(next()??).ok()?, next()?))).collect();
-        Record { topic: "", key, headers, value: if self.value_is_event { Some(event.as_ref()) } else { value } }
+        let mut next = || {
+            rest.try_get_u32()
+                .ok()
+                .map(|length| rest.split_off(..length as usize))
+        };
+        let key = next().flatten();
+        let value = next().flatten();
+        let headers =
+            std::iter::from_fn(|| Some((str::from_utf8(next()??).ok()?, next()?))).collect();
+        Record {
+            topic: "",
+            key,
+            headers,
+            value: if self.value_is_event {
+                Some(event.as_ref())
+            } else {
+                value
+            },
+        }
     }
 }
 
@@ -45,14 +71,26 @@ mod tests {
 
     #[test]
     fn absent_and_empty_parts_stay_apart() {
-        let event = Event::parse(r#"{"specversion":"1.0","id":"1","source":"/","type":"t"}"#).unwrap();
+        let event =
+            Event::parse(r#"{"specversion":"1.0","id":"1","source":"/","type":"t"}"#).unwrap();
         let parts = [None, Some(&b""[..]), Some(b"\xff\xff\xff\xff")];
-        for (key, value) in parts.into_iter().flat_map(|key| parts.map(|value| (key, value))) {
-            let record = Record { topic: "", key, value, headers: vec![("a", key), ("", value), ("é", None)] };
+        for (key, value) in parts
+            .into_iter()
+            .flat_map(|key| parts.map(|value| (key, value)))
+        {
+            let record = Record {
+                topic: "",
+                key,
+                value,
+                headers: vec![("a", key), ("", value), ("é", None)],
+            };
             for (value_is_event, value) in [(false, value), (true, Some(event.as_ref()))] {
                 let packed = Packed::of(&record, value_is_event);
                 let unpacked = packed.unpack(&event);
-                assert_eq!((unpacked.key, unpacked.value, &unpacked.headers), (key, value, &record.headers));
+                assert_eq!(
+                    (unpacked.key, unpacked.value, &unpacked.headers),
+                    (key, value, &record.headers)
+                );
             }
         }
     }

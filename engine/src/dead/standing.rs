@@ -20,7 +20,12 @@ pub struct StandingLetters<R, T, F> {
 
 impl<R: Kept, T, F: Fn(DeadLetter<R>) -> Option<T>> StandingLetters<R, T, F> {
     pub fn new(keep: F) -> Self {
-        Self { keep, kept: HashMap::new(), awaiting_pieces: HashMap::new(), pieces: Pieces::default() }
+        Self {
+            keep,
+            kept: HashMap::new(),
+            awaiting_pieces: HashMap::new(),
+            pieces: Pieces::default(),
+        }
     }
 
     /// Takes the topic's next record.
@@ -51,7 +56,9 @@ impl<R: Kept, T, F: Fn(DeadLetter<R>) -> Option<T>> StandingLetters<R, T, F> {
             match joined.and_then(|record| serde_json::from_slice(&record).ok()) {
                 Some(record) => letter.record = record,
                 // It is listed all the same, so that it can be dropped.
-                None => letter.cause += "; a piece of its copy is missing, so read it at its position",
+                None => {
+                    letter.cause += "; a piece of its copy is missing, so read it at its position"
+                }
             }
             kept.extend((self.keep)(letter));
         }
@@ -62,7 +69,10 @@ impl<R: Kept, T, F: Fn(DeadLetter<R>) -> Option<T>> StandingLetters<R, T, F> {
 fn parse<R: Kept>(value: &[u8]) -> Result<DeadLetter<R>> {
     let letter: DeadLetter<R> = serde_json::from_slice(value).context("it is not a dead letter")?;
     if letter.version > VERSION_IN_PIECES {
-        bail!("it has format {}, which needs a later eventfan", letter.version);
+        bail!(
+            "it has format {}, which needs a later eventfan",
+            letter.version
+        );
     }
     Ok(letter)
 }

@@ -25,9 +25,16 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    pub fn observe(&mut self, journal: &Arc<Journal>, sink: &SinkClient, delivery: &Delivery, verdict: &Verdict) {
+    pub fn observe(
+        &mut self,
+        journal: &Arc<Journal>,
+        sink: &SinkClient,
+        delivery: &Delivery,
+        verdict: &Verdict,
+    ) {
         let Err(failure) = verdict else {
-            (self.failures, self.cause) = (0, None);
+            self.failures = 0;
+            self.cause = None;
             if std::mem::take(&mut self.announced) {
                 tracing::info!(sink = sink.name, "the sink has recovered");
                 journal.announce("sink.recovered", json!({ "sink": sink.name }));
@@ -38,16 +45,23 @@ impl Alarm {
         let cause = journal.masks.hide(&failure.cause, delivery.event());
         sink.status.set_error(&cause);
         if let Some(suppressed) = self.log.allow() {
-            let (event, verdict) = (delivery.event(), format!("{:?}", failure.kind).to_lowercase());
+            let event = delivery.event();
+            let verdict = format!("{:?}", failure.kind).to_lowercase();
             tracing::warn!(sink = sink.name, event = event.id(), source = event.source(), delivery = %delivery.id, verdict, suppressed, cause, "a delivery failed");
         }
-        let is_due = !self.announced && self.last_announcement.is_none_or(|last| last.elapsed() >= QUIET_PERIOD);
-        if self.failures < RUN || (self.cause.is_some() && !is_due) {
+        if self.failures < RUN {
             return;
         }
-        self.cause = Some(cause.clone());
+        let is_due = !self.announced
+            && self
+                .last_announcement
+                .is_none_or(|last| last.elapsed() >= QUIET_PERIOD);
+        if is_due || self.cause.is_none() {
+            self.cause = Some(cause.clone());
+        }
         if is_due {
-            (self.announced, self.last_announcement) = (true, Some(Instant::now()));
+            self.announced = true;
+            self.last_announcement = Some(Instant::now());
             tracing::error!(sink = sink.name, cause, "the sink is failing");
             journal.announce("sink.failing", json!({ "sink": sink.name, "cause": cause }));
         }

@@ -117,18 +117,33 @@ impl Dispatcher {
         }
 
         let position = position();
-        let info = RecordInfo { offset, bytes: memory_of(record, &decoded), time: position.timestamp };
+        let info = RecordInfo {
+            offset,
+            bytes: memory_of(record, &decoded),
+            time: position.timestamp,
+        };
         if let Some(error) = decoded.unreadable.take() {
-            let letter = DeadLetter::unreadable(record, decoded.unreadable_part.take(), position.clone(), error.0);
+            let letter = DeadLetter::unreadable(
+                record,
+                decoded.unreadable_part.take(),
+                position.clone(),
+                error.0,
+            );
             let pending = self.scheduler.reserve(assignment, info);
-            self.reporter.report_unreadable(letter, is_activity, pending);
+            self.reporter
+                .report_unreadable(letter, is_activity, pending);
         }
         let tasks = Task::all_of(record, &position, decoded, is_activity, router);
-        self.scheduler.admit(assignment, info, tasks.into_iter().map(Task::into_job));
+        self.scheduler
+            .admit(assignment, info, tasks.into_iter().map(Task::into_job));
     }
 
     /// Works until the scheduler satisfies `is_done` or the deadline comes, and says whether it did.
-    pub async fn work_until(&mut self, deadline: Instant, is_done: impl Fn(&Scheduler<Task>) -> bool) -> bool {
+    pub async fn work_until(
+        &mut self,
+        deadline: Instant,
+        is_done: impl Fn(&Scheduler<Task>) -> bool,
+    ) -> bool {
         let work = async {
             while !is_done(&self.scheduler) {
                 self.step().await;
@@ -141,7 +156,8 @@ impl Dispatcher {
         loop {
             let now = Instant::now();
             while let Some(mut call) = self.scheduler.next_call(now) {
-                call.retried_payloads().for_each(|task| task.planned.delivery.is_retry = true);
+                call.retried_payloads()
+                    .for_each(|task| task.planned.delivery.is_retry = true);
                 let sink = self.sink.clone();
                 self.calls.push(Box::pin(async move {
                     let outcomes = task::attempt(&sink, call.payloads().collect()).await;
@@ -154,13 +170,21 @@ impl Dispatcher {
                 progressed = true;
             }
             while let Poll::Ready(Some(reports)) = self.reporter.poll_safe(context) {
-                reports.into_iter().for_each(|pending| self.scheduler.release(pending));
+                reports
+                    .into_iter()
+                    .for_each(|pending| self.scheduler.release(pending));
                 progressed = true;
             }
             if progressed {
                 return Poll::Ready(());
             }
-            let Some(wake_at) = self.scheduler.wake_at(now).into_iter().chain(self.reporter.wake_at()).min() else {
+            let Some(wake_at) = self
+                .scheduler
+                .wake_at(now)
+                .into_iter()
+                .chain(self.reporter.wake_at())
+                .min()
+            else {
                 return Poll::Pending;
             };
             self.timer.as_mut().reset(wake_at.into());
@@ -170,13 +194,19 @@ impl Dispatcher {
 
     /// One answer to a batch may echo any of its events, and afterwards each cause is known with its own event alone.
     fn hide_echoes_of_batch(&self, call: &Call<Task>, outcomes: &mut [Attempted<Task>]) {
-        let hidden =
-            LazyCell::new(|| self.engine.journal.masks.hidden_in(call.payloads().map(|task| task.delivery().event())));
+        let hidden = LazyCell::new(|| {
+            self.engine
+                .journal
+                .masks
+                .hidden_in(call.payloads().map(|task| task.delivery().event()))
+        });
         let mut hidden_causes = HashMap::new();
         for outcome in outcomes {
             if let Attempted::Verdict(Err(failure)) = outcome {
                 let known = hidden_causes.entry(failure.cause.clone());
-                failure.cause = known.or_insert_with_key(|cause| hidden.hide_in(cause)).clone();
+                failure.cause = known
+                    .or_insert_with_key(|cause| hidden.hide_in(cause))
+                    .clone();
             }
         }
     }
@@ -189,7 +219,8 @@ impl Dispatcher {
             match outcome {
                 Attempted::Verdict(verdict) => {
                     task.planned.route.counts.count(verdict);
-                    self.alarm.observe(&self.engine.journal, &self.sink, task.delivery(), verdict);
+                    self.alarm
+                        .observe(&self.engine.journal, &self.sink, task.delivery(), verdict);
                 }
                 Attempted::Replaced(parts) => self.reporter.report_split(task, parts),
             }
@@ -214,7 +245,11 @@ impl Dispatcher {
 /// The bytes that a record takes while it is in the window.
 fn memory_of(record: &Record, decoded: &Decoded) -> usize {
     let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-    let headers: usize = record.headers.iter().map(|(name, value)| name.len() + length(*value)).sum();
+    let headers: usize = record
+        .headers
+        .iter()
+        .map(|(name, value)| name.len() + length(*value))
+        .sum();
     let events: usize = decoded.events.iter().map(Event::size).sum();
     length(record.value).max(events) + length(record.key) + headers
 }

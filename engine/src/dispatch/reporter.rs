@@ -37,11 +37,22 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn new(engine: Arc<Engine>, sink: Arc<SinkClient>) -> Self {
-        Self { engine, sink, gathered: Vec::new(), due: None, writing: FuturesUnordered::new() }
+        Self {
+            engine,
+            sink,
+            gathered: Vec::new(),
+            due: None,
+            writing: FuturesUnordered::new(),
+        }
     }
 
     /// Writes the dead letter of a record that cannot be read.
-    pub fn report_unreadable(&mut self, letter: DeadLetter, is_activity: bool, pending: PendingReport) {
+    pub fn report_unreadable(
+        &mut self,
+        letter: DeadLetter,
+        is_activity: bool,
+        pending: PendingReport,
+    ) {
         self.sink.status.unreadable.fetch_add(1, Relaxed);
         if let Some(suppressed) = UNREADABLE.allow() {
             let position = &letter.position;
@@ -49,7 +60,8 @@ impl Reporter {
         }
         // Every sink writes the letter, since none may commit without it. A notice from each would be a flood.
         let journal = self.engine.journal.clone();
-        let notice = (self.sink.traits.takes_activity && !is_activity).then(|| letter.notice(&journal.name));
+        let notice =
+            (self.sink.traits.takes_activity && !is_activity).then(|| letter.notice(&journal.name));
         self.report_by(pending, async move {
             journal.write_dead_letter(letter).await;
             if let Some(notice) = notice {
@@ -59,7 +71,11 @@ impl Reporter {
     }
 
     /// The report stays pending until the work is done.
-    fn report_by(&mut self, pending: PendingReport, work: impl Future<Output = ()> + Send + 'static) {
+    fn report_by(
+        &mut self,
+        pending: PendingReport,
+        work: impl Future<Output = ()> + Send + 'static,
+    ) {
         self.writing.push(work.map(|()| vec![pending]).boxed());
     }
 
@@ -70,26 +86,45 @@ impl Reporter {
         replayed_by: Option<&str>,
         now: Instant,
     ) -> Option<PendingReport> {
-        let (receipt, hops) = (self.receipt(&concluded, replayed_by), concluded.payload.delivery().hops);
-        let Concluded { payload: task, verdict, attempts, pending } = concluded;
+        let receipt = self.receipt(&concluded, replayed_by);
+        let hops = concluded.payload.delivery().hops;
+        let Concluded {
+            payload: task,
+            verdict,
+            attempts,
+            pending,
+        } = concluded;
         if verdict.is_ok() && task.request.is_none() {
-            let Some(receipt) = receipt else { return Some(pending) };
+            let Some(receipt) = receipt else {
+                return Some(pending);
+            };
             self.gathered.push((receipt, hops, pending));
             // A case's activity stays in order, so its receipts cannot wait.
             let can_wait = task.delivery().scope.case.is_none() && self.gathered.len() < BATCH;
-            self.due = if can_wait { self.due.or(Some(now + LINGER)) } else { Some(now) };
+            if can_wait {
+                self.due.get_or_insert(now + LINGER);
+            } else {
+                self.due = Some(now);
+            }
             return None;
         }
-        let (engine, sink) = (self.engine.clone(), self.sink.clone());
+        let engine = self.engine.clone();
+        let sink = self.sink.clone();
         self.report_by(pending, async move {
             let route = &task.planned.route;
             if let Err(failure) = &verdict {
-                engine.journal.write_dead_letter(task.dead_letter(&sink.name, &failure.cause, attempts)).await;
+                engine
+                    .journal
+                    .write_dead_letter(task.dead_letter(&sink.name, &failure.cause, attempts))
+                    .await;
                 route.counts.dead.fetch_add(1, Relaxed);
             }
             if let Some(request) = task.request {
                 let ending = Ending::of(&verdict, request.waits || route.awaits_reply);
-                engine.requests.note(request.id, task.delivery(), ending).await;
+                engine
+                    .requests
+                    .note(request.id, task.delivery(), ending)
+                    .await;
             }
             if let Some(receipt) = receipt {
                 engine.journal.emit_with_retries(&receipt, hops).await;
@@ -101,10 +136,16 @@ impl Reporter {
     /// Tells a request which deliveries took this one's place.
     pub fn report_split(&self, task: &Task, parts: &[Job<Task>]) {
         let Some(request) = task.request else { return };
-        let recipients = parts.iter().filter_map(|part| part.payload.delivery().recipient.clone());
-        let (engine, delivery, ending) =
-            (self.engine.clone(), task.delivery().clone(), Ending::Split(recipients.collect()));
-        self.engine.journal.background.spawn(async move { engine.requests.note(request.id, &delivery, ending).await });
+        let recipients = parts
+            .iter()
+            .filter_map(|part| part.payload.delivery().recipient.clone());
+        let engine = self.engine.clone();
+        let delivery = task.delivery().clone();
+        let ending = Ending::Split(recipients.collect());
+        self.engine
+            .journal
+            .background
+            .spawn(async move { engine.requests.note(request.id, &delivery, ending).await });
     }
 
     /// When [`poll_safe`](Self::poll_safe) must be called again. It sets no timer itself.
@@ -121,8 +162,12 @@ impl Reporter {
     }
 
     fn write_gathered(&mut self) {
-        let (engine, gathered) = (self.engine.clone(), std::mem::take(&mut self.gathered));
-        let queued: Vec<_> = gathered.iter().map(|(receipt, hops, _)| engine.journal.queue(receipt, *hops)).collect();
+        let engine = self.engine.clone();
+        let gathered = std::mem::take(&mut self.gathered);
+        let queued: Vec<_> = gathered
+            .iter()
+            .map(|(receipt, hops, _)| engine.journal.queue(receipt, *hops))
+            .collect();
         self.writing.push(Box::pin(async move {
             let mut failed = Vec::new();
             for ((receipt, hops, _), queued) in gathered.iter().zip(queued) {
@@ -130,14 +175,28 @@ impl Reporter {
                     failed.push((receipt, *hops));
                 }
             }
-            join_all(failed.into_iter().map(|(receipt, hops)| engine.journal.emit_with_retries(receipt, hops))).await;
-            gathered.into_iter().map(|(_, _, pending)| pending).collect()
+            join_all(
+                failed
+                    .into_iter()
+                    .map(|(receipt, hops)| engine.journal.emit_with_retries(receipt, hops)),
+            )
+            .await;
+            gathered
+                .into_iter()
+                .map(|(_, _, pending)| pending)
+                .collect()
         }));
     }
 
     fn receipt(&self, concluded: &Concluded<Task>, replayed_by: Option<&str>) -> Option<Event> {
-        let Concluded { payload: task, verdict, attempts, .. } = concluded;
-        let (delivery, cause) = (task.delivery(), verdict.as_ref().err().map(|failure| failure.cause.as_str()));
+        let Concluded {
+            payload: task,
+            verdict,
+            attempts,
+            ..
+        } = concluded;
+        let delivery = task.delivery();
+        let cause = verdict.as_ref().err().map(|failure| failure.cause.as_str());
         gets_receipt(&self.sink, delivery, verdict).then(|| {
             let receipt = Receipt {
                 route: Some(&task.planned.route.name),
@@ -145,7 +204,11 @@ impl Reporter {
                 cause,
                 replay: replayed_by.is_some(),
                 actor: replayed_by,
-                ..Receipt::new(if cause.is_some() { "dead" } else { "done" }, &self.sink.name, delivery)
+                ..Receipt::new(
+                    if cause.is_some() { "dead" } else { "done" },
+                    &self.sink.name,
+                    delivery,
+                )
             };
             self.engine.journal.masked(receipt, delivery.event())
         })
@@ -161,6 +224,7 @@ impl Drop for Reporter {
 
 /// Nothing may loop, so there is no receipt for a receipt.
 fn gets_receipt(sink: &SinkClient, delivery: &Delivery, verdict: &Verdict) -> bool {
-    let is_receipt = delivery.is_activity && delivery.event().ty().starts_with("eventfan.delivery.");
+    let is_receipt =
+        delivery.is_activity && delivery.event().ty().starts_with("eventfan.delivery.");
     !is_receipt && (verdict.is_err() || sink.traits.writes_receipts)
 }

@@ -43,15 +43,36 @@ impl Task {
             for mut planned in router.plan(event, is_activity) {
                 let request = RequestTag::of(record);
                 planned.delivery.hops = hops_in(record.header(HOPS_HEADER));
-                let key = planned.delivery.scope.case.as_deref().map(str::as_bytes).or(record.key);
+                let key = planned
+                    .delivery
+                    .scope
+                    .case
+                    .as_deref()
+                    .map(str::as_bytes)
+                    .or(record.key);
                 let sink = &router.sink;
-                let key = key.filter(|_| sink.traits.ordered).map(|key| FxBuildHasher.hash_one(key));
-                let original =
-                    tasks.first().map_or_else(|| Packed::of(record, decoded.verbatim), |first| first.original.clone());
+                let key = key
+                    .filter(|_| sink.traits.ordered)
+                    .map(|key| FxBuildHasher.hash_one(key));
+                let original = tasks.first().map_or_else(
+                    || Packed::of(record, decoded.verbatim),
+                    |first| first.original.clone(),
+                );
                 planned.delivery.position = Some(position.clone());
                 planned.delivery.wants_reply = request.is_some_and(|request| request.waits);
-                let id_by_time = DeliveryId::by_time(planned.delivery.event(), &sink.name, &planned.route.with_text);
-                tasks.push(Self { planned, original, request, id_by_time, key, place });
+                let id_by_time = DeliveryId::by_time(
+                    planned.delivery.event(),
+                    &sink.name,
+                    &planned.route.with_text,
+                );
+                tasks.push(Self {
+                    planned,
+                    original,
+                    request,
+                    id_by_time,
+                    key,
+                    place,
+                });
             }
         }
         tasks
@@ -62,7 +83,11 @@ impl Task {
     }
 
     pub fn into_job(self) -> Job<Self> {
-        Job { key: self.key, mark: (self.id_by_time.0 as u64).wrapping_add(self.place as u64), payload: self }
+        Job {
+            key: self.key,
+            mark: (self.id_by_time.0 as u64).wrapping_add(self.place as u64),
+            payload: self,
+        }
     }
 
     /// The task of one recipient's part of this delivery.
@@ -73,7 +98,11 @@ impl Task {
         Self {
             key: self.key.map(|key| FxBuildHasher.hash_one((key, recipient))),
             id_by_time: self.id_by_time.part(recipient),
-            planned: Planned { delivery, route: self.planned.route.clone(), undecided: Vec::new() },
+            planned: Planned {
+                delivery,
+                route: self.planned.route.clone(),
+                undecided: Vec::new(),
+            },
             original: self.original.clone(),
             request: self.request,
             place: self.place,
@@ -90,16 +119,24 @@ impl Task {
             case: delivery.scope.case.as_deref().map(Into::into),
             event: EventName::of(delivery.event()),
         };
-        DeadLetter::refused(delivery, &self.original.unpack(delivery.event()), refused, cause)
+        DeadLetter::refused(
+            delivery,
+            &self.original.unpack(delivery.event()),
+            refused,
+            cause,
+        )
     }
 
     /// What this task comes to, if the sink is not to be called with it as it is.
     async fn outcome_without_call(&self, sink: &SinkClient) -> Option<Attempted<Self>> {
         match self.planned.expand(sink).await {
             Ok(Expansion::Whole) => None,
-            Ok(Expansion::Parts(parts)) => {
-                Some(Attempted::Replaced(parts.into_iter().map(|part| self.part(part).into_job()).collect()))
-            }
+            Ok(Expansion::Parts(parts)) => Some(Attempted::Replaced(
+                parts
+                    .into_iter()
+                    .map(|part| self.part(part).into_job())
+                    .collect(),
+            )),
             Err(failure) => Some(Attempted::Verdict(Err(failure))),
         }
     }
@@ -108,7 +145,8 @@ impl Task {
 /// Makes one attempt at each task, in one call to the sink.
 pub async fn attempt(sink: &SinkClient, tasks: Vec<&Task>) -> Vec<Attempted<Task>> {
     // Nearly all know at once. Only those that wait for a lookup are worth running side by side.
-    let (mut decided, mut waiting) = (Vec::with_capacity(tasks.len()), Vec::new());
+    let mut decided = Vec::with_capacity(tasks.len());
+    let mut waiting = Vec::new();
     for (place, task) in tasks.iter().enumerate() {
         let mut replacement = Box::pin(task.outcome_without_call(sink));
         decided.push(match futures::poll!(&mut replacement) {
@@ -122,13 +160,28 @@ pub async fn attempt(sink: &SinkClient, tasks: Vec<&Task>) -> Vec<Attempted<Task
     for (place, known) in join_all(waiting).await {
         decided[place] = known;
     }
-    let undecided = tasks.into_iter().zip(&decided).filter(|(_, outcome)| outcome.is_none());
-    let batch: Vec<_> = undecided.map(|(task, _)| (&task.planned.route.with, task.delivery())).collect();
-    let mut verdicts = if batch.is_empty() { Vec::new() } else { sink.deliver(&batch).await }.into_iter();
-    decided.into_iter().filter_map(|outcome| outcome.or_else(|| verdicts.next().map(Attempted::Verdict))).collect()
+    let undecided = tasks
+        .into_iter()
+        .zip(&decided)
+        .filter(|(_, outcome)| outcome.is_none());
+    let batch: Vec<_> = undecided
+        .map(|(task, _)| (&task.planned.route.with, task.delivery()))
+        .collect();
+    let mut verdicts = if batch.is_empty() {
+        Vec::new()
+    } else {
+        sink.deliver(&batch).await
+    }
+    .into_iter();
+    decided
+        .into_iter()
+        .filter_map(|outcome| outcome.or_else(|| verdicts.next().map(Attempted::Verdict)))
+        .collect()
 }
 
 /// The count in a [`HOPS_HEADER`].
 pub fn hops_in(header: Option<&[u8]>) -> u32 {
-    header.and_then(|count| str::from_utf8(count).ok()?.parse().ok()).unwrap_or(0)
+    header
+        .and_then(|count| str::from_utf8(count).ok()?.parse().ok())
+        .unwrap_or(0)
 }

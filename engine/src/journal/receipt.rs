@@ -50,15 +50,29 @@ impl<'a> Receipt<'a> {
     /// A delivery that is repeated gets a second receipt, with an id of its own.
     pub fn into_event(self, name: &str) -> Event {
         let time = Utc::now();
-        let id = [&self.delivery, "-", itoa::Buffer::new().format(time.timestamp_micros())].concat();
+        let id = [
+            &self.delivery,
+            "-",
+            itoa::Buffer::new().format(time.timestamp_micros()),
+        ]
+        .concat();
         let ty = [activity::PREFIX, "delivery.", self.outcome].concat();
         let source = activity::source_of(name);
         let time = time.to_rfc3339_opts(SecondsFormat::AutoSi, true);
 
         // All other activity is built by the CloudEvents SDK. That makes a tree, which is too dear for every delivery.
-        let required = [("specversion", "1.0"), ("id", &id), ("type", &ty), ("source", &source), ("time", &time)];
+        let required = [
+            ("specversion", "1.0"),
+            ("id", &id),
+            ("type", &ty),
+            ("source", &source),
+            ("time", &time),
+        ];
         let case = self.case.map(|case| ("case", case));
-        let attributes = required.into_iter().chain(case).chain([("datacontenttype", "application/json")]);
+        let attributes = required
+            .into_iter()
+            .chain(case)
+            .chain([("datacontenttype", "application/json")]);
         let mut data = Vec::with_capacity(512);
         serde_json::to_writer(&mut data, &self).expect("a receipt is always JSON");
         let data = simdutf8::basic::from_utf8(&data).expect("JSON is UTF-8");

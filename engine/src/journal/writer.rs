@@ -15,7 +15,10 @@ use super::producer::{Outgoing, Producer, SendError, Sending};
 use super::receipt::Receipt;
 use crate::dead::{DeadLetter, Stored};
 
-const RETRIES: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(1) };
+const RETRIES: Backoff = Backoff {
+    first: Duration::from_millis(250),
+    longest: Duration::from_secs(1),
+};
 
 static FAILURES: Throttle = Throttle::new();
 
@@ -40,9 +43,16 @@ impl Journal {
     /// Queues activity, keyed so that a case's stays in order. It has the hops of its cause, so that a loop ends.
     pub fn queue(&self, activity: &Event, hops: u32) -> Sending {
         // A receipt with no case is spared being read.
-        let case = activity.json().contains(r#""case""#).then(|| activity.attribute("case")).flatten();
+        let case = activity
+            .json()
+            .contains(r#""case""#)
+            .then(|| activity.attribute("case"))
+            .flatten();
         let count = (hops > 0).then(|| hops.to_string());
-        let headers = [Outgoing::STRUCTURED, (HOPS_HEADER, count.as_deref().map(str::as_bytes))];
+        let headers = [
+            Outgoing::STRUCTURED,
+            (HOPS_HEADER, count.as_deref().map(str::as_bytes)),
+        ];
         self.producer.send(Outgoing {
             topic: &self.activity_topic,
             key: case.as_deref().map(str::as_bytes),
@@ -71,39 +81,64 @@ impl Journal {
     /// Emits an event of type `eventfan.<kind>` about this moment, in the background.
     pub fn announce(self: &Arc<Self>, kind: &str, data: Value) {
         let id = format!("{:032x}", fastrand::u128(..));
-        let event = Activity { kind, id, time: Utc::now(), case: None, data }.into_event(&self.name);
+        let event = Activity {
+            kind,
+            id,
+            time: Utc::now(),
+            case: None,
+            data,
+        }
+        .into_event(&self.name);
         let journal = self.clone();
-        self.background.spawn(async move { journal.emit_with_retries(&event, 0).await });
+        self.background
+            .spawn(async move { journal.emit_with_retries(&event, 0).await });
     }
 
     /// Returns when Kafka has the letter, in pieces if it is too large.
     pub async fn write_dead_letter(&self, letter: DeadLetter) {
         let whole = letter.stored();
         let fits = retry(&self.dead_topic, || async {
-            match self.send_to_dead_topic(&whole.key, Some(&whole.value)).await {
+            match self
+                .send_to_dead_topic(&whole.key, Some(&whole.value))
+                .await
+            {
                 Err(SendError::TooLarge) => Ok(false),
                 sent => sent.map(|()| true),
             }
         });
         if !fits.await {
             for Stored { key, value } in letter.stored_in_pieces() {
-                retry(&self.dead_topic, || self.send_to_dead_topic(&key, Some(&value))).await;
+                retry(&self.dead_topic, || {
+                    self.send_to_dead_topic(&key, Some(&value))
+                })
+                .await;
             }
         }
     }
 
     /// Queues the tombstones of a letter and its pieces.
     pub fn clear_dead_letter(&self, letter: &DeadLetter) -> Sending {
-        let tombstones: Vec<_> = letter.keys().map(|key| self.send_to_dead_topic(&key, None)).collect();
+        let tombstones: Vec<_> = letter
+            .keys()
+            .map(|key| self.send_to_dead_topic(&key, None))
+            .collect();
         Box::pin(async { try_join_all(tombstones).await.map(drop) })
     }
 
     fn send_to_dead_topic(&self, key: &str, value: Option<&[u8]>) -> Sending {
-        self.producer.send(Outgoing { topic: &self.dead_topic, key: Some(key.as_bytes()), value, headers: &[] })
+        self.producer.send(Outgoing {
+            topic: &self.dead_topic,
+            key: Some(key.as_bytes()),
+            value,
+            headers: &[],
+        })
     }
 }
 
-async fn retry<T, F: Future<Output = Result<T, SendError>>>(topic: &str, send: impl Fn() -> F) -> T {
+async fn retry<T, F: Future<Output = Result<T, SendError>>>(
+    topic: &str,
+    send: impl Fn() -> F,
+) -> T {
     let mut failures = 0;
     loop {
         let error = match send().await {
@@ -111,7 +146,10 @@ async fn retry<T, F: Future<Output = Result<T, SendError>>>(topic: &str, send: i
             Err(error) => error,
         };
         if let Some(suppressed) = FAILURES.allow() {
-            tracing::error!(suppressed, "cannot write to the topic {topic}, and will keep trying: {error}");
+            tracing::error!(
+                suppressed,
+                "cannot write to the topic {topic}, and will keep trying: {error}"
+            );
         }
         failures += 1;
         tokio::time::sleep(RETRIES.after_failures(failures)).await;

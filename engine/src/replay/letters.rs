@@ -46,13 +46,24 @@ pub async fn replay_letters(
     actor: &str,
     progress: &(dyn Fn() + Sync),
 ) -> Result<Replayed> {
-    let mut recovery = Recovery { engine, progress, recovered: Recovered::default(), to_clear: Vec::new() };
+    let mut recovery = Recovery {
+        engine,
+        progress,
+        recovered: Recovered::default(),
+        to_clear: Vec::new(),
+    };
     let mut by_sink: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     let mut by_topic: BTreeMap<&str, Vec<_>> = BTreeMap::new();
     for letter in letters {
         match &letter.delivery {
-            Some(refused) => by_sink.entry(&refused.sink).or_default().push((letter, refused)),
-            None => by_topic.entry(&letter.position.topic).or_default().push(letter),
+            Some(refused) => by_sink
+                .entry(&refused.sink)
+                .or_default()
+                .push((letter, refused)),
+            None => by_topic
+                .entry(&letter.position.topic)
+                .or_default()
+                .push(letter),
         }
     }
     // A sink or topic that is down, paused or gone must not keep the others from their letters.
@@ -64,8 +75,14 @@ pub async fn replay_letters(
         outcomes.push(recovery.replay_to(sink, &letters, rate, actor).await);
         recovery.clear().await?;
     }
-    let problems = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}"));
-    Ok(Replayed { recovered: recovery.recovered, problems: problems.collect() })
+    let problems = outcomes
+        .into_iter()
+        .filter_map(Result::err)
+        .map(|error| format!("{error:#}"));
+    Ok(Replayed {
+        recovered: recovery.recovered,
+        problems: problems.collect(),
+    })
 }
 
 /// Clears letters without delivering them, and leaves a receipt that says who did.
@@ -76,13 +93,25 @@ pub async fn drop_letters(
     progress: &(dyn Fn() + Sync),
 ) -> Result<()> {
     let drop_one = async |letter: &DeadLetter| {
-        if let Some(Refused { sink, route, recipient, attempts, case, event }) = &letter.delivery {
+        if let Some(Refused {
+            sink,
+            route,
+            recipient,
+            attempts,
+            case,
+            event,
+        }) = &letter.delivery
+        {
             let receipt = Receipt {
                 outcome: "dropped",
                 case: case.as_deref(),
                 delivery: letter.id.clone(),
                 sink,
-                event: EventName { source: &event.source, id: &event.id, ty: &event.ty },
+                event: EventName {
+                    source: &event.source,
+                    id: &event.id,
+                    ty: &event.ty,
+                },
                 route: Some(route),
                 recipient: recipient.as_deref(),
                 attempts: *attempts,
@@ -90,12 +119,23 @@ pub async fn drop_letters(
                 replay: false,
                 actor: Some(actor),
             };
-            let events = engine.decoders.for_topic(&letter.position.topic).decode(&letter.as_record()).events;
-            let receipt = match events.iter().find(|about| about.source() == event.source && about.id() == event.id) {
+            let events = engine
+                .decoders
+                .for_topic(&letter.position.topic)
+                .decode(&letter.as_record())
+                .events;
+            let receipt = match events
+                .iter()
+                .find(|about| about.source() == event.source && about.id() == event.id)
+            {
                 Some(about) => engine.journal.masked(receipt, about),
-                None => {
-                    Receipt { case: None, recipient: None, cause: None, ..receipt }.into_event(&engine.journal.name)
+                None => Receipt {
+                    case: None,
+                    recipient: None,
+                    cause: None,
+                    ..receipt
                 }
+                .into_event(&engine.journal.name),
             };
             engine.journal.emit(&receipt, 0).await?;
         }
@@ -105,7 +145,11 @@ pub async fn drop_letters(
     };
     for chunk in letters.chunks(CHUNK) {
         let drops: Vec<_> = chunk.iter().map(&drop_one).collect();
-        stream::iter(drops).buffer_unordered(CHUNK).try_collect::<()>().await.context("cannot write to Kafka")?;
+        stream::iter(drops)
+            .buffer_unordered(CHUNK)
+            .try_collect::<()>()
+            .await
+            .context("cannot write to Kafka")?;
     }
     Ok(())
 }
@@ -159,8 +203,10 @@ impl<'a> Recovery<'a> {
                 None if replay.is_done() => return Ok(()),
                 None => replay.step().await?,
             }
-            while let Some((number, letter)) =
-                under_way.front().copied().filter(|(number, _)| replay.is_finished(*number))
+            while let Some((number, letter)) = under_way
+                .front()
+                .copied()
+                .filter(|(number, _)| replay.is_finished(*number))
             {
                 under_way.pop_front();
                 self.conclude(replay, number, letter);
@@ -179,21 +225,30 @@ impl<'a> Recovery<'a> {
             self.pass_over();
             return Ok(());
         }
-        let again = Outgoing { topic: record.topic, key: record.key, headers: &record.headers, value: record.value };
+        let again = Outgoing {
+            topic: record.topic,
+            key: record.key,
+            headers: &record.headers,
+            value: record.value,
+        };
         let sent = self.engine.journal.producer.send(again).await;
         sent.with_context(|| format!("cannot write to the topic {}", record.topic))?;
-        self.to_clear.push(self.engine.journal.clear_dead_letter(letter));
+        self.to_clear
+            .push(self.engine.journal.clear_dead_letter(letter));
         self.recovered.delivered += 1;
         (self.progress)();
         self.clear().await
     }
 
     fn conclude(&mut self, replay: &mut Replay, number: i64, letter: &DeadLetter) {
-        let Some(endings) = replay.endings.remove(&number) else { return self.pass_over() };
+        let Some(endings) = replay.endings.remove(&number) else {
+            return self.pass_over();
+        };
         let refused: Vec<_> = endings.iter().filter(|ended| !ended.is_delivered).collect();
         // A delivery that has now got as far as its recipients leaves letters of theirs in place of its own.
         if refused.iter().all(|ended| Some(ended.id) != id_of(letter)) {
-            self.to_clear.push(self.engine.journal.clear_dead_letter(letter));
+            self.to_clear
+                .push(self.engine.journal.clear_dead_letter(letter));
         }
         if refused.is_empty() {
             self.recovered.delivered += 1;
@@ -210,7 +265,9 @@ impl<'a> Recovery<'a> {
 
     async fn clear(&mut self) -> Result<()> {
         for tombstone in self.to_clear.drain(..) {
-            tombstone.await.context("cannot clear a dead letter that was delivered")?;
+            tombstone
+                .await
+                .context("cannot clear a dead letter that was delivered")?;
         }
         Ok(())
     }
@@ -222,11 +279,19 @@ fn task_for(letter: &DeadLetter, refused: &Refused, replay: &mut Replay) -> Opti
     let id = id_of(letter)?;
     let mut tasks = replay.plan(&letter.as_record(), &letter.position);
     if let Some(recipient) = &refused.recipient {
-        tasks = tasks.iter().map(|task| task.part(task.delivery().to(recipient.clone()))).collect();
+        tasks = tasks
+            .iter()
+            .map(|task| task.part(task.delivery().to(recipient.clone())))
+            .collect();
     }
-    let same_id = tasks.iter().position(|task| task.delivery().id == id || task.id_by_time == id);
-    let mut task =
-        tasks.swap_remove(same_id.or_else(|| tasks.iter().position(|task| task.planned.route.name == refused.route))?);
+    let same_id = tasks
+        .iter()
+        .position(|task| task.delivery().id == id || task.id_by_time == id);
+    let mut task = tasks.swap_remove(same_id.or_else(|| {
+        tasks
+            .iter()
+            .position(|task| task.planned.route.name == refused.route)
+    })?);
     task.planned.delivery.id = id;
     Some(task)
 }

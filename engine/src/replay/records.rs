@@ -52,10 +52,16 @@ impl Replay {
         limits.interval = rate.map(|rate| rate.0);
         // Somebody is waiting, and what is given up on is a dead letter that can be replayed again.
         limits.retry_for = limits.retry_for.min(PATIENCE / 6);
-        let patience =
-            PATIENCE + sink.settings.timeout.0 + rate.or(sink.settings.rate).map_or(Duration::ZERO, |rate| rate.0);
+        let patience = PATIENCE
+            + sink.settings.timeout.0
+            + rate
+                .or(sink.settings.rate)
+                .map_or(Duration::ZERO, |rate| rate.0);
         let mut dispatcher = Dispatcher::new(engine.clone(), sink.clone(), limits);
-        dispatcher.replay = Some(ReplayLog { actor: actor.into(), endings: Vec::new() });
+        dispatcher.replay = Some(ReplayLog {
+            actor: actor.into(),
+            endings: Vec::new(),
+        });
         Ok(Self {
             tally: Tally::default(),
             endings: HashMap::new(),
@@ -80,16 +86,30 @@ impl Replay {
         while self.dispatcher.scheduler.fullness(self.assignment) >= 1.0 {
             self.step().await?;
         }
-        let bytes = tasks.iter().map(|task| task.delivery().event().size()).sum();
-        let record = RecordInfo { offset: self.added, bytes, time: None };
-        self.dispatcher.scheduler.admit(self.assignment, record, tasks.into_iter().map(Task::into_job));
+        let bytes = tasks
+            .iter()
+            .map(|task| task.delivery().event().size())
+            .sum();
+        let record = RecordInfo {
+            offset: self.added,
+            bytes,
+            time: None,
+        };
+        self.dispatcher.scheduler.admit(
+            self.assignment,
+            record,
+            tasks.into_iter().map(Task::into_job),
+        );
         self.added += 1;
         Ok(record.offset)
     }
 
     /// Whether all tasks of that record have ended, and their receipts and dead letters are safe.
     pub fn is_finished(&self, number: i64) -> bool {
-        self.dispatcher.scheduler.offsets(self.assignment).is_finished(number)
+        self.dispatcher
+            .scheduler
+            .offsets(self.assignment)
+            .is_finished(number)
     }
 
     pub fn is_done(&self) -> bool {
@@ -98,9 +118,18 @@ impl Replay {
 
     /// Works until something has happened. Fails if the sink takes nothing for a long time.
     pub async fn step(&mut self) -> Result<()> {
-        let (deadline, before) = (Instant::now() + self.patience, self.dispatcher.scheduler.jobs());
-        let progressed = self.dispatcher.work_until(deadline, |scheduler| scheduler.jobs() != before).await;
-        for ended in self.dispatcher.replay.iter_mut().flat_map(|log| log.endings.drain(..)) {
+        let deadline = Instant::now() + self.patience;
+        let before = self.dispatcher.scheduler.jobs();
+        let progressed = self
+            .dispatcher
+            .work_until(deadline, |scheduler| scheduler.jobs() != before)
+            .await;
+        for ended in self
+            .dispatcher
+            .replay
+            .iter_mut()
+            .flat_map(|log| log.endings.drain(..))
+        {
             if ended.is_delivered {
                 self.tally.delivered += 1;
             } else {
@@ -109,7 +138,14 @@ impl Replay {
             self.endings.entry(ended.offset).or_default().push(ended);
         }
         if !progressed {
-            let cause = self.sink.status.now.lock().last_error.clone().unwrap_or("Kafka does not answer".into());
+            let cause = self
+                .sink
+                .status
+                .now
+                .lock()
+                .last_error
+                .clone()
+                .unwrap_or("Kafka does not answer".into());
             bail!(
                 "stopped after {} deliveries, since the sink `{}` takes no more: {cause}",
                 self.tally.delivered,

@@ -41,24 +41,47 @@ impl Expected {
 }
 
 impl Request {
-    pub fn plan(sinks: &Sinks, routing: &Arc<Routing>, caller: &str, events: &[Event], retention: Duration) -> Self {
+    pub fn plan(
+        sinks: &Sinks,
+        routing: &Arc<Routing>,
+        caller: &str,
+        events: &[Event],
+        retention: Duration,
+    ) -> Self {
         let mut planned = Vec::new();
         for sink in sinks.iter() {
             let mut router = Router::new(routing.clone(), sink);
             for (place, event) in events.iter().enumerate() {
-                planned.extend(router.plan(event.clone(), false).into_iter().map(|planned| (place, sink, planned)));
+                planned.extend(
+                    router
+                        .plan(event.clone(), false)
+                        .into_iter()
+                        .map(|planned| (place, sink, planned)),
+                );
             }
         }
         planned.sort_by_key(|(place, _, planned)| (*place, planned.route.index));
-        let deliveries = planned.into_iter().map(|(_, sink, Planned { delivery, route, .. })| Expected {
-            id: ((delivery.id.0 >> 64) as u64, delivery.id.0 as u64),
-            event: delivery.event().id().into(),
-            sink: sink.name.clone(),
-            route: route.name.clone(),
-            asks: route.awaits_reply,
-            may_reply: sink.traits.gives_replies,
-        });
-        Self { caller: caller.into(), expires: Utc::now() + retention, deliveries: deliveries.collect() }
+        let deliveries = planned.into_iter().map(
+            |(
+                _,
+                sink,
+                Planned {
+                    delivery, route, ..
+                },
+            )| Expected {
+                id: ((delivery.id.0 >> 64) as u64, delivery.id.0 as u64),
+                event: delivery.event().id().into(),
+                sink: sink.name.clone(),
+                route: route.name.clone(),
+                asks: route.awaits_reply,
+                may_reply: sink.traits.gives_replies,
+            },
+        );
+        Self {
+            caller: caller.into(),
+            expires: Utc::now() + retention,
+            deliveries: deliveries.collect(),
+        }
     }
 }
 
@@ -84,8 +107,16 @@ impl Ending {
     /// Keeps the reply only if it `is_wanted`.
     pub fn of(verdict: &Verdict, is_wanted: bool) -> Self {
         let answer = |reply: Option<&Reply>| {
-            let Reply { status, content_type, body } = reply.filter(|_| is_wanted)?;
-            Some(Answer { status: *status, content_type: content_type.clone(), body: Blob(body.to_vec()) })
+            let Reply {
+                status,
+                content_type,
+                body,
+            } = reply.filter(|_| is_wanted)?;
+            Some(Answer {
+                status: *status,
+                content_type: content_type.clone(),
+                body: Blob(body.to_vec()),
+            })
         };
         match verdict {
             Ok(done) => Self::Done(answer(done.reply.as_ref())),

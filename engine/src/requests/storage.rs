@@ -57,10 +57,17 @@ impl Requests {
             backlog: Semaphore::new(BACKLOG),
             is_failing: watch::Sender::new(false),
         };
-        Self { events: AtomicU64::default(), retention, store, listeners: Mutex::default(), writer: Arc::new(writer) }
+        Self {
+            events: AtomicU64::default(),
+            retention,
+            store,
+            listeners: Mutex::default(),
+            writer: Arc::new(writer),
+        }
     }
     pub async fn keep(&self, id: u128, request: &Request) {
-        self.write(format!("{id:032x}"), request.expires, request).await;
+        self.write(format!("{id:032x}"), request.expires, request)
+            .await;
     }
 
     /// Tells callers who wait on this worker, and then the store.
@@ -68,23 +75,40 @@ impl Requests {
         for listener in self.listeners.lock().get(&request).into_iter().flatten() {
             let _ = listener.send((delivery.id, ending.clone()));
         }
-        let accepted = delivery.position.as_ref().and_then(|position| position.timestamp).unwrap_or_else(Utc::now);
+        let accepted = delivery
+            .position
+            .as_ref()
+            .and_then(|position| position.timestamp)
+            .unwrap_or_else(Utc::now);
         let expires = accepted + self.retention;
-        self.write(format!("{request:032x}-{}", delivery.id), expires, &ending).await;
+        self.write(format!("{request:032x}-{}", delivery.id), expires, &ending)
+            .await;
     }
 
     pub async fn request(&self, id: u128) -> Result<Option<Request>, Failure> {
         read(&self.store, &format!("{id:032x}")).await
     }
 
-    pub async fn ending(&self, request: u128, delivery: DeliveryId) -> Result<Option<Ending>, Failure> {
+    pub async fn ending(
+        &self,
+        request: u128,
+        delivery: DeliveryId,
+    ) -> Result<Option<Ending>, Failure> {
         read(&self.store, &format!("{request:032x}-{delivery}")).await
     }
 
     pub fn listen(&self, request: u128) -> Listener<'_> {
         let (sender, news) = mpsc::unbounded_channel();
-        self.listeners.lock().entry(request).or_default().push(sender);
-        Listener { requests: self, request, news }
+        self.listeners
+            .lock()
+            .entry(request)
+            .or_default()
+            .push(sender);
+        Listener {
+            requests: self,
+            request,
+            news,
+        }
     }
 
     /// Runs for ever.
@@ -100,10 +124,23 @@ impl Requests {
     /// Waits for the write while the store works. When it does not, the write goes on in the background, so that
     /// neither callers nor sinks are held up.
     async fn write(&self, id: String, expires: DateTime<Utc>, value: &impl Serialize) {
-        let body = serde_json::to_string(&Stored { version: VERSION, value }).expect("requests are always JSON");
-        let (owner, state) = ("http".into(), "kept".into());
-        let document = Document { id, owner, state, created: Utc::now(), due: Some(expires), body };
-        let (writer, store) = (self.writer.clone(), self.store.clone());
+        let body = serde_json::to_string(&Stored {
+            version: VERSION,
+            value,
+        })
+        .expect("requests are always JSON");
+        let owner = "http".into();
+        let state = "kept".into();
+        let document = Document {
+            id,
+            owner,
+            state,
+            created: Utc::now(),
+            due: Some(expires),
+            body,
+        };
+        let writer = self.writer.clone();
+        let store = self.store.clone();
         let writing = tokio::spawn(async move { writer.write(&store, &document, expires).await });
         let mut is_failing = self.writer.is_failing.subscribe();
         tokio::select! {
@@ -115,12 +152,18 @@ impl Requests {
 
 impl Writer {
     async fn write(&self, store: &Arc<dyn Store>, document: &Document, expires: DateTime<Utc>) {
-        let room = self.backlog.try_acquire_many((document.body.len() >> 10) as u32 + 1);
+        let room = self
+            .backlog
+            .try_acquire_many((document.body.len() >> 10) as u32 + 1);
         while Utc::now() < expires && (room.is_ok() || !*self.is_failing.borrow()) {
             let _turn = self.turns.acquire().await;
             let written = tokio::time::timeout(WRITE_TIMEOUT, overwrite(store, document)).await;
-            let failure = written.unwrap_or_else(|_| Err(Failure::unavailable("the store does not answer"))).err();
-            self.is_failing.send_if_modified(|was| std::mem::replace(was, failure.is_some()) != failure.is_some());
+            let failure = written
+                .unwrap_or_else(|_| Err(Failure::unavailable("the store does not answer")))
+                .err();
+            self.is_failing.send_if_modified(|was| {
+                std::mem::replace(was, failure.is_some()) != failure.is_some()
+            });
             let Some(failure) = failure else { return };
             if let Some(suppressed) = FAILURES.allow() {
                 tracing::warn!(suppressed, "cannot keep the status of a request: {failure}");
@@ -138,17 +181,28 @@ impl Writer {
 async fn overwrite(store: &Arc<dyn Store>, document: &Document) -> Result<(), Failure> {
     let mut expected = None;
     while store.put(COLLECTION, document, expected).await?.is_none() {
-        expected = store.get(COLLECTION, &document.id).await?.map(|(_, revision)| revision);
+        expected = store
+            .get(COLLECTION, &document.id)
+            .await?
+            .map(|(_, revision)| revision);
     }
     Ok(())
 }
 
 async fn read<T: DeserializeOwned>(store: &Arc<dyn Store>, id: &str) -> Result<Option<T>, Failure> {
-    let found = store.get(COLLECTION, id).await?.filter(|(document, _)| document.due > Some(Utc::now()));
+    let found = store
+        .get(COLLECTION, id)
+        .await?
+        .filter(|(document, _)| document.due > Some(Utc::now()));
     match found.map(|(document, _)| serde_json::from_str(&document.body)) {
         None => Ok(None),
-        Some(Ok(Stored { version: VERSION, value })) => Ok(Some(value)),
-        Some(_) => Err(Failure::unavailable("the request was stored by a later eventfan")),
+        Some(Ok(Stored {
+            version: VERSION,
+            value,
+        })) => Ok(Some(value)),
+        Some(_) => Err(Failure::unavailable(
+            "the request was stored by a later eventfan",
+        )),
     }
 }
 

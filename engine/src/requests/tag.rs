@@ -19,18 +19,29 @@ impl RequestTag {
     const WAITS: &str = ";wait";
 
     pub fn new(waits: bool) -> Self {
-        Self { id: random_id(), waits }
+        Self {
+            id: random_id(),
+            waits,
+        }
     }
 
     pub fn of(record: &Record) -> Option<Self> {
         let text = str::from_utf8(record.header(Self::HEADER)?).ok()?;
         let id = u128::from_str_radix(text.trim_end_matches(Self::WAITS), 16).ok()?;
-        Some(Self { id, waits: text.ends_with(Self::WAITS) })
+        Some(Self {
+            id,
+            waits: text.ends_with(Self::WAITS),
+        })
     }
 }
 
 impl fmt::Display for RequestTag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}{}", self.id, if self.waits { Self::WAITS } else { "" })
+        write!(
+            f,
+            "{:032x}{}",
+            self.id,
+            if self.waits { Self::WAITS } else { "" }
+        )
     }
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use eventfan_core::{
-    AnyWith, ConfigError, Delivery, DeliveryId, Failure, Lookups, Scope, Vocabulary, is_too_deep, json_or_text,
+    AnyWith, ConfigError, Delivery, DeliveryId, Failure, Lookups, Scope, Vocabulary, is_too_deep,
+    json_or_text,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -50,11 +51,27 @@ impl LookupCache {
         let mut lookups = HashMap::new();
         for (name, lookup) in configs {
             let here = |error: ConfigError| error.at(name).at("lookups");
-            let sink = sinks.named(&lookup.call).map_err(|error| here(ConfigError::new(error).at("call")))?.clone();
+            let sink = sinks
+                .named(&lookup.call)
+                .map_err(|error| here(ConfigError::new(error).at("call")))?
+                .clone();
             // No lookup may use another, so that none can wait for itself.
-            let without_lookups = Vocabulary { lookups: Vec::new(), ..Vocabulary::current() };
-            let with = without_lookups.apply(|| sink.prepare(&lookup.with.clone().into())).map_err(here)?;
-            lookups.insert(name.clone(), Lookup { sink, with, keep_for: lookup.cache.0, replies: Mutex::default() });
+            let without_lookups = Vocabulary {
+                lookups: Vec::new(),
+                ..Vocabulary::current()
+            };
+            let with = without_lookups
+                .apply(|| sink.prepare(&lookup.with.clone().into()))
+                .map_err(here)?;
+            lookups.insert(
+                name.clone(),
+                Lookup {
+                    sink,
+                    with,
+                    keep_for: lookup.cache.0,
+                    replies: Mutex::default(),
+                },
+            );
         }
         Ok((!lookups.is_empty()).then(|| Arc::new(Self(lookups)) as _))
     }
@@ -63,14 +80,25 @@ impl LookupCache {
 #[async_trait]
 impl Lookups for LookupCache {
     async fn fetch(&self, name: &str, scope: &Scope) -> Result<Arc<Value>, Failure> {
-        let lookup = self.0.get(name).ok_or_else(|| Failure::reject("the config has no such lookup"))?;
+        let lookup = self
+            .0
+            .get(name)
+            .ok_or_else(|| Failure::reject("the config has no such lookup"))?;
         // A lookup is about the request, and must not be sent the link in a question about it.
         let scope = scope.clone().sending(scope.about().clone());
         let id = DeliveryId::new(&scope.event, &lookup.sink.name, name);
-        let delivery = Delivery { wants_reply: true, ..Delivery::new(id, scope) };
+        let delivery = Delivery {
+            wants_reply: true,
+            ..Delivery::new(id, scope)
+        };
         let request = lookup.sink.preview(&lookup.with, &delivery).await?;
         let cell = lookup.cell(DeliveryId::hash(&[&request.to_string()]));
-        let fetch = || async { Fetched { reply: lookup.call(&delivery).await, at: Instant::now() } };
+        let fetch = || async {
+            Fetched {
+                reply: lookup.call(&delivery).await,
+                at: Instant::now(),
+            }
+        };
         cell.get_or_init(fetch).await.reply.clone()
     }
 }
@@ -82,7 +110,10 @@ impl Lookup {
             *replies = Replies::default();
         }
         let cell = replies.cells.entry(request).or_default();
-        if cell.get().is_some_and(|fetched| fetched.reply.is_err() || fetched.at.elapsed() >= self.keep_for) {
+        if cell
+            .get()
+            .is_some_and(|fetched| fetched.reply.is_err() || fetched.at.elapsed() >= self.keep_for)
+        {
             *cell = Arc::default();
         }
         cell.clone()
@@ -90,11 +121,21 @@ impl Lookup {
 
     /// A reply that is not JSON is text, and an empty one is null.
     async fn call(&self, delivery: &Delivery) -> Result<Arc<Value>, Failure> {
-        let body = self.sink.call(Caller::Lookup, &self.with, delivery).await?.reply.unwrap_or_default().body;
+        let body = self
+            .sink
+            .call(Caller::Lookup, &self.with, delivery)
+            .await?
+            .reply
+            .unwrap_or_default()
+            .body;
         self.replies.lock().bytes += body.len();
         if is_too_deep(&String::from_utf8_lossy(&body)) {
             return Err(Failure::reject("the reply nests too deeply"));
         }
-        Ok(Arc::new(if body.is_empty() { Value::Null } else { json_or_text(&body) }))
+        Ok(Arc::new(if body.is_empty() {
+            Value::Null
+        } else {
+            json_or_text(&body)
+        }))
     }
 }

@@ -28,7 +28,9 @@ pub struct Route {
 impl Route {
     /// Whether the type fits, with no regard to `when`.
     pub fn matches(&self, ty: &str, is_activity: bool) -> bool {
-        self.types.iter().any(|pattern| self.applies(pattern, is_activity) && pattern.matches(ty))
+        self.types
+            .iter()
+            .any(|pattern| self.applies(pattern, is_activity) && pattern.matches(ty))
     }
 
     /// Patterns that start with `eventfan.` are for activity alone, so no producer can forge it.

@@ -32,27 +32,34 @@ impl Routing {
         let mut routes: BTreeMap<String, Vec<Arc<Route>>> = BTreeMap::new();
         for (index, route) in rules.routes.iter().enumerate() {
             let here = |error: ConfigError| error.at(index).at("routes");
-            let label = route.label().ok_or_else(|| here(ConfigError::new("give at least one pattern").at("type")))?;
+            let label = route
+                .label()
+                .ok_or_else(|| here(ConfigError::new("give at least one pattern").at("type")))?;
             if route.to.is_empty() {
                 return Err(here(ConfigError::new("name at least one sink").at("to")));
             }
             let mut with = Value::from(route.with.clone());
             with.sort_all_objects();
             for sink in route.to.iter() {
-                let sink = sinks.named(sink).map_err(|error| here(ConfigError::new(error).at("to")))?;
+                let sink = sinks
+                    .named(sink)
+                    .map_err(|error| here(ConfigError::new(error).at("to")))?;
                 let name = names.unique(&sink.name, &label, index);
                 let prepared = sink.prepare_route(&with).map_err(here)?;
-                routes.entry(sink.name.clone()).or_default().push(Arc::new(Route {
-                    counts: sink.status.route(&name),
-                    name,
-                    index,
-                    types: route.types.to_vec(),
-                    when: route.when.clone(),
-                    awaits_reply: sink.awaits_reply(&prepared),
-                    with: prepared,
-                    with_text: with.to_string(),
-                    takes_activity: sink.traits.takes_activity,
-                }));
+                routes
+                    .entry(sink.name.clone())
+                    .or_default()
+                    .push(Arc::new(Route {
+                        counts: sink.status.route(&name),
+                        name,
+                        index,
+                        types: route.types.to_vec(),
+                        when: route.when.clone(),
+                        awaits_reply: sink.awaits_reply(&prepared),
+                        with: prepared,
+                        with_text: with.to_string(),
+                        takes_activity: sink.traits.takes_activity,
+                    }));
             }
         }
         Ok(Self {
@@ -70,7 +77,9 @@ impl Routing {
         let mut prepared = self.prepared_calls.lock();
         let with = match prepared.entry((sink.name.clone(), with.to_string())) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(sink.prepare(with).map_err(|error| error.to_string())?),
+            Entry::Vacant(place) => {
+                place.insert(sink.prepare(with).map_err(|error| error.to_string())?)
+            }
         };
         Ok((sink.clone(), with.clone()))
     }
@@ -81,7 +90,12 @@ impl Routing {
 
     /// Whether any of a sink's routes can match activity, or else a producer's events.
     pub fn reads(&self, sink: &str, activity: bool) -> bool {
-        self.routes_to(sink).iter().any(|route| route.types.iter().any(|pattern| route.applies(pattern, activity)))
+        self.routes_to(sink).iter().any(|route| {
+            route
+                .types
+                .iter()
+                .any(|pattern| route.applies(pattern, activity))
+        })
     }
 
     /// The event with its case and the lookups. An event that lacks a field of its case's key has no case.
@@ -90,14 +104,18 @@ impl Routing {
     }
 
     pub(super) fn case_of(&self, ty: &str) -> Option<usize> {
-        self.cases.iter().position(|case| case.types.iter().any(|pattern| pattern.matches(ty)))
+        self.cases
+            .iter()
+            .position(|case| case.types.iter().any(|pattern| pattern.matches(ty)))
     }
 
     pub(super) fn scope_in(&self, case: Option<usize>, event: Event, is_activity: bool) -> Scope {
         let mut scope = Scope::new(event);
-        scope.case = match is_activity {
-            true => scope.event.attribute("case").map(Into::into),
-            false => case.and_then(|case| self.cases[case].key.render_at_hand(&scope).ok()).map(Into::into),
+        scope.case = if is_activity {
+            scope.event.attribute("case").map(Into::into)
+        } else {
+            case.and_then(|case| self.cases[case].key.render_at_hand(&scope).ok())
+                .map(Into::into)
         };
         scope.lookups = self.lookups.clone();
         scope
@@ -112,7 +130,10 @@ impl RouteNames {
         let mut places: HashMap<_, Vec<usize>> = HashMap::new();
         for (index, route) in routes.iter().enumerate() {
             for sink in route.to.iter() {
-                places.entry((sink.clone(), route.label().unwrap_or_default())).or_default().push(index);
+                places
+                    .entry((sink.clone(), route.label().unwrap_or_default()))
+                    .or_default()
+                    .push(index);
             }
         }
         Self(places)
@@ -123,7 +144,11 @@ impl RouteNames {
         match &self.0[&(sink.into(), label.into())][..] {
             [_] => label.into(),
             // With the count in it, no name passes to another route when one of them is removed.
-            all => format!("{label} ({} of {})", all.partition_point(|other| *other <= index), all.len()),
+            all => format!(
+                "{label} ({} of {})",
+                all.partition_point(|other| *other <= index),
+                all.len()
+            ),
         }
     }
 }

@@ -25,7 +25,12 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     pub fn at(offset: i64) -> Self {
-        Self { next: offset, unfinished: Vec::new(), finished_parts: Vec::new(), failure: None }
+        Self {
+            next: offset,
+            unfinished: Vec::new(),
+            finished_parts: Vec::new(),
+            failure: None,
+        }
     }
 
     /// What still holds of it once the log has been cut at this offset.
@@ -45,7 +50,11 @@ impl Checkpoint {
     pub fn encode(&self) -> String {
         let offset = self.offset();
         let mut text = format!("{VERSION}:{offset}:");
-        for (from, to) in self.unfinished.iter().zip(self.unfinished.iter().skip(1).chain([&self.next])) {
+        for (from, to) in self
+            .unfinished
+            .iter()
+            .zip(self.unfinished.iter().skip(1).chain([&self.next]))
+        {
             push_number(&mut text, to.abs_diff(*from));
         }
         text.push(':');
@@ -60,7 +69,12 @@ impl Checkpoint {
         }
         if let Some(cause) = &self.failure {
             text.push('!');
-            text.extend(cause.chars().filter(|letter| !letter.is_control()).take(200));
+            text.extend(
+                cause
+                    .chars()
+                    .filter(|letter| !letter.is_control())
+                    .take(200),
+            );
         }
         text.truncate(text.floor_char_boundary(MAX_METADATA));
         text
@@ -69,16 +83,24 @@ impl Checkpoint {
     /// Metadata of another program, or for another offset, says that nothing beyond the offset is finished.
     pub fn decode(offset: i64, metadata: &str) -> Self {
         let parse = || {
-            let (metadata, failure) =
-                metadata.split_once('!').map_or((metadata, None), |(own, cause)| (own, Some(cause.into())));
-            let (steps, parts) = metadata.strip_prefix(&format!("{VERSION}:{offset}:"))?.split_once(':')?;
-            let mut checkpoint = Self { failure, ..Self::at(offset) };
+            let (metadata, failure) = metadata
+                .split_once('!')
+                .map_or((metadata, None), |(own, cause)| (own, Some(cause.into())));
+            let (steps, parts) = metadata
+                .strip_prefix(&format!("{VERSION}:{offset}:"))?
+                .split_once(':')?;
+            let mut checkpoint = Self {
+                failure,
+                ..Self::at(offset)
+            };
             for step in numbers(steps)? {
                 checkpoint.unfinished.push(checkpoint.next);
                 checkpoint.next = checkpoint.next.checked_add_unsigned(step)?;
             }
             for part in numbers(parts)?.chunks_exact(2) {
-                checkpoint.finished_parts.push((offset.checked_add_unsigned(part[0])?, part[1]));
+                checkpoint
+                    .finished_parts
+                    .push((offset.checked_add_unsigned(part[0])?, part[1]));
             }
             Some(checkpoint)
         };
@@ -109,7 +131,9 @@ fn push_number(text: &mut String, mut number: u64) {
 }
 
 fn numbers(text: &str) -> Option<Vec<u64>> {
-    let (mut numbers, mut number, mut shift) = (Vec::new(), 0, 0);
+    let mut numbers = Vec::new();
+    let mut number = 0;
+    let mut shift = 0;
     for character in text.bytes() {
         let digit = DIGITS.iter().position(|digit| *digit == character)? as u64;
         number |= (digit % 32).checked_shl(shift)?;
@@ -140,8 +164,19 @@ mod tests {
 
     #[test]
     fn foreign_or_moved_metadata_skips_nothing() {
-        for metadata in ["", "hello", "ef1:1000:BnB8B:", "ef2:7:B:", "ef1:7:?:", "ef1:7://////////////////:"] {
-            assert_eq!(Checkpoint::decode(7, metadata), Checkpoint::at(7), "{metadata}");
+        for metadata in [
+            "",
+            "hello",
+            "ef1:1000:BnB8B:",
+            "ef2:7:B:",
+            "ef1:7:?:",
+            "ef1:7://////////////////:",
+        ] {
+            assert_eq!(
+                Checkpoint::decode(7, metadata),
+                Checkpoint::at(7),
+                "{metadata}"
+            );
         }
     }
 }

@@ -6,8 +6,14 @@ use eventfan_core::Backoff;
 
 /// With this many deliveries failing and none succeeding, the fault is taken to be the sink's.
 const SEVERAL: usize = 3;
-const PROBES: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(10) };
-const RETRIES: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(30) };
+const PROBES: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    longest: Duration::from_secs(10),
+};
+const RETRIES: Backoff = Backoff {
+    first: Duration::from_millis(200),
+    longest: Duration::from_secs(30),
+};
 
 pub struct Health {
     outage: Option<Outage>,
@@ -92,7 +98,9 @@ impl Health {
 
     /// Only a probe ends an outage. Calls that were under way when it began say nothing about now.
     pub fn end_probe(&mut self, reached_sink: bool, now: Instant) {
-        let Some(outage) = &mut self.outage else { return };
+        let Some(outage) = &mut self.outage else {
+            return;
+        };
         outage.probing = false;
         // The probe's own verdict may have pushed the end further off.
         if reached_sink && outage.until <= now {
@@ -118,7 +126,10 @@ impl Health {
             wait = self.with_jitter(PROBES.after_failures(self.failed_probes));
         }
         let until = now + Backoff::heeding(wait, retry_after);
-        let outage = self.outage.get_or_insert(Outage { until, probing: false });
+        let outage = self.outage.get_or_insert(Outage {
+            until,
+            probing: false,
+        });
         outage.until = outage.until.max(until);
     }
 
@@ -131,7 +142,12 @@ impl Health {
     }
 
     /// When a delivery that has failed this often is next tried.
-    pub fn retry_at(&mut self, attempts: u32, retry_after: Option<Duration>, now: Instant) -> Instant {
+    pub fn retry_at(
+        &mut self,
+        attempts: u32,
+        retry_after: Option<Duration>,
+        now: Instant,
+    ) -> Instant {
         let wait = self.with_jitter(RETRIES.after_failures(attempts));
         now + Backoff::heeding(wait, retry_after)
     }

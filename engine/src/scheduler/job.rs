@@ -38,7 +38,10 @@ impl<T> Call<T> {
 
     /// Those that have been attempted before.
     pub fn retried_payloads(&mut self) -> impl Iterator<Item = &mut T> {
-        self.tickets.iter_mut().filter(|ticket| ticket.attempts > 1).map(|ticket| &mut ticket.job.payload)
+        self.tickets
+            .iter_mut()
+            .filter(|ticket| ticket.attempts > 1)
+            .map(|ticket| &mut ticket.job.payload)
     }
 }
 

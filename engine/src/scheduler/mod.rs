@@ -2,7 +2,8 @@
 //! checkpoints come out.
 //!
 //! A job goes from its key's lane to `ready`, out in a [`Call`], and back through [`Scheduler::settle`]. From there it
-//! goes to `waiting` for a retry, or ends in a [`PendingReport`] that keeps its record unfinished until it has been reported.
+//! goes to `waiting` for a retry, or ends in a [`PendingReport`], which keeps its record unfinished
+//! until its receipt or dead letter is in Kafka.
 
 mod checkpoint;
 mod health;

@@ -35,19 +35,28 @@ pub struct RecordInfo {
 
 impl OffsetTracker {
     pub fn new(checkpoint: &Checkpoint) -> Self {
-        let mut records: BTreeMap<_, _> =
-            checkpoint.unfinished.iter().map(|offset| (*offset, Unfinished::default())).collect();
+        let mut records: BTreeMap<_, _> = checkpoint
+            .unfinished
+            .iter()
+            .map(|offset| (*offset, Unfinished::default()))
+            .collect();
         for (offset, mark) in &checkpoint.finished_parts {
             if let Some(record) = records.get_mut(offset) {
                 record.finished_parts.push(*mark);
             }
         }
-        Self { high_watermark: checkpoint.next, read_position: checkpoint.offset(), records }
+        Self {
+            high_watermark: checkpoint.next,
+            read_position: checkpoint.offset(),
+            records,
+        }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        let parts =
-            self.records.iter().flat_map(|(offset, record)| record.finished_parts.iter().map(|mark| (*offset, *mark)));
+        let parts = self
+            .records
+            .iter()
+            .flat_map(|(offset, record)| record.finished_parts.iter().map(|mark| (*offset, *mark)));
         Checkpoint {
             next: self.high_watermark,
             unfinished: self.records.keys().copied().collect(),
@@ -82,13 +91,19 @@ impl OffsetTracker {
     pub fn was_part_finished(&self, offset: i64, mark: u64) -> bool {
         // A new record is spared the search.
         offset < self.high_watermark
-            && self.records.get(&offset).is_some_and(|record| record.finished_parts.contains(&mark))
+            && self
+                .records
+                .get(&offset)
+                .is_some_and(|record| record.finished_parts.contains(&mark))
     }
 
     /// The consumer has reached `position`. Records that it never saw on the way no longer exist.
     pub fn advance(&mut self, position: i64) {
         if self.read_position < self.high_watermark.min(position) {
-            let passed = self.records.range(self.read_position..position).filter(|(_, record)| record.open_parts == 0);
+            let passed = self
+                .records
+                .range(self.read_position..position)
+                .filter(|(_, record)| record.open_parts == 0);
             for offset in passed.map(|(offset, _)| *offset).collect::<Vec<_>>() {
                 self.records.remove(&offset);
             }
@@ -109,25 +124,33 @@ impl OffsetTracker {
 
     /// Gives the record's bytes if this was its last part. A part with a mark is not repeated after a restart.
     pub fn finish_part(&mut self, offset: i64, mark: Option<u64>) -> Option<usize> {
-        let record = self.records.get_mut(&offset).expect("an open part keeps its record");
+        let record = self
+            .records
+            .get_mut(&offset)
+            .expect("an open part keeps its record");
         record.open_parts -= 1;
         if record.open_parts > 0 {
             record.finished_parts.extend(mark);
             return None;
         }
-        self.records.remove(&offset).map(|finished| finished.record.bytes)
+        self.records
+            .remove(&offset)
+            .map(|finished| finished.record.bytes)
     }
 
     /// Open parts and their bytes.
     pub fn open_parts_and_bytes(&self) -> (usize, usize) {
-        self.records.values().fold((0, 0), |(parts, bytes), open| (parts + open.open_parts, bytes + open.record.bytes))
+        self.records.values().fold((0, 0), |(parts, bytes), open| {
+            (parts + open.open_parts, bytes + open.record.bytes)
+        })
     }
 
     /// How much of a commit's room is taken, where 1 is all. Reading a checkpoint's records again takes no more.
     pub fn commit_fullness(&self) -> f64 {
         match self.records.first_key_value() {
             Some((first, _)) if self.read_position >= self.high_watermark => {
-                Checkpoint::worst_size(self.records.len(), self.high_watermark.abs_diff(*first)) / ROOM_FOR_OFFSETS
+                Checkpoint::worst_size(self.records.len(), self.high_watermark.abs_diff(*first))
+                    / ROOM_FOR_OFFSETS
             }
             _ => 0.0,
         }

@@ -39,7 +39,7 @@ pub(super) struct PartitionJobs<T> {
     pub(super) offsets: OffsetTracker,
     /// The keys that have a job under way, with the jobs behind it.
     pub(super) lanes: FxHashMap<u64, Queue<T>>,
-    /// Jobs in calls, and reports.
+    /// Jobs in calls, and pending reports.
     pub(super) busy: usize,
     /// While the partition drains: the jobs that would have been sent.
     frozen: Option<Queue<T>>,
@@ -99,14 +99,17 @@ impl<T> Scheduler<T> {
     /// Forgets a partition. Its calls that are still out count for nothing.
     pub fn revoke(&mut self, assignment: AssignmentId, now: Instant) {
         self.health.tick(now);
-        let (jobs, bytes) =
-            self.partitions.remove(&assignment).map_or((0, 0), |partition| partition.offsets.open_parts_and_bytes());
+        let (jobs, bytes) = self
+            .partitions
+            .remove(&assignment)
+            .map_or((0, 0), |partition| partition.offsets.open_parts_and_bytes());
         self.jobs -= jobs;
         self.bytes -= bytes;
         // If the partition came back, one bad event would count as a second.
         self.health.count_afresh();
         self.ready.retain(|ticket| ticket.assignment != assignment);
-        self.waiting.retain(|_, ticket| ticket.assignment != assignment);
+        self.waiting
+            .retain(|_, ticket| ticket.assignment != assignment);
     }
 
     pub fn offsets(&self, assignment: AssignmentId) -> &OffsetTracker {
@@ -114,7 +117,12 @@ impl<T> Scheduler<T> {
     }
 
     /// Takes a record's jobs, except those that were finished under an earlier assignment.
-    pub fn admit(&mut self, assignment: AssignmentId, record: RecordInfo, jobs: impl IntoIterator<Item = Job<T>>) {
+    pub fn admit(
+        &mut self,
+        assignment: AssignmentId,
+        record: RecordInfo,
+        jobs: impl IntoIterator<Item = Job<T>>,
+    ) {
         self.add_jobs(assignment, record, jobs);
         self.advance(assignment, record.offset + 1);
     }
@@ -126,7 +134,8 @@ impl<T> Scheduler<T> {
 
     /// How full the window is for a partition. At 1 or more, read no further record of it.
     pub fn fullness(&self, assignment: AssignmentId) -> f64 {
-        let of_memory = (self.jobs as f64 / self.limits.jobs as f64).max(self.bytes as f64 / self.limits.bytes as f64);
+        let of_memory = (self.jobs as f64 / self.limits.jobs as f64)
+            .max(self.bytes as f64 / self.limits.bytes as f64);
         of_memory.max(self.offsets(assignment).commit_fullness())
     }
 
@@ -137,8 +146,12 @@ impl<T> Scheduler<T> {
 
     /// Whether enough is ready to keep a working sink busy. Reading further ahead would only take memory and cache.
     pub fn is_stocked(&self, now: Instant) -> bool {
-        let Limits { batch, concurrency, .. } = self.limits;
-        let enough = batch.saturating_mul(concurrency - self.calls).saturating_add(concurrency.min(STRIDE));
+        let Limits {
+            batch, concurrency, ..
+        } = self.limits;
+        let enough = batch
+            .saturating_mul(concurrency - self.calls)
+            .saturating_add(concurrency.min(STRIDE));
         self.ready.len() >= enough && matches!(self.health.gate(now), Gate::Open)
     }
 
@@ -161,7 +174,10 @@ impl<T> Scheduler<T> {
 
     /// Stops, or resumes, starting a partition's jobs.
     pub fn set_frozen(&mut self, assignment: AssignmentId, frozen: bool) {
-        let held_back = std::mem::replace(&mut self.partition(assignment).frozen, frozen.then(Queue::new));
+        let held_back = std::mem::replace(
+            &mut self.partition(assignment).frozen,
+            frozen.then(Queue::new),
+        );
         self.ready.extend(held_back.into_iter().flatten());
     }
 
@@ -172,7 +188,11 @@ impl<T> Scheduler<T> {
 
     /// The next call to make, if one is due.
     pub fn next_call(&mut self, now: Instant) -> Option<Call<T>> {
-        while let Some(due) = self.waiting.first_entry().filter(|entry| entry.key().0 <= now) {
+        while let Some(due) = self
+            .waiting
+            .first_entry()
+            .filter(|entry| entry.key().0 <= now)
+        {
             self.ready.push_back(due.remove());
         }
         if self.ready.is_empty() {
@@ -187,7 +207,9 @@ impl<T> Scheduler<T> {
         let mut tickets = Vec::new();
         let most = if is_probe { 1 } else { self.limits.batch };
         while tickets.len() < most && self.pace.next_turn() <= now {
-            let Some(mut ticket) = self.take_ready(is_probe) else { break };
+            let Some(mut ticket) = self.take_ready(is_probe) else {
+                break;
+            };
             ticket.attempts += 1;
             self.pace.take(now);
             tickets.push(ticket);
@@ -208,7 +230,10 @@ impl<T> Scheduler<T> {
 
     /// When [`next_call`](Self::next_call), having given `None`, may next give more with nothing else changed.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
-        self.sends_at(now).into_iter().chain(self.waiting.first_key_value().map(|((due, _), _)| *due)).min()
+        self.sends_at(now)
+            .into_iter()
+            .chain(self.waiting.first_key_value().map(|((due, _), _)| *due))
+            .min()
     }
 
     /// When the jobs that are ready may go.
@@ -246,15 +271,23 @@ impl<T> Scheduler<T> {
         record: RecordInfo,
         jobs: impl IntoIterator<Item = Job<T>>,
     ) {
-        let partition = self.partitions.get_mut(&assignment).expect("the partition is assigned");
+        let partition = self
+            .partitions
+            .get_mut(&assignment)
+            .expect("the partition is assigned");
         for job in jobs {
             if partition.offsets.was_part_finished(record.offset, job.mark) {
                 continue;
             }
             self.jobs += 1;
             self.bytes += partition.offsets.open_part(record).unwrap_or(0);
-            let ticket =
-                Box::new(Ticket { job, assignment, offset: record.offset, attempts: 0, failures: Failures::default() });
+            let ticket = Box::new(Ticket {
+                job,
+                assignment,
+                offset: record.offset,
+                attempts: 0,
+                failures: Failures::default(),
+            });
             match ticket.job.key.map(|key| partition.lanes.entry(key)) {
                 Some(Entry::Occupied(lane)) => lane.into_mut().push_back(ticket),
                 Some(Entry::Vacant(lane)) => {
@@ -267,6 +300,8 @@ impl<T> Scheduler<T> {
     }
 
     pub(super) fn partition(&mut self, assignment: AssignmentId) -> &mut PartitionJobs<T> {
-        self.partitions.get_mut(&assignment).expect("the partition is assigned")
+        self.partitions
+            .get_mut(&assignment)
+            .expect("the partition is assigned")
     }
 }

@@ -11,8 +11,17 @@ use super::queues::Scheduler;
 
 impl<T> Scheduler<T> {
     /// Takes back a call, with one outcome for each of its jobs.
-    pub fn settle(&mut self, call: Call<T>, outcomes: Vec<Attempted<T>>, now: Instant) -> Vec<Concluded<T>> {
-        assert_eq!(call.tickets.len(), outcomes.len(), "every job has an outcome");
+    pub fn settle(
+        &mut self,
+        call: Call<T>,
+        outcomes: Vec<Attempted<T>>,
+        now: Instant,
+    ) -> Vec<Concluded<T>> {
+        assert_eq!(
+            call.tickets.len(),
+            outcomes.len(),
+            "every job has an outcome"
+        );
         self.calls -= 1;
         self.health.tick(now);
         let mut reached_sink = false;
@@ -24,7 +33,11 @@ impl<T> Scheduler<T> {
                     reached_sink = true;
                     match &verdict {
                         Ok(_) => self.health.succeeded(),
-                        Err(Failure { kind: FailureKind::Unavailable, retry_after, .. }) => {
+                        Err(Failure {
+                            kind: FailureKind::Unavailable,
+                            retry_after,
+                            ..
+                        }) => {
                             self.health.back_off(*retry_after, call.is_probe, now);
                         }
                         Err(_) => {}
@@ -45,22 +58,39 @@ impl<T> Scheduler<T> {
         partition.busy += 1;
         self.bytes += partition.offsets.open_part(record).unwrap_or(0);
         self.jobs += 1;
-        PendingReport { assignment, offset: record.offset, mark: None, key: None }
+        PendingReport {
+            assignment,
+            offset: record.offset,
+            mark: None,
+            key: None,
+        }
     }
 
     /// The receipt or dead letter is safe.
     pub fn release(&mut self, pending: PendingReport) {
-        let Some(partition) = self.partitions.get_mut(&pending.assignment) else { return };
+        let Some(partition) = self.partitions.get_mut(&pending.assignment) else {
+            return;
+        };
         partition.busy -= 1;
         self.jobs -= 1;
-        self.bytes -= partition.offsets.finish_part(pending.offset, pending.mark).unwrap_or(0);
+        self.bytes -= partition
+            .offsets
+            .finish_part(pending.offset, pending.mark)
+            .unwrap_or(0);
         self.free_lane(pending.assignment, pending.key);
     }
 
     fn replace(&mut self, ticket: &Ticket<T>, jobs: Vec<Job<T>>) {
         self.pace.give_back();
         if self.partitions.contains_key(&ticket.assignment) {
-            self.add_jobs(ticket.assignment, RecordInfo { offset: ticket.offset, ..RecordInfo::default() }, jobs);
+            self.add_jobs(
+                ticket.assignment,
+                RecordInfo {
+                    offset: ticket.offset,
+                    ..RecordInfo::default()
+                },
+                jobs,
+            );
             self.release(PendingReport {
                 assignment: ticket.assignment,
                 offset: ticket.offset,
@@ -70,7 +100,12 @@ impl<T> Scheduler<T> {
         }
     }
 
-    fn judge(&mut self, mut ticket: Box<Ticket<T>>, verdict: Verdict, now: Instant) -> Option<Concluded<T>> {
+    fn judge(
+        &mut self,
+        mut ticket: Box<Ticket<T>>,
+        verdict: Verdict,
+        now: Instant,
+    ) -> Option<Concluded<T>> {
         let mut key = ticket.job.key;
         match (&verdict, self.partitions.get_mut(&ticket.assignment)) {
             // A delivery gets its receipt even if the partition has gone.
@@ -79,29 +114,48 @@ impl<T> Scheduler<T> {
             (Err(failure), Some(partition)) => {
                 let gives_up = match failure.kind {
                     FailureKind::Reject => true,
-                    FailureKind::Retry => self.health.charge(&mut ticket.failures, self.limits.retry_for),
+                    FailureKind::Retry => self
+                        .health
+                        .charge(&mut ticket.failures, self.limits.retry_for),
                     FailureKind::Unavailable => false,
                 };
                 if !gives_up {
                     partition.busy -= 1;
                     self.serial += 1;
-                    let due = self.health.retry_at(ticket.attempts, failure.retry_after, now);
+                    let due = self
+                        .health
+                        .retry_at(ticket.attempts, failure.retry_after, now);
                     self.waiting.insert((due, self.serial), ticket);
                     return None;
                 }
             }
         }
-        let pending =
-            PendingReport { assignment: ticket.assignment, offset: ticket.offset, mark: Some(ticket.job.mark), key };
-        Some(Concluded { payload: ticket.job.payload, verdict, attempts: ticket.attempts, pending })
+        let pending = PendingReport {
+            assignment: ticket.assignment,
+            offset: ticket.offset,
+            mark: Some(ticket.job.mark),
+            key,
+        };
+        Some(Concluded {
+            payload: ticket.job.payload,
+            verdict,
+            attempts: ticket.attempts,
+            pending,
+        })
     }
 
     fn free_lane(&mut self, assignment: AssignmentId, key: Option<u64>) {
-        let lane = self.partitions.get_mut(&assignment).zip(key).map(|(partition, key)| partition.lanes.entry(key));
+        let lane = self
+            .partitions
+            .get_mut(&assignment)
+            .zip(key)
+            .map(|(partition, key)| partition.lanes.entry(key));
         if let Some(Entry::Occupied(mut lane)) = lane {
             match lane.get_mut().pop_front() {
                 Some(next) => self.ready.push_back(next),
-                None => drop(lane.remove()),
+                None => {
+                    lane.remove();
+                }
             }
         }
     }

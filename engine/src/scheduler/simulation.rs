@@ -66,7 +66,8 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (mut random, now) = (Rng::with_seed(seed), Instant::now());
+        let mut random = Rng::with_seed(seed);
+        let now = Instant::now();
         let limits = Limits {
             concurrency: random.usize(1..6),
             batch: [1, 1, 4][random.usize(..3)],
@@ -109,7 +110,9 @@ impl World {
                 let key = Some(self.random.u64(..5)).filter(|key| *key > 0);
                 let recipients = (self.random.u8(..5) == 0).then(|| self.random.u64(..4));
                 let parts = recipients.map(|count| {
-                    (1..=count).map(|to| self.add(number, offset, key.map(|key| key + 10 * to), None)).collect()
+                    (1..=count)
+                        .map(|to| self.add(number, offset, key.map(|key| key + 10 * to), None))
+                        .collect()
                 });
                 self.add(number, offset, key, parts)
             });
@@ -119,15 +122,32 @@ impl World {
         self.partitions.push(partition);
     }
 
-    fn add(&mut self, partition: usize, offset: i64, key: Option<u64>, parts: Option<Vec<Id>>) -> Id {
+    fn add(
+        &mut self,
+        partition: usize,
+        offset: i64,
+        key: Option<u64>,
+        parts: Option<Vec<Id>>,
+    ) -> Id {
         // More than one would look like an outage, which waits for a success that need never come.
-        let has_poison = self.deliveries.iter().any(|other| other.nature == Nature::Poison);
+        let has_poison = self
+            .deliveries
+            .iter()
+            .any(|other| other.nature == Nature::Poison);
         let nature = match self.random.u8(..40) {
             0..4 => Nature::Rejected,
             4 if !has_poison => Nature::Poison,
             _ => Nature::Good,
         };
-        self.deliveries.push(Delivery { partition, offset, key, nature, parts, received: 0, reported: false });
+        self.deliveries.push(Delivery {
+            partition,
+            offset,
+            key,
+            nature,
+            parts,
+            received: 0,
+            reported: false,
+        });
         self.deliveries.len() - 1
     }
 
@@ -137,12 +157,19 @@ impl World {
     }
 
     fn jobs(&self, ids: &[Id]) -> Vec<Job<Id>> {
-        ids.iter().map(|id| Job { key: self.deliveries[*id].key, mark: *id as u64, payload: *id }).collect()
+        ids.iter()
+            .map(|id| Job {
+                key: self.deliveries[*id].key,
+                mark: *id as u64,
+                payload: *id,
+            })
+            .collect()
     }
 
     fn run(mut self) {
         for step in 0..200_000 {
-            let (partition, worker) = (self.random.usize(..PARTITIONS), self.random.usize(..2));
+            let partition = self.random.usize(..PARTITIONS);
+            let worker = self.random.usize(..2);
             let has_faults = step < 600;
             match self.random.u8(..100) {
                 0 if has_faults && self.rough => self.crash(worker),
@@ -158,7 +185,11 @@ impl World {
                 85..92 => self.commit(partition),
                 _ => self.pass_time(),
             }
-            if self.partitions.iter().all(|partition| partition.commit.0 == partition.end) {
+            if self
+                .partitions
+                .iter()
+                .all(|partition| partition.commit.0 == partition.end)
+            {
                 return;
             }
         }
@@ -169,8 +200,9 @@ impl World {
         let partition = &self.partitions[number];
         let Some((worker, assignment)) = partition.owner else {
             let worker = self.random.usize(..2);
-            let assignment =
-                self.workers[worker].scheduler.assign(&Checkpoint::decode(partition.commit.0, &partition.commit.1));
+            let assignment = self.workers[worker]
+                .scheduler
+                .assign(&Checkpoint::decode(partition.commit.0, &partition.commit.1));
             return self.partitions[number].owner = Some((worker, assignment));
         };
         let scheduler = &self.workers[worker].scheduler;
@@ -179,10 +211,24 @@ impl World {
         }
         let offsets = scheduler.offsets(assignment);
         let Some((&offset, ids)) = partition.records.range(offsets.read_position()..).next() else {
-            return self.workers[worker].scheduler.advance(assignment, partition.end);
+            return self.workers[worker]
+                .scheduler
+                .advance(assignment, partition.end);
         };
-        let jobs = if offsets.is_finished(offset) { Vec::new() } else { self.jobs(ids) };
-        self.workers[worker].scheduler.admit(assignment, RecordInfo { offset, bytes: 100, time: None }, jobs);
+        let jobs = if offsets.is_finished(offset) {
+            Vec::new()
+        } else {
+            self.jobs(ids)
+        };
+        self.workers[worker].scheduler.admit(
+            assignment,
+            RecordInfo {
+                offset,
+                bytes: 100,
+                time: None,
+            },
+            jobs,
+        );
         let records = self.limits.jobs.min(self.limits.bytes.div_ceil(100));
         self.check(
             "events wait in Kafka, not in memory",
@@ -191,19 +237,34 @@ impl World {
     }
 
     fn launch(&mut self, worker: usize) {
-        let Worker { scheduler, calls, .. } = &mut self.workers[worker];
+        let Worker {
+            scheduler, calls, ..
+        } = &mut self.workers[worker];
         calls.extend(std::iter::from_fn(|| scheduler.next_call(self.now)));
         let calls = &self.workers[worker].calls;
-        self.check("concurrency is bounded", calls.len() <= self.limits.concurrency);
+        self.check(
+            "concurrency is bounded",
+            calls.len() <= self.limits.concurrency,
+        );
     }
 
     fn answer(&mut self, worker: usize, has_faults: bool) {
-        let Some(call) = take_any(&mut self.workers[worker].calls, &mut self.random) else { return };
-        let outcomes = call.payloads().map(|id| self.outcome(*id, has_faults)).collect();
-        let concluded = self.workers[worker].scheduler.settle(call, outcomes, self.now);
+        let Some(call) = take_any(&mut self.workers[worker].calls, &mut self.random) else {
+            return;
+        };
+        let outcomes = call
+            .payloads()
+            .map(|id| self.outcome(*id, has_faults))
+            .collect();
+        let concluded = self.workers[worker]
+            .scheduler
+            .settle(call, outcomes, self.now);
         for ended in &concluded {
             let is_bad = self.deliveries[ended.payload].nature != Nature::Good;
-            self.check("only bad events become dead letters", ended.verdict.is_ok() || is_bad);
+            self.check(
+                "only bad events become dead letters",
+                ended.verdict.is_ok() || is_bad,
+            );
         }
         self.workers[worker].reports.extend(concluded);
     }
@@ -217,19 +278,28 @@ impl World {
             _ if self.now < self.outage_until => Err(Failure::unavailable("down")),
             (Nature::Rejected, _) => Err(Failure::reject("400")),
             (Nature::Poison, _) => Err(Failure::retry("500")),
-            (_, 0) if has_faults => {
-                Err(Failure { retry_after: Some(Duration::from_secs(1)), ..Failure::retry("busy") })
-            }
+            (_, 0) if has_faults => Err(Failure {
+                retry_after: Some(Duration::from_secs(1)),
+                ..Failure::retry("busy")
+            }),
             _ => {
                 let same_key = |other: &&Delivery| {
-                    other.partition == delivery.partition && other.key.is_some() && other.key == delivery.key
+                    other.partition == delivery.partition
+                        && other.key.is_some()
+                        && other.key == delivery.key
                 };
-                let mut earlier = self.deliveries[..id].iter().filter(same_key).filter(|other| other.parts.is_none());
+                let mut earlier = self.deliveries[..id]
+                    .iter()
+                    .filter(same_key)
+                    .filter(|other| other.parts.is_none());
                 self.check(
                     "events with one key arrive in order",
                     earlier.all(|other| other.received > 0 || other.reported),
                 );
-                self.check("a drained handover repeats nothing", self.rough || delivery.received == 0);
+                self.check(
+                    "a drained handover repeats nothing",
+                    self.rough || delivery.received == 0,
+                );
                 self.deliveries[id].received += 1;
                 Ok(Done::default())
             }
@@ -237,24 +307,39 @@ impl World {
     }
 
     fn report(&mut self, worker: usize) {
-        let Some(ended) = take_any(&mut self.workers[worker].reports, &mut self.random) else { return };
+        let Some(ended) = take_any(&mut self.workers[worker].reports, &mut self.random) else {
+            return;
+        };
         self.deliveries[ended.payload].reported = true;
         self.workers[worker].scheduler.release(ended.pending);
     }
 
     /// Ends a handover too, if the partition has drained.
     fn commit(&mut self, number: usize) {
-        let Some((worker, assignment)) = self.partitions[number].owner else { return };
-        let checkpoint = self.workers[worker].scheduler.offsets(assignment).checkpoint();
+        let Some((worker, assignment)) = self.partitions[number].owner else {
+            return;
+        };
+        let checkpoint = self.workers[worker]
+            .scheduler
+            .offsets(assignment)
+            .checkpoint();
         self.partitions[number].commit = (checkpoint.offset(), checkpoint.encode());
 
         let stored = Checkpoint::decode(checkpoint.offset(), &checkpoint.encode());
-        let marks: HashSet<_> = stored.finished_parts.iter().map(|(_, mark)| *mark as Id).collect();
-        for (id, delivery) in
-            self.deliveries.iter().enumerate().filter(|(_, one)| one.partition == number && one.parts.is_none())
+        let marks: HashSet<_> = stored
+            .finished_parts
+            .iter()
+            .map(|(_, mark)| *mark as Id)
+            .collect();
+        for (id, delivery) in self
+            .deliveries
+            .iter()
+            .enumerate()
+            .filter(|(_, one)| one.partition == number && one.parts.is_none())
         {
-            let is_committed =
-                (delivery.offset < stored.next && !stored.unfinished.contains(&delivery.offset)) || marks.contains(&id);
+            let is_committed = (delivery.offset < stored.next
+                && !stored.unfinished.contains(&delivery.offset))
+                || marks.contains(&id);
             self.check("nothing is lost", !is_committed || delivery.reported);
         }
         if self.partitions[number].draining && self.workers[worker].scheduler.is_quiet(assignment) {
@@ -266,7 +351,9 @@ impl World {
         if let Some((worker, assignment)) = self.partitions[number].owner {
             // Sometimes a drain thaws its partition again.
             self.partitions[number].draining ^= true;
-            self.workers[worker].scheduler.set_frozen(assignment, self.partitions[number].draining);
+            self.workers[worker]
+                .scheduler
+                .set_frozen(assignment, self.partitions[number].draining);
         }
     }
 
@@ -280,7 +367,10 @@ impl World {
 
     fn crash(&mut self, worker: usize) {
         for number in 0..PARTITIONS {
-            if self.partitions[number].owner.is_some_and(|(owner, _)| owner == worker) {
+            if self.partitions[number]
+                .owner
+                .is_some_and(|(owner, _)| owner == worker)
+            {
                 self.take_away(number);
             }
         }
@@ -290,9 +380,20 @@ impl World {
     /// Time moves far only when the schedulers ask for it, so a forgotten timer shows as a stall.
     fn pass_time(&mut self) {
         (0..2).for_each(|worker| self.launch(worker));
-        if self.workers.iter().all(|worker| worker.calls.is_empty() && worker.reports.is_empty()) {
-            let wake_at = self.workers.iter().filter_map(|worker| worker.scheduler.wake_at(self.now)).min();
-            self.check("an idle worker sleeps", wake_at.is_none_or(|time| time > self.now));
+        if self
+            .workers
+            .iter()
+            .all(|worker| worker.calls.is_empty() && worker.reports.is_empty())
+        {
+            let wake_at = self
+                .workers
+                .iter()
+                .filter_map(|worker| worker.scheduler.wake_at(self.now))
+                .min();
+            self.check(
+                "an idle worker sleeps",
+                wake_at.is_none_or(|time| time > self.now),
+            );
             self.now = wake_at.unwrap_or(self.now);
         }
     }

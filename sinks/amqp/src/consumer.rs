@@ -7,54 +7,25 @@ use futures::StreamExt;
 use lapin::Channel;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, QueueDeclareOptions};
-use lapin::types::{FieldTable, ShortString};
+use lapin::types::FieldTable;
 use parking_lot::Mutex;
-use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;
 use crate::fields::Name;
+use crate::incoming::Incoming;
+use crate::stream;
 use crate::stream::Bookmark;
-use crate::{fields, stream};
 
-const RECONNECTS: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(5) };
+const RECONNECTS: Backoff = Backoff {
+    first: Duration::from_millis(100),
+    longest: Duration::from_secs(5),
+};
 /// How long a queue must be quiet before it is asked whether it is empty.
 const QUIET: Duration = Duration::from_millis(200);
 
 /// A stream is never empty, so it counts as read once it has been quiet for this long.
 const STREAM_QUIET: Duration = Duration::from_secs(1);
-
-/// A message from a queue.
-#[derive(Debug, Clone, Default)]
-pub struct Incoming {
-    /// The exchange that it was published to.
-    pub exchange: String,
-    /// Its routing key.
-    pub routing_key: String,
-    /// Its `message_id` property.
-    pub message_id: Option<String>,
-    /// Its `content_type` property.
-    pub content_type: Option<String>,
-    /// Those of its headers that are text, whole numbers or flags.
-    pub headers: Map<String, Value>,
-    /// Its body.
-    pub body: Vec<u8>,
-}
-
-impl From<Delivery> for Incoming {
-    fn from(Delivery { exchange, routing_key, properties, data, .. }: Delivery) -> Self {
-        let text = |property: &Option<ShortString>| property.as_ref().filter(|t| !t.is_empty()).map(|t| t.to_string());
-        let headers = properties.headers().iter().flatten();
-        Self {
-            exchange: exchange.into(),
-            routing_key: routing_key.into(),
-            message_id: text(properties.message_id()),
-            content_type: text(properties.content_type()),
-            headers: headers.filter_map(|(name, value)| Some((name.to_string(), fields::scalar(value)?))).collect(),
-            body: data,
-        }
-    }
-}
 
 /// Reads one queue in order.
 pub struct Consumer<'a> {
@@ -91,14 +62,21 @@ impl Consumer<'_> {
     /// Notes why the queue is not being read, and logs that if it is news.
     pub fn report(&self, failure: &Failure) {
         if self.problem.lock().replace(failure.cause.clone()).as_ref() != Some(&failure.cause) {
-            tracing::warn!(queue = self.queue.as_str(), "cannot read the queue, and will keep trying: {failure}");
+            tracing::warn!(
+                queue = self.queue.as_str(),
+                "cannot read the queue, and will keep trying: {failure}"
+            );
         }
     }
     /// Hands batches to `keep`, one at a time, until `stop`. It connects again whenever it must.
     ///
     /// A batch is acknowledged when `keep` returns, so `keep` retries until the batch is safe. Handing messages back
     /// instead would use up a quorum queue's delivery limit.
-    pub async fn run<F: Future<Output = ()>>(&self, stop: &CancellationToken, keep: impl Fn(Vec<Incoming>) -> F) {
+    pub async fn run<F: Future<Output = ()>>(
+        &self,
+        stop: &CancellationToken,
+        keep: impl Fn(Vec<Incoming>) -> F,
+    ) {
         let mut failures = 0;
         loop {
             let failure = match stop.run_until_cancelled(self.subscribe()).await {
@@ -117,7 +95,8 @@ impl Consumer<'_> {
             };
             self.report(&failure);
             failures += 1;
-            stop.run_until_cancelled(tokio::time::sleep(RECONNECTS.after_failures(failures))).await;
+            stop.run_until_cancelled(tokio::time::sleep(RECONNECTS.after_failures(failures)))
+                .await;
         }
     }
 
@@ -127,7 +106,11 @@ impl Consumer<'_> {
         if !self.broker.topology.has_queue(self.queue) {
             self.backlog(&channel).await?;
         }
-        Ok(format!("the queue {} of {}", self.queue.as_str(), self.broker))
+        Ok(format!(
+            "the queue {} of {}",
+            self.queue.as_str(),
+            self.broker
+        ))
     }
 
     async fn subscribe(&self) -> Result<(Channel, lapin::Consumer), Failure> {
@@ -138,12 +121,22 @@ impl Consumer<'_> {
         };
         let subscribed = async {
             channel.basic_qos(self.prefetch, <_>::default()).await?;
-            let options = BasicConsumeOptions { exclusive: self.exclusive, ..Default::default() };
-            channel.basic_consume(self.queue.short(), "".into(), options, arguments).await
+            let options = BasicConsumeOptions {
+                exclusive: self.exclusive,
+                ..Default::default()
+            };
+            channel
+                .basic_consume(self.queue.short(), "".into(), options, arguments)
+                .await
         };
-        let messages = subscribed.await.map_err(|error| match error.to_string().contains("in exclusive use") {
-            true => Failure::unavailable("another consumer has the queue, so this worker stands by; see `shared`"),
-            false => self.broker.unavailable(error),
+        let messages = subscribed.await.map_err(|error| {
+            if error.to_string().contains("in exclusive use") {
+                Failure::unavailable(
+                    "another consumer has the queue, so this worker stands by; see `shared`",
+                )
+            } else {
+                self.broker.unavailable(error)
+            }
         })?;
         Ok((channel, messages))
     }
@@ -169,7 +162,8 @@ impl Consumer<'_> {
                     _ => continue,
                 },
             };
-            let batch = batch.ok_or_else(|| self.broker.unavailable("it cancelled the subscription"))?;
+            let batch =
+                batch.ok_or_else(|| self.broker.unavailable("it cancelled the subscription"))?;
             let batch: Vec<Delivery> = batch.into_iter().collect::<Result<_, _>>().map_err(lost)?;
             let last = batch.last().expect("a chunk is never empty").acker.clone();
             let batch: Vec<Incoming> = batch.into_iter().map(Incoming::from).collect();
@@ -178,19 +172,31 @@ impl Consumer<'_> {
             if let Some(bookmark) = self.bookmark {
                 *bookmark.lock() = reached;
             }
-            last.ack(BasicAckOptions { multiple: true }).await.map_err(lost)?;
+            last.ack(BasicAckOptions { multiple: true })
+                .await
+                .map_err(lost)?;
         }
         // The broker's answer shows that it has read every acknowledgement.
         channel.close(200, "OK".into()).await.map_err(lost)
     }
 
     async fn is_empty(&self) -> bool {
-        matches!(async { self.backlog(&self.broker.channel().await?).await }.await, Ok(0))
+        matches!(
+            async { self.backlog(&self.broker.channel().await?).await }.await,
+            Ok(0)
+        )
     }
 
     async fn backlog(&self, channel: &Channel) -> Result<u32, Failure> {
-        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-        let queue = channel.queue_declare(self.queue.short(), passive, <_>::default()).await;
-        Ok(queue.map_err(|error| self.broker.unavailable(error))?.message_count())
+        let passive = QueueDeclareOptions {
+            passive: true,
+            ..Default::default()
+        };
+        let queue = channel
+            .queue_declare(self.queue.short(), passive, <_>::default())
+            .await;
+        Ok(queue
+            .map_err(|error| self.broker.unavailable(error))?
+            .message_count())
     }
 }

@@ -46,7 +46,9 @@ impl TryFrom<Map<String, Value>> for Arguments {
 /// `text` as a short string. The error speaks of it as `what`.
 pub fn short(what: &str, text: String) -> Result<ShortString, String> {
     if text.contains('\0') {
-        return Err(format!("{what} holds a NUL character, which AMQP does not allow"));
+        return Err(format!(
+            "{what} holds a NUL character, which AMQP does not allow"
+        ));
     }
     let length = text.len();
     ShortString::try_new(text).map_err(|_| format!("{what} has {length} bytes; AMQP allows 255"))
@@ -75,9 +77,13 @@ fn field(value: Value) -> Result<AMQPValue, String> {
             _ => text(number.as_str()),
         },
         Value::String(string) => AMQPValue::LongString(string.into()),
-        Value::Array(items) => {
-            AMQPValue::FieldArray(items.into_iter().map(field).collect::<Result<Vec<_>, _>>()?.into())
-        }
+        Value::Array(items) => AMQPValue::FieldArray(
+            items
+                .into_iter()
+                .map(field)
+                .collect::<Result<Vec<_>, _>>()?
+                .into(),
+        ),
         Value::Object(object) => AMQPValue::FieldTable(table(object)?),
     })
 }

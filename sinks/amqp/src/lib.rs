@@ -3,6 +3,7 @@
 mod broker;
 mod consumer;
 mod fields;
+mod incoming;
 mod message;
 mod publisher;
 mod replies;
@@ -12,8 +13,9 @@ mod stream;
 mod topology;
 
 pub use self::broker::Broker;
-pub use self::consumer::{Consumer, Incoming};
+pub use self::consumer::Consumer;
 pub use self::fields::Name;
+pub use self::incoming::Incoming;
 pub use self::message::{Format, With};
 pub use self::sink::{Amqp, Config};
 pub use self::stream::Bookmark;

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use eventfan_core::{Delivery, Event, Failure, HOPS_HEADER, JsonTemplate, Period, Template, json_or_text};
+use eventfan_core::{
+    Delivery, Event, Failure, HOPS_HEADER, JsonTemplate, Period, Template, json_or_text,
+};
 use lapin::BasicProperties;
 use lapin::types::generation::gen_field_table;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
@@ -52,7 +54,9 @@ pub struct With {
 impl With {
     /// Most queues never answer, so an HTTP caller's wish alone does not make a route wait.
     pub(crate) fn awaits_reply(&self, delivery: &Delivery) -> bool {
-        self.reply.unwrap_or(self.own_reply_queue || (delivery.wants_reply && delivery.position.is_none()))
+        self.reply.unwrap_or(
+            self.own_reply_queue || (delivery.wants_reply && delivery.position.is_none()),
+        )
     }
 }
 
@@ -74,34 +78,48 @@ enum Body {
 
 impl Message {
     pub async fn render(with: &With, format: Format, delivery: &Delivery) -> Result<Self, Failure> {
-        let (scope, event) = (&delivery.scope, delivery.event());
+        let scope = &delivery.scope;
+        let event = delivery.event();
         let routing_key = match &with.routing_key {
-            Some(template) => template.render(scope).await.map_err(|failure| failure.context("routing_key"))?,
+            Some(template) => template
+                .render(scope)
+                .await
+                .map_err(|failure| failure.context("routing_key"))?,
             None => event.ty().to_owned(),
         };
         let mut headers = Map::new();
         for (name, template) in &with.headers {
-            let place = |failure: Failure| failure.context(format_args!("headers.{}", name.as_str()));
-            headers.insert(name.as_str().into(), template.render(scope).await.map_err(place)?);
+            let place =
+                |failure: Failure| failure.context(format_args!("headers.{}", name.as_str()));
+            headers.insert(
+                name.as_str().into(),
+                template.render(scope).await.map_err(place)?,
+            );
         }
         let body = match &with.json {
-            Some(json) => Body::Json(json.render(scope).await.map_err(|failure| failure.context("json"))?.to_string()),
+            Some(json) => Body::Json(
+                json.render(scope)
+                    .await
+                    .map_err(|failure| failure.context("json"))?
+                    .to_string(),
+            ),
             None => Body::Event(with.format.unwrap_or(format)),
         };
         let content_type = match body {
             Body::Event(Format::CloudEvent) => "application/cloudevents+json".into(),
-            Body::Event(Format::Data) => {
-                event.attribute("datacontenttype").unwrap_or(match event.member("data_base64") {
-                    Some(_) => "application/octet-stream".into(),
-                    None => "application/json".into(),
-                })
-            }
+            Body::Event(Format::Data) => event.attribute("datacontenttype").unwrap_or(match event
+                .member("data_base64")
+            {
+                Some(_) => "application/octet-stream".into(),
+                None => "application/json".into(),
+            }),
             Body::Json(_) => "application/json".into(),
         };
         Ok(Self {
             id: delivery.id.to_string().into(),
             routing_key: fields::short("the routing key", routing_key).map_err(Failure::reject)?,
-            content_type: fields::short("the content type", content_type.into_owned()).map_err(Failure::reject)?,
+            content_type: fields::short("the content type", content_type.into_owned())
+                .map_err(Failure::reject)?,
             headers,
             expires: with.expires,
             hops: delivery.hops.saturating_add(1),
@@ -119,7 +137,11 @@ impl Message {
     }
 
     /// The properties, which must fit in one frame: a larger one would make the broker close the connection.
-    pub fn properties(&self, frame_max: usize, reply: Option<&ReturnAddress>) -> Result<BasicProperties, Failure> {
+    pub fn properties(
+        &self,
+        frame_max: usize,
+        reply: Option<&ReturnAddress>,
+    ) -> Result<BasicProperties, Failure> {
         let mut headers = fields::table(self.headers.clone()).map_err(Failure::reject)?;
         if !self.headers.is_empty() {
             check_size(&headers, frame_max.saturating_sub(FRAME_RESERVE))?;
@@ -132,9 +154,15 @@ impl Message {
         if let Some(Period(expires)) = self.expires {
             properties = properties.with_expiration(expires.as_millis().to_string().into());
         }
-        if let Some(ReturnAddress { queue, correlation_id }) = reply {
+        if let Some(ReturnAddress {
+            queue,
+            correlation_id,
+        }) = reply
+        {
             headers.insert("X-Reply-To".into(), fields::text(queue.as_str()));
-            properties = properties.with_reply_to(queue.clone()).with_correlation_id(correlation_id.clone());
+            properties = properties
+                .with_reply_to(queue.clone())
+                .with_correlation_id(correlation_id.clone());
         }
         Ok(properties.with_headers(headers))
     }
@@ -153,7 +181,9 @@ impl Message {
 fn check_size(headers: &FieldTable, limit: usize) -> Result<(), Failure> {
     match gen_field_table(headers)(Vec::new().into()).map(|written| written.write.len()) {
         Ok(size) if size <= limit => Ok(()),
-        Ok(size) => Err(Failure::reject(format!("the headers have {size} bytes; the broker allows {limit}"))),
+        Ok(size) => Err(Failure::reject(format!(
+            "the headers have {size} bytes; the broker allows {limit}"
+        ))),
         Err(_) => Err(Failure::reject("the headers nest too deeply for AMQP")),
     }
 }

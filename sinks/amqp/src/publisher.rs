@@ -46,25 +46,54 @@ impl Publisher {
         self.channel.status().connected() && !self.requests.is_closed()
     }
 
-    pub async fn publish(&self, message: Arc<Message>, properties: BasicProperties) -> PublishResult {
+    pub async fn publish(
+        &self,
+        message: Arc<Message>,
+        properties: BasicProperties,
+    ) -> PublishResult {
         let (outcome, answer) = oneshot::channel();
         // If the task has ended, the request is dropped, which the answer shows.
-        _ = self.requests.send(Request { message, properties, outcome }).await;
-        let closed = || lapin::ErrorKind::InvalidChannelState(ChannelState::Closed, "basic.publish").into();
-        answer.await.unwrap_or_else(|_| PublishResult::Failed(closed()))
+        _ = self
+            .requests
+            .send(Request {
+                message,
+                properties,
+                outcome,
+            })
+            .await;
+        let closed =
+            || lapin::ErrorKind::InvalidChannelState(ChannelState::Closed, "basic.publish").into();
+        answer
+            .await
+            .unwrap_or_else(|_| PublishResult::Failed(closed()))
     }
 }
 
 async fn publish_all(channel: Channel, exchange: ShortString, mut inbox: mpsc::Receiver<Request>) {
-    let (channel, exchange) = (&channel, &exchange);
+    let channel = &channel;
+    let exchange = &exchange;
     let mut confirms = futures::stream::poll_fn(|context| inbox.poll_recv(context))
-        .map(|Request { message, properties, outcome }| async move {
-            let options = BasicPublishOptions { mandatory: true, immediate: false };
-            let (key, body) = (message.routing_key.clone(), message.body());
-            let confirmed =
-                async { channel.basic_publish(exchange.clone(), key, options, &body, properties).await?.await };
-            (confirmed.await, message.clone(), outcome)
-        })
+        .map(
+            |Request {
+                 message,
+                 properties,
+                 outcome,
+             }| async move {
+                let options = BasicPublishOptions {
+                    mandatory: true,
+                    immediate: false,
+                };
+                let key = message.routing_key.clone();
+                let body = message.body();
+                let confirmed = async {
+                    channel
+                        .basic_publish(exchange.clone(), key, options, &body, properties)
+                        .await?
+                        .await
+                };
+                (confirmed.await, message.clone(), outcome)
+            },
+        )
         .buffered(WINDOW);
 
     // lapin hands a returned message to the next confirm, which may be an earlier message's. So confirms are read in
@@ -73,12 +102,17 @@ async fn publish_all(channel: Channel, exchange: ShortString, mut inbox: mpsc::R
     while let Some((confirmed, message, outcome)) = confirms.next().await {
         let accepted = confirmed.as_ref().is_ok_and(Confirmation::is_ack);
         let judged = confirmed.map(|confirmation| {
-            if let Some(id) = confirmation.take_message().and_then(|back| back.properties.message_id().clone()) {
+            if let Some(id) = confirmation
+                .take_message()
+                .and_then(|back| back.properties.message_id().clone())
+            {
                 *returned.entry(id).or_default() += 1;
             }
             match returned.remove_entry(&message.id) {
                 Some((id, count)) => {
-                    returned.extend((count > 1).then_some((id, count - 1)));
+                    if count > 1 {
+                        returned.insert(id, count - 1);
+                    }
                     PublishResult::Unroutable
                 }
                 None if accepted => PublishResult::Queued,

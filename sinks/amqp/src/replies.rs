@@ -30,27 +30,55 @@ pub struct ReplyQueue {
 impl ReplyQueue {
     /// Declares the queue. If it is `for_one` request, a reply needs no correlation id.
     pub async fn open(channel: Channel, for_one: bool) -> lapin::Result<Self> {
-        let private = QueueDeclareOptions { exclusive: true, auto_delete: true, ..Default::default() };
-        let name = channel.queue_declare("".into(), private, <_>::default()).await?.name().clone();
-        let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
-        let mut replies = channel.basic_consume(name.clone(), "".into(), options, <_>::default()).await?;
+        let private = QueueDeclareOptions {
+            exclusive: true,
+            auto_delete: true,
+            ..Default::default()
+        };
+        let name = channel
+            .queue_declare("".into(), private, <_>::default())
+            .await?
+            .name()
+            .clone();
+        let options = BasicConsumeOptions {
+            no_ack: true,
+            ..Default::default()
+        };
+        let mut replies = channel
+            .basic_consume(name.clone(), "".into(), options, <_>::default())
+            .await?;
         let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
         let closer = Closer(waiting.clone());
         let reader = tokio::spawn(async move {
-            let (_channel, closer) = (channel, closer);
+            let _channel = channel;
+            let closer = closer;
             while let Some(Ok(message)) = replies.next().await {
-                let request = closer.0.lock().as_mut().and_then(|waiting| match message.properties.correlation_id() {
-                    Some(id) => waiting.remove(id),
-                    None if for_one => waiting.drain().next().map(|(_, request)| request),
-                    None => None,
+                let request = closer.0.lock().as_mut().and_then(|waiting| {
+                    match message.properties.correlation_id() {
+                        Some(id) => waiting.remove(id),
+                        None if for_one => waiting.drain().next().map(|(_, request)| request),
+                        None => None,
+                    }
                 });
                 if let Some(request) = request {
-                    let content_type = message.properties.content_type().as_ref().map(ShortString::to_string);
-                    _ = request.send(Reply { status: None, content_type, body: message.data.into() });
+                    let content_type = message
+                        .properties
+                        .content_type()
+                        .as_ref()
+                        .map(ShortString::to_string);
+                    _ = request.send(Reply {
+                        status: None,
+                        content_type,
+                        body: message.data.into(),
+                    });
                 }
             }
         });
-        Ok(Self { name, waiting, _reader: AbortOnDropHandle::new(reader) })
+        Ok(Self {
+            name,
+            waiting,
+            _reader: AbortOnDropHandle::new(reader),
+        })
     }
 
     pub fn is_open(&self) -> bool {
@@ -64,7 +92,14 @@ impl ReplyQueue {
         if let Some(waiting) = self.waiting.lock().as_mut() {
             waiting.insert(correlation_id.clone(), request);
         }
-        Expected { address: ReturnAddress { queue: self.name.clone(), correlation_id }, reply, queue: self }
+        Expected {
+            address: ReturnAddress {
+                queue: self.name.clone(),
+                correlation_id,
+            },
+            reply,
+            queue: self,
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_core::{ConfigError, Delivery, Done, Failure, Login, Secret, Setup, Sink, Tls, Verdict};
+use eventfan_core::{
+    ConfigError, Delivery, Done, Failure, Login, Secret, Setup, Sink, Tls, Verdict,
+};
 use lapin::options::ExchangeDeclareOptions;
 use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
 use lapin::{Channel, ErrorKind, ExchangeKind};
@@ -65,7 +67,13 @@ impl Sink for Amqp {
     fn build(config: Config, setup: &Setup) -> Result<Self, ConfigError> {
         let client_name = format!("eventfan {} sink {}", setup.worker.name(), setup.name);
         Ok(Self {
-            broker: Broker::new(&config.url, config.auth.as_ref(), &config.tls, config.declare, client_name)?,
+            broker: Broker::new(
+                &config.url,
+                config.auth.as_ref(),
+                &config.tls,
+                config.declare,
+                client_name,
+            )?,
             exchange: config.exchange,
             format: config.format,
             patience: setup.timeout.mul_f64(0.99),
@@ -76,9 +84,10 @@ impl Sink for Amqp {
     }
 
     fn prepare(&self, with: &mut With) -> Result<(), ConfigError> {
-        match with.json.is_some() && with.format.is_some() {
-            true => Err(ConfigError::new("`json` is the body, so leave `format` out").at("format")),
-            false => Ok(()),
+        if with.json.is_some() && with.format.is_some() {
+            Err(ConfigError::new("`json` is the body, so leave `format` out").at("format"))
+        } else {
+            Ok(())
         }
     }
 
@@ -87,25 +96,44 @@ impl Sink for Amqp {
     }
 
     async fn deliver(&self, with: &With, delivery: &Delivery) -> Verdict {
-        let deadline = with.awaits_reply(delivery).then(|| Instant::now() + self.patience);
+        let deadline = with
+            .awaits_reply(delivery)
+            .then(|| Instant::now() + self.patience);
         let message = Arc::new(Message::render(with, self.format, delivery).await?);
         match deadline {
-            Some(deadline) => Box::pin(self.request(&message, with.own_reply_queue, deadline)).await,
+            Some(deadline) => {
+                Box::pin(self.request(&message, with.own_reply_queue, deadline)).await
+            }
             // All calls share one task's budget. Once that is spent, each further call would be polled in vain.
-            None => tokio::task::unconstrained(self.publish(&message, None)).await.map(|()| Done::default()),
+            None => tokio::task::unconstrained(self.publish(&message, None))
+                .await
+                .map(|()| Done::default()),
         }
     }
 
     async fn preview(&self, with: &With, delivery: &Delivery) -> Result<Value, Failure> {
-        Ok(Message::render(with, self.format, delivery).await?.preview(&self.exchange))
+        Ok(Message::render(with, self.format, delivery)
+            .await?
+            .preview(&self.exchange))
     }
 
     async fn check(&self) -> Result<String, Failure> {
         let channel = self.broker.channel().await?;
-        if !self.exchange.as_str().is_empty() && !self.broker.topology.has_exchange(&self.exchange) {
-            let passive = ExchangeDeclareOptions { passive: true, ..Default::default() };
-            let found = channel.exchange_declare(self.exchange.short(), ExchangeKind::Direct, passive, <_>::default());
-            found.await.map_err(|error| self.broker.unavailable(error))?;
+        if !self.exchange.as_str().is_empty() && !self.broker.topology.has_exchange(&self.exchange)
+        {
+            let passive = ExchangeDeclareOptions {
+                passive: true,
+                ..Default::default()
+            };
+            let found = channel.exchange_declare(
+                self.exchange.short(),
+                ExchangeKind::Direct,
+                passive,
+                <_>::default(),
+            );
+            found
+                .await
+                .map_err(|error| self.broker.unavailable(error))?;
         }
         Ok(self.broker.to_string())
     }
@@ -114,26 +142,46 @@ impl Sink for Amqp {
 impl Amqp {
     async fn request(&self, message: &Arc<Message>, own_queue: bool, deadline: Instant) -> Verdict {
         let open = || async {
-            ReplyQueue::open(self.broker.channel().await?, own_queue).await.map_err(|e| self.broker.unavailable(e))
+            ReplyQueue::open(self.broker.channel().await?, own_queue)
+                .await
+                .map_err(|e| self.broker.unavailable(e))
         };
-        let queue =
-            if own_queue { Arc::new(open().await?) } else { self.replies.get(ReplyQueue::is_open, open).await? };
+        let queue = if own_queue {
+            Arc::new(open().await?)
+        } else {
+            self.replies.get(ReplyQueue::is_open, open).await?
+        };
         let mut expected = queue.expect();
         self.publish(message, Some(&expected.address)).await?;
         match timeout_at(deadline, expected.reply()).await {
             Ok(Some(reply)) => Ok(Done { reply: Some(reply) }),
-            Ok(None) => Err(self.broker.unavailable("the reply queue was lost before the reply came")),
-            Err(_) => Err(Failure::retry(format!("{} was queued, but no reply came in time", self.describe(message)))),
+            Ok(None) => Err(self
+                .broker
+                .unavailable("the reply queue was lost before the reply came")),
+            Err(_) => Err(Failure::retry(format!(
+                "{} was queued, but no reply came in time",
+                self.describe(message)
+            ))),
         }
     }
 
-    async fn publish(&self, message: &Arc<Message>, reply: Option<&ReturnAddress>) -> Result<(), Failure> {
+    async fn publish(
+        &self,
+        message: &Arc<Message>,
+        reply: Option<&ReturnAddress>,
+    ) -> Result<(), Failure> {
         let connection = self.broker.connection().await?;
         if connection.status().blocked() {
-            return Err(self.broker.unavailable("it blocks publishers, for lack of memory or disk space"));
+            return Err(self
+                .broker
+                .unavailable("it blocks publishers, for lack of memory or disk space"));
         }
-        let properties = || message.properties(connection.configuration().frame_max() as usize, reply);
-        let open = || async { self.start_publisher(self.broker.declared_channel().await?).await };
+        let properties =
+            || message.properties(connection.configuration().frame_max() as usize, reply);
+        let open = || async {
+            self.start_publisher(self.broker.declared_channel().await?)
+                .await
+        };
         let shared = self.publisher.get(Publisher::is_open, open).await?;
         let mut outcome = shared.publish(message.clone(), properties()?).await;
         if matches!(&outcome, PublishResult::Failed(error) if blames_a_message(error)) {
@@ -142,8 +190,12 @@ impl Amqp {
         let failed = |what: &str| format!("{} {what}", self.describe(message));
         match outcome {
             PublishResult::Queued => Ok(()),
-            PublishResult::Unroutable => Err(Failure::retry(failed("is unroutable: no queue is bound for it"))),
-            PublishResult::Refused => Err(Failure::retry(failed("was refused by a queue, which may be full"))),
+            PublishResult::Unroutable => Err(Failure::retry(failed(
+                "is unroutable: no queue is bound for it",
+            ))),
+            PublishResult::Refused => Err(Failure::retry(failed(
+                "was refused by a queue, which may be full",
+            ))),
             PublishResult::Failed(error) if blames_a_message(&error) => Err(Failure::reject(error)),
             PublishResult::Failed(error) => Err(self.broker.unavailable(error)),
         }
@@ -162,20 +214,30 @@ impl Amqp {
     }
 
     async fn start_publisher(&self, channel: Channel) -> Result<Publisher, Failure> {
-        Publisher::start(channel, self.exchange.short()).await.map_err(|error| self.broker.unavailable(error))
+        Publisher::start(channel, self.exchange.short())
+            .await
+            .map_err(|error| self.broker.unavailable(error))
     }
 
     fn describe(&self, message: &Message) -> String {
-        format!("the message to the exchange `{}` with the key `{}`", self.exchange.as_str(), message.routing_key)
+        format!(
+            "the message to the exchange `{}` with the key `{}`",
+            self.exchange.as_str(),
+            message.routing_key
+        )
     }
 }
 
 /// Whether the broker objects to one message, such as its size or its topic, and not to the sink.
 fn blames_a_message(error: &lapin::Error) -> bool {
-    let ErrorKind::ProtocolError(error) = error.kind() else { return false };
+    let ErrorKind::ProtocolError(error) = error.kind() else {
+        return false;
+    };
     match error.kind() {
         AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) => true,
-        AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => error.get_message().as_str().contains("access to topic"),
+        AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => {
+            error.get_message().as_str().contains("access to topic")
+        }
         _ => false,
     }
 }

@@ -23,7 +23,11 @@ impl<T> Default for Slot<T> {
 impl<T> Slot<T> {
     /// What is there if it `is_open`, or else a new one. Callers that waited through a failed attempt share its
     /// failure, so that a thousand of them do not try one after another.
-    pub async fn get<F>(&self, is_open: fn(&T) -> bool, open: impl FnOnce() -> F) -> Result<Arc<T>, Failure>
+    pub async fn get<F>(
+        &self,
+        is_open: fn(&T) -> bool,
+        open: impl FnOnce() -> F,
+    ) -> Result<Arc<T>, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {

@@ -89,11 +89,17 @@ fn yes() -> bool {
 
 impl Topology {
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        match self.bindings.iter().position(|binding| binding.queue.is_empty() && binding.exchange.is_empty()) {
-            Some(place) => Err(ConfigError::new("add `queue` or `exchange`, to say where messages go")
-                .at(place)
-                .at("bindings")
-                .at("declare")),
+        match self
+            .bindings
+            .iter()
+            .position(|binding| binding.queue.is_empty() && binding.exchange.is_empty())
+        {
+            Some(place) => Err(ConfigError::new(
+                "add `queue` or `exchange`, to say where messages go",
+            )
+            .at(place)
+            .at("bindings")
+            .at("declare")),
             None => Ok(()),
         }
     }
@@ -107,26 +113,74 @@ impl Topology {
     }
 
     pub(crate) async fn declare(&self, channel: &Channel) -> lapin::Result<()> {
-        for &Exchange { ref name, routing, durable, auto_delete, ref arguments } in &self.exchanges {
+        for &Exchange {
+            ref name,
+            routing,
+            durable,
+            auto_delete,
+            ref arguments,
+        } in &self.exchanges
+        {
             let kind = match routing {
                 Routing::Direct => ExchangeKind::Direct,
                 Routing::Fanout => ExchangeKind::Fanout,
                 Routing::Topic => ExchangeKind::Topic,
                 Routing::Headers => ExchangeKind::Headers,
             };
-            let options = ExchangeDeclareOptions { durable, auto_delete, ..Default::default() };
-            channel.exchange_declare(name.short(), kind, options, arguments.0.clone()).await?;
+            let options = ExchangeDeclareOptions {
+                durable,
+                auto_delete,
+                ..Default::default()
+            };
+            channel
+                .exchange_declare(name.short(), kind, options, arguments.0.clone())
+                .await?;
         }
-        for &Queue { ref name, durable, auto_delete, ref arguments } in &self.queues {
-            let options = QueueDeclareOptions { durable, auto_delete, ..Default::default() };
-            channel.queue_declare(name.short(), options, arguments.0.clone()).await?;
+        for &Queue {
+            ref name,
+            durable,
+            auto_delete,
+            ref arguments,
+        } in &self.queues
+        {
+            let options = QueueDeclareOptions {
+                durable,
+                auto_delete,
+                ..Default::default()
+            };
+            channel
+                .queue_declare(name.short(), options, arguments.0.clone())
+                .await?;
         }
-        for Binding { from, key, queue, exchange, arguments: Arguments(arguments) } in &self.bindings {
+        for Binding {
+            from,
+            key,
+            queue,
+            exchange,
+            arguments: Arguments(arguments),
+        } in &self.bindings
+        {
             for to in queue.iter() {
-                channel.queue_bind(to.short(), from.short(), key.short(), <_>::default(), arguments.clone()).await?;
+                channel
+                    .queue_bind(
+                        to.short(),
+                        from.short(),
+                        key.short(),
+                        <_>::default(),
+                        arguments.clone(),
+                    )
+                    .await?;
             }
             for to in exchange.iter() {
-                channel.exchange_bind(to.short(), from.short(), key.short(), <_>::default(), arguments.clone()).await?;
+                channel
+                    .exchange_bind(
+                        to.short(),
+                        from.short(),
+                        key.short(),
+                        <_>::default(),
+                        arguments.clone(),
+                    )
+                    .await?;
             }
         }
         Ok(())

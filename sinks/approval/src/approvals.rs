@@ -90,24 +90,37 @@ impl Approvals {
 
     /// The same for whoever may only read: listings and details are masked.
     pub fn masked(self) -> Self {
-        Self { is_masked: true, ..self }
+        Self {
+            is_masked: true,
+            ..self
+        }
     }
 
     /// The same, with details that say whether an approval waits for this actor.
     pub fn for_voter(self, actor: Actor) -> Self {
-        Self { voter: Some(actor), ..self }
+        Self {
+            voter: Some(actor),
+            ..self
+        }
     }
 
     /// One page of approvals.
     pub async fn list(&self, filter: &Filter) -> Result<Page, ApprovalError> {
         let cursor = |text: &String| {
             let (millis, id) = text.split_once('-')?;
-            Some((DateTime::from_timestamp_millis(millis.parse().ok()?)?, id.to_owned()))
+            Some((
+                DateTime::from_timestamp_millis(millis.parse().ok()?)?,
+                id.to_owned(),
+            ))
         };
         let query = DocumentQuery {
             owner: filter.sink.clone(),
             states: storage::words(&filter.states),
-            after: filter.after.as_ref().map(|text| cursor(text).ok_or(ApprovalError::BadCursor)).transpose()?,
+            after: filter
+                .after
+                .as_ref()
+                .map(|text| cursor(text).ok_or(ApprovalError::BadCursor))
+                .transpose()?,
             limit: filter.limit.min(1000),
             fresh: true,
             due_by: None,
@@ -131,13 +144,25 @@ impl Approvals {
     }
 
     /// Casts the actor's own vote on the approval with this id or key.
-    pub async fn answer_as(&self, name: &str, actor: &Actor, answer: &Answer) -> Result<Details, ApprovalError> {
-        self.act_on(name, |record, now| record.answer_as(actor, answer, now)).await
+    pub async fn answer_as(
+        &self,
+        name: &str,
+        actor: &Actor,
+        answer: &Answer,
+    ) -> Result<Details, ApprovalError> {
+        self.act_on(name, |record, now| record.answer_as(actor, answer, now))
+            .await
     }
 
     /// Decides the whole approval with this id or key, whatever step it is in.
-    pub async fn overrule(&self, name: &str, actor: &Actor, answer: &Answer) -> Result<Details, ApprovalError> {
-        self.act_on(name, |record, now| record.overrule(actor, answer, now)).await
+    pub async fn overrule(
+        &self,
+        name: &str,
+        actor: &Actor,
+        answer: &Answer,
+    ) -> Result<Details, ApprovalError> {
+        self.act_on(name, |record, now| record.overrule(actor, answer, now))
+            .await
     }
 
     /// Takes up again a call or ask that was given up.
@@ -166,16 +191,33 @@ impl Approvals {
         token: &str,
         answer: &Answer,
     ) -> Result<(Ticket, Result<(), Refusal>), ApprovalError> {
-        let grant = self.get(id).await?.grant(&links::digest(token)).cloned().ok_or(ApprovalError::NotFound)?;
-        let (record, result) =
-            self.change(id, |record, now| record.vote(grant.step, &grant.person, answer, now)).await?;
+        let grant = self
+            .get(id)
+            .await?
+            .grant(&links::digest(token))
+            .cloned()
+            .ok_or(ApprovalError::NotFound)?;
+        let (record, result) = self
+            .change(id, |record, now| {
+                record.vote(grant.step, &grant.person, answer, now)
+            })
+            .await?;
         Ok((ticket(&record, token)?, result))
     }
 
     fn details(&self, record: &Record) -> Details {
-        let details =
-            if self.is_masked { Details::masked(record, self.storage.worker.masks()) } else { Details::of(record) };
-        Details { waits_for_you: self.voter.as_ref().is_some_and(|actor| record.waits_for(actor)), ..details }
+        let details = if self.is_masked {
+            Details::masked(record, self.storage.worker.masks())
+        } else {
+            Details::of(record)
+        };
+        Details {
+            waits_for_you: self
+                .voter
+                .as_ref()
+                .is_some_and(|actor| record.waits_for(actor)),
+            ..details
+        }
     }
 
     async fn act_on(
@@ -190,20 +232,30 @@ impl Approvals {
     }
 
     async fn get(&self, id: &str) -> Result<Record, ApprovalError> {
-        let found = if ids::is_id(id) { self.storage.get(id).await? } else { None };
+        let found = if ids::is_id(id) {
+            self.storage.get(id).await?
+        } else {
+            None
+        };
         found.map(as_of_now).ok_or(ApprovalError::NotFound)
     }
 
     async fn find(&self, name: &str) -> Result<Record, ApprovalError> {
         let mut found = Vec::new();
         for driver in &self.drivers {
-            found.extend(self.storage.latest(&ids::of_key(&driver.sink, name)).await?);
+            found.extend(
+                self.storage
+                    .latest(&ids::of_key(&driver.sink, name))
+                    .await?,
+            );
         }
         if ids::is_id(name) {
             found.extend(self.storage.get(name).await?);
         }
         if found.len() > 1 {
-            return Err(ApprovalError::Ambiguous(found.into_iter().map(|record| record.id).collect()));
+            return Err(ApprovalError::Ambiguous(
+                found.into_iter().map(|record| record.id).collect(),
+            ));
         }
         found.pop().map(as_of_now).ok_or(ApprovalError::NotFound)
     }
@@ -213,8 +265,16 @@ impl Approvals {
         id: &str,
         change: impl Fn(&mut Record, DateTime<Utc>) -> T,
     ) -> Result<(Record, T), ApprovalError> {
-        let (record, result) = self.storage.update(id, change).await?.ok_or(ApprovalError::NotFound)?;
-        let Some(driver) = self.drivers.iter().find(|driver| driver.sink == record.sink) else {
+        let (record, result) = self
+            .storage
+            .update(id, change)
+            .await?
+            .ok_or(ApprovalError::NotFound)?;
+        let Some(driver) = self
+            .drivers
+            .iter()
+            .find(|driver| driver.sink == record.sink)
+        else {
             return Ok((record, result));
         };
         let record = driver.begin_next_step(record).await;
@@ -230,8 +290,21 @@ fn as_of_now(mut record: Record) -> Record {
 }
 
 fn ticket(record: &Record, token: &str) -> Result<Ticket, ApprovalError> {
-    let grant = record.grant(&links::digest(token)).ok_or(ApprovalError::NotFound)?;
-    let answer = record.vote_of(grant.step, &grant.person).map(|vote| vote.answer.clone());
-    let is_open = answer.is_none() && record.round.as_ref().is_some_and(|round| round.step == grant.step);
-    Ok(Ticket { approval: Details::of(record), person: grant.person.clone(), answer, is_open })
+    let grant = record
+        .grant(&links::digest(token))
+        .ok_or(ApprovalError::NotFound)?;
+    let answer = record
+        .vote_of(grant.step, &grant.person)
+        .map(|vote| vote.answer.clone());
+    let is_open = answer.is_none()
+        && record
+            .round
+            .as_ref()
+            .is_some_and(|round| round.step == grant.step);
+    Ok(Ticket {
+        approval: Details::of(record),
+        person: grant.person.clone(),
+        answer,
+        is_open,
+    })
 }

@@ -39,12 +39,24 @@ impl Ask<'_> {
             scope = scope.with("recipient", data["recipient"].clone());
         }
 
-        let time = record.round.as_ref().map_or(record.opened, |round| round.reminded);
-        let ask = Activity { kind: "approval.ask", id: self.id.to_string(), time, case: record.case.as_deref(), data };
+        let time = record
+            .round
+            .as_ref()
+            .map_or(record.opened, |round| round.reminded);
+        let ask = Activity {
+            kind: "approval.ask",
+            id: self.id.to_string(),
+            time,
+            case: record.case.as_deref(),
+            data,
+        };
         let delivery = Delivery::new(self.id, scope.sending(ask.into_event(deployment)));
         match self.person {
             Some(person) => delivery.to(person.into()),
-            None => Delivery { wants_reply: true, ..delivery },
+            None => Delivery {
+                wants_reply: true,
+                ..delivery
+            },
         }
     }
 
@@ -53,6 +65,7 @@ impl Ask<'_> {
         // The token looks the same however the link is escaped.
         let token = self.link.rsplit('/').next().unwrap_or_default();
         let lacks_link = self.person.is_some() && !preview.to_string().contains(token);
-        lacks_link.then_some("the message has no link to answer by; put `{{approval.link}}` into it")
+        lacks_link
+            .then_some("the message has no link to answer by; put `{{approval.link}}` into it")
     }
 }

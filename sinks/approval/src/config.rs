@@ -147,9 +147,12 @@ impl Config {
     }
 
     fn tells(&self) -> impl Iterator<Item = (&'static str, &Tell)> {
-        [("on_approved", &self.on_approved), ("on_rejected", &self.on_rejected)]
-            .into_iter()
-            .filter_map(|(key, tell)| Some((key, tell.as_ref()?)))
+        [
+            ("on_approved", &self.on_approved),
+            ("on_rejected", &self.on_rejected),
+        ]
+        .into_iter()
+        .filter_map(|(key, tell)| Some((key, tell.as_ref()?)))
     }
 
     pub(crate) fn call_sites(&self) -> Vec<CallSite> {
@@ -160,12 +163,24 @@ impl Config {
         };
         let mut sites = Vec::new();
         for (index, step) in self.steps.iter().enumerate() {
-            sites.extend(step.ask.iter().map(|sink| site(&["steps", &index.to_string()], sink, &step.with)));
+            sites.extend(
+                step.ask
+                    .iter()
+                    .map(|sink| site(&["steps", &index.to_string()], sink, &step.with)),
+            );
         }
         for (key, tell) in self.tells() {
             sites.push(site(&[key], &tell.call, &tell.with));
-            sites.extend(tell.before.iter().map(|before| site(&[key, "before"], &before.call, &before.with)));
-            sites.extend(tell.read_back.iter().map(|read| site(&[key, "read_back"], &read.call, &read.with)));
+            sites.extend(
+                tell.before
+                    .iter()
+                    .map(|before| site(&[key, "before"], &before.call, &before.with)),
+            );
+            sites.extend(
+                tell.read_back
+                    .iter()
+                    .map(|read| site(&[key, "read_back"], &read.call, &read.with)),
+            );
         }
         sites
     }
@@ -173,17 +188,23 @@ impl Config {
     /// Refuses what could never work, and compiles the rest into `expressions`.
     pub(crate) fn check(&self, name: &str, expressions: &Expressions) -> Result<(), ConfigError> {
         if let Some(site) = self.call_sites().into_iter().find(|site| site.sink == name) {
-            return Err(ConfigError { path: site.path, ..ConfigError::new("an approval cannot call itself") });
+            return Err(ConfigError {
+                path: site.path,
+                ..ConfigError::new("an approval cannot call itself")
+            });
         }
         if self.key.as_ref().is_some_and(Template::uses_lookups) {
             return Err(ConfigError::new("a key cannot use lookups").at("key"));
         }
         compile(expressions, "requester", self.requester.as_ref())?;
         for (index, step) in self.steps.iter().enumerate() {
-            step.check(self.deadline, expressions).map_err(|error| error.at(index).at("steps"))?;
+            step.check(self.deadline, expressions)
+                .map_err(|error| error.at(index).at("steps"))?;
         }
         for (key, tell) in self.tells() {
-            let Some(read) = &tell.read_back else { continue };
+            let Some(read) = &tell.read_back else {
+                continue;
+            };
             compile(expressions, "applied", Some(&read.applied))
                 .and_then(|()| compile(expressions, "superseded", read.superseded.as_ref()))
                 .map_err(|error| error.at("read_back").at(key))?;
@@ -197,33 +218,77 @@ impl Step {
         if self.decide.is_some() == self.ask.is_some() {
             return Err(ConfigError::new("give a step either `decide` or `ask`"));
         }
-        let (asks, has_people) = (self.ask.is_some(), self.people.is_some());
+        let asks = self.ask.is_some();
+        let has_people = self.people.is_some();
         let too_late = "this comes no sooner than the `deadline`, so it would never happen";
         let faults = [
-            ("reason", self.reason.is_some() && asks, "`reason` goes with `decide`"),
+            (
+                "reason",
+                self.reason.is_some() && asks,
+                "`reason` goes with `decide`",
+            ),
             ("people", has_people && !asks, "`people` goes with `ask`"),
-            ("with", !self.with.is_empty() && !asks, "`with` goes with `ask`"),
-            ("remind", !self.remind.is_empty() && !asks, "`remind` goes with `ask`"),
-            ("need", self.need.is_some() && !has_people, "`need` goes with `people`"),
-            ("escalate", self.escalate.is_some() && !has_people, "`escalate` goes with `people`"),
+            (
+                "with",
+                !self.with.is_empty() && !asks,
+                "`with` goes with `ask`",
+            ),
+            (
+                "remind",
+                !self.remind.is_empty() && !asks,
+                "`remind` goes with `ask`",
+            ),
+            (
+                "need",
+                self.need.is_some() && !has_people,
+                "`need` goes with `people`",
+            ),
+            (
+                "escalate",
+                self.escalate.is_some() && !has_people,
+                "`escalate` goes with `people`",
+            ),
             ("need", self.need == Some(0), "at least 1 must approve"),
-            ("remind", self.remind.iter().any(|after| *after >= deadline), too_late),
-            ("escalate", self.escalate.as_ref().is_some_and(|escalate| escalate.after >= deadline), too_late),
+            (
+                "remind",
+                self.remind.iter().any(|after| *after >= deadline),
+                too_late,
+            ),
+            (
+                "escalate",
+                self.escalate
+                    .as_ref()
+                    .is_some_and(|escalate| escalate.after >= deadline),
+                too_late,
+            ),
         ];
         if let Some((key, _, message)) = faults.into_iter().find(|(_, is_fault, _)| *is_fault) {
             return Err(ConfigError::new(message).at(key));
         }
         if let Some(reason) = &self.reason {
-            expressions.template(reason).map_err(|error| ConfigError::new(error).at("reason"))?;
+            expressions
+                .template(reason)
+                .map_err(|error| ConfigError::new(error).at("reason"))?;
         }
         compile(expressions, "when", self.when.as_ref())?;
         compile(expressions, "people", self.people.as_ref())?;
-        compile(expressions, "people", self.escalate.as_ref().map(|escalate| &escalate.people))
-            .map_err(|error| error.at("escalate"))
+        compile(
+            expressions,
+            "people",
+            self.escalate.as_ref().map(|escalate| &escalate.people),
+        )
+        .map_err(|error| error.at("escalate"))
     }
 }
 
-fn compile(expressions: &Expressions, key: &str, source: Option<&String>) -> Result<(), ConfigError> {
-    source.map(|source| expressions.condition(source)).transpose().map_err(|error| ConfigError::new(error).at(key))?;
+fn compile(
+    expressions: &Expressions,
+    key: &str,
+    source: Option<&String>,
+) -> Result<(), ConfigError> {
+    source
+        .map(|source| expressions.condition(source))
+        .transpose()
+        .map_err(|error| ConfigError::new(error).at(key))?;
     Ok(())
 }

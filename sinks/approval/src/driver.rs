@@ -51,7 +51,9 @@ impl Driver {
         Self {
             sink: setup.name.clone(),
             worker: setup.worker.clone(),
-            storage: Storage { worker: setup.worker.clone() },
+            storage: Storage {
+                worker: setup.worker.clone(),
+            },
             expressions,
             signer: Signer::new(),
             patience: setup.timeout / 2,
@@ -67,8 +69,13 @@ impl Driver {
 
     /// Works on an approval, and waits a while for that to end, so that the case's next event finds it done.
     pub async fn follow(self: &Arc<Self>, id: &str) {
-        let (driver, id) = (self.clone(), id.to_owned());
-        let _still_going = timeout(self.patience, self.drives.spawn(async move { driver.drive(&id).await })).await;
+        let driver = self.clone();
+        let id = id.to_owned();
+        let _still_going = timeout(
+            self.patience,
+            self.drives.spawn(async move { driver.drive(&id).await }),
+        )
+        .await;
     }
 
     /// Finds the step that follows a vote, so that the voter can be told if theirs was the last one.
@@ -76,10 +83,18 @@ impl Driver {
     /// This sends nothing, so it takes no lease. If it fails, the task stays for whoever runs the sink.
     pub async fn begin_next_step(&self, record: Record) -> Record {
         let begin = async {
-            let task = record.tasks.iter().find(|task| matches!(task.job, Job::Begin { .. }))?;
-            let outcome = self.perform(&record, task.clone(), &CancellationToken::new()).await;
+            let task = record
+                .tasks
+                .iter()
+                .find(|task| matches!(task.job, Job::Begin { .. }))?;
+            let outcome = self
+                .perform(&record, task.clone(), &CancellationToken::new())
+                .await;
             outcome.result.as_ref().ok()?;
-            self.storage.update(&record.id, |record, now| record.finish(&outcome, now)).await.ok()?
+            self.storage
+                .update(&record.id, |record, now| record.finish(&outcome, now))
+                .await
+                .ok()?
         };
         match timeout(VOTER_PATIENCE, begin).await {
             Ok(Some((begun, ()))) => begun,
@@ -99,7 +114,13 @@ impl Driver {
     /// An outage holds up every approval, and must not flood the log. Nor must one kind of trouble hide another.
     pub fn warn(&self, message: &'static str, approval: Option<&str>, failure: &Failure) {
         if let Some(suppressed) = self.warnings.lock().entry(message).or_default().allow() {
-            tracing::warn!(sink = self.sink, approval, suppressed, cause = failure.cause, "{message}");
+            tracing::warn!(
+                sink = self.sink,
+                approval,
+                suppressed,
+                cause = failure.cause,
+                "{message}"
+            );
         }
     }
 
@@ -108,7 +129,8 @@ impl Driver {
     }
 
     pub async fn run(self: &Arc<Self>, stop: CancellationToken) {
-        stop.run_until_cancelled(async { tokio::join!(self.poll(), self.answer_wakes()) }).await;
+        stop.run_until_cancelled(async { tokio::join!(self.poll(), self.answer_wakes()) })
+            .await;
         self.stopping.cancel();
         self.drives.close();
         self.drives.wait().await;
@@ -127,8 +149,13 @@ impl Driver {
     async fn poll(self: &Arc<Self>) {
         let mut is_behind = false;
         loop {
-            let due = self.storage.due(&self.sink, self.max_drives, is_behind).await;
-            let mut due = due.inspect_err(|failure| self.warn(HELD_UP, None, failure)).unwrap_or_default();
+            let due = self
+                .storage
+                .due(&self.sink, self.max_drives, is_behind)
+                .await;
+            let mut due = due
+                .inspect_err(|failure| self.warn(HELD_UP, None, failure))
+                .unwrap_or_default();
             is_behind = due.len() >= self.max_drives;
             // Every worker sees the same list, and should not start at the same end.
             fastrand::shuffle(&mut due);
@@ -166,9 +193,15 @@ impl Driver {
         let mut last_write = Instant::now();
         loop {
             let turn = self.storage.update(id, |record, now| {
-                ended.iter().for_each(|outcome| record.finish(outcome, now));
+                for outcome in &ended {
+                    record.finish(outcome, now);
+                }
                 record.renew(&holder, &started.keys().copied().collect(), now);
-                if self.stopping.is_cancelled() { Vec::new() } else { record.claim(&holder, &self.signer, now) }
+                if self.stopping.is_cancelled() {
+                    Vec::new()
+                } else {
+                    record.claim(&holder, &self.signer, now)
+                }
             });
             let (record, claimed) = match turn.await {
                 Ok(Some(turn)) => turn,
@@ -184,12 +217,15 @@ impl Driver {
             for outcome in ended.drain(..) {
                 started.remove(&outcome.task.id);
             }
-            let obsolete = started.iter().filter(|(id, _)| record.tasks.iter().all(|task| task.id != **id));
+            let obsolete = started
+                .iter()
+                .filter(|(id, _)| record.tasks.iter().all(|task| task.id != **id));
             obsolete.for_each(|(_, withdrawn)| withdrawn.cancel());
             let record = Arc::new(record);
             for task in claimed {
                 let withdrawn = started.entry(task.id).or_default().clone();
-                let (driver, record) = (self.clone(), record.clone());
+                let driver = self.clone();
+                let record = record.clone();
                 running.spawn(async move { driver.perform(&record, task, &withdrawn).await });
             }
             match timeout(LEASE / 3, running.join_next()).await {

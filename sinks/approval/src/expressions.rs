@@ -26,7 +26,10 @@ where
     T: Clone + TryFrom<String, Error = String>,
 {
     if !known.contains_key(source) {
-        known.insert(source.into(), T::try_from(source.into()).map_err(Failure::reject)?);
+        known.insert(
+            source.into(),
+            T::try_from(source.into()).map_err(Failure::reject)?,
+        );
     }
     Ok(known[source].clone())
 }

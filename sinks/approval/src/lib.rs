@@ -23,5 +23,6 @@ pub use self::config::{Call, Config, Escalation, ReadBack, Step, Tell, With};
 pub use self::sink::Approval;
 pub use self::view::Details;
 pub use self::workflow::{
-    Actor, Answer, Change, Decision, MAX_REASON, OnDeadline, Refusal, Standing, State, Summary, Vote,
+    Actor, Answer, Change, Decision, MAX_REASON, OnDeadline, Refusal, Standing, State, Summary,
+    Vote,
 };

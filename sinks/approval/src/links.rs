@@ -19,7 +19,10 @@ impl Signer {
 
     pub fn token(&self, approval: &str, step: usize, person: &str) -> String {
         let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
-        let code = mac.chain_update(format!("{approval}/{step}/{person}")).finalize().into_bytes();
+        let code = mac
+            .chain_update(format!("{approval}/{step}/{person}"))
+            .finalize()
+            .into_bytes();
         format!("{LINK_TOKEN_PREFIX}{}", hex::encode(&code[..TOKEN_BYTES]))
     }
 }
@@ -35,11 +38,16 @@ pub fn decision_url(public_url: &str, approval: &str, token: &str) -> String {
 
 /// Ids follow from cases and can be guessed, so the URL ends in a random key. It lets its holder decide nothing.
 pub fn new_status_url(public_url: &str, approval: &str) -> String {
-    format!("{public_url}/approvals/{approval}/status/{}", hex::encode(random::<16>()))
+    format!(
+        "{public_url}/approvals/{approval}/status/{}",
+        hex::encode(random::<16>())
+    )
 }
 
 pub fn opens_status(status_url: &str, key: &str) -> bool {
-    status_url.rsplit_once('/').is_some_and(|(_, own)| digest(own) == digest(key))
+    status_url
+        .rsplit_once('/')
+        .is_some_and(|(_, own)| digest(own) == digest(key))
 }
 
 pub fn random<const N: usize>() -> [u8; N] {

@@ -49,5 +49,9 @@ impl Details {
 }
 
 pub(crate) fn request_of(record: &Record) -> Value {
-    record.request.as_ref().map(|request| eventfan_json::to_value(&request.event)).unwrap_or_default()
+    record
+        .request
+        .as_ref()
+        .map(|request| eventfan_json::to_value(&request.event))
+        .unwrap_or_default()
 }

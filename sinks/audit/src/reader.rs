@@ -21,7 +21,19 @@ const FOLLOW_EVERY: Duration = Duration::from_secs(1);
 const FOLLOW_LAG: TimeDelta = TimeDelta::seconds(30);
 
 /// The lengths of a histogram's bars, in seconds.
-const INTERVALS: [u64; 11] = [1, 10, 60, 300, 1800, 3600, 6 * 3600, DAY, 7 * DAY, 30 * DAY, 365 * DAY];
+const INTERVALS: [u64; 11] = [
+    1,
+    10,
+    60,
+    300,
+    1800,
+    3600,
+    6 * 3600,
+    DAY,
+    7 * DAY,
+    30 * DAY,
+    365 * DAY,
+];
 const DAY: u64 = 86_400;
 const MOST_BARS: u64 = 120;
 
@@ -44,12 +56,22 @@ pub struct Histogram {
 impl Reader {
     /// A reader that knows of no masks. [`Audit::reader`](crate::Audit::reader) gives one that does.
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, masks: Arc::default() }
+        Self {
+            store,
+            masks: Arc::default(),
+        }
     }
 
     /// Up to `limit` matches, at most 10,000, newest first.
-    pub async fn search(&self, query: &Query, after: Option<Cursor>, limit: usize) -> Result<Vec<Hit>, Failure> {
-        self.store.search(&self.with_hashes(query), after, limit).await
+    pub async fn search(
+        &self,
+        query: &Query,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Vec<Hit>, Failure> {
+        self.store
+            .search(&self.with_hashes(query), after, limit)
+            .await
     }
 
     /// How many match in each group that has any.
@@ -58,19 +80,40 @@ impl Reader {
     }
 
     /// Counts by `interval`, or by one that suits the span of the matches.
-    pub async fn histogram(&self, query: &Query, interval: Option<Duration>) -> Result<Histogram, Failure> {
+    pub async fn histogram(
+        &self,
+        query: &Query,
+        interval: Option<Duration>,
+    ) -> Result<Histogram, Failure> {
         let interval = match interval {
             Some(interval) => interval,
             None => self.fitting_interval(query).await?,
         };
-        Ok(Histogram { interval, counts: self.count(query, Grouping::Time(interval)).await? })
+        Ok(Histogram {
+            interval,
+            counts: self.count(query, Grouping::Time(interval)).await?,
+        })
     }
 
     /// Up to `limit` matches, newest first, in pages of bounded size.
-    pub fn pages(&self, query: &Query, limit: usize) -> impl Stream<Item = Result<Vec<Hit>, Failure>> + use<> {
-        let (store, query) = (self.store.clone(), self.with_hashes(query));
-        let pager = Pager { store, query, after: None, floor: None, size: FIRST_PAGE, left: limit };
-        stream::try_unfold(pager, async |mut pager| Ok(pager.next().await?.map(|page| (page, pager))))
+    pub fn pages(
+        &self,
+        query: &Query,
+        limit: usize,
+    ) -> impl Stream<Item = Result<Vec<Hit>, Failure>> + use<> {
+        let store = self.store.clone();
+        let query = self.with_hashes(query);
+        let pager = Pager {
+            store,
+            query,
+            after: None,
+            floor: None,
+            size: FIRST_PAGE,
+            left: limit,
+        };
+        stream::try_unfold(pager, async |mut pager| {
+            Ok(pager.next().await?.map(|page| (page, pager)))
+        })
     }
 
     /// Hands over the newest `backlog` matches, oldest first, and then each that arrives, until `show` fails.
@@ -102,7 +145,10 @@ impl Reader {
         time: DateTime<Utc>,
         seen: &mut HashMap<String, DateTime<Utc>>,
     ) -> Result<Vec<Hit>, Failure> {
-        let recent = Query { stored_since: Some(time - FOLLOW_LAG), ..query.clone() };
+        let recent = Query {
+            stored_since: Some(time - FOLLOW_LAG),
+            ..query.clone()
+        };
         let unseen = self.pages(&recent, usize::MAX).map_ok(|mut page| {
             page.retain(|hit| seen.insert(hit.key.clone(), time).is_none());
             page
@@ -114,17 +160,23 @@ impl Reader {
 
     async fn fitting_interval(&self, query: &Query) -> Result<Duration, Failure> {
         let span = match query.since {
-            Some(since) => (query.until.unwrap_or_else(Utc::now) - since).num_seconds().unsigned_abs(),
+            Some(since) => (query.until.unwrap_or_else(Utc::now) - since)
+                .num_seconds()
+                .unsigned_abs(),
             None => self.span(query).await?,
         };
-        let fitting = INTERVALS.into_iter().find(|interval| span / interval <= MOST_BARS);
+        let fitting = INTERVALS
+            .into_iter()
+            .find(|interval| span / interval <= MOST_BARS);
         Ok(Duration::from_secs(fitting.unwrap_or(365 * DAY)))
     }
 
     /// Seconds from the first match to the last: to the day, or to the minute within a day or two.
     async fn span(&self, query: &Query) -> Result<u64, Failure> {
         let span_by = async |step| {
-            let counts = self.count(query, Grouping::Time(Duration::from_secs(step))).await?;
+            let counts = self
+                .count(query, Grouping::Time(Duration::from_secs(step)))
+                .await?;
             Ok(match (counts.first(), counts.last()) {
                 (Some((Group::Time(first), _)), Some((Group::Time(last), _))) => {
                     (*last - *first).num_seconds().unsigned_abs() + step
@@ -144,7 +196,9 @@ impl Reader {
         let masks = &self.masks;
         let hashed = |term: &Term| match term {
             Term::Word(word) => masks.hash(word).map(Term::Word),
-            Term::Value { path, value } if path != "id" => masks.hash(value).map(|hash| Term::value(path, hash)),
+            Term::Value { path, value } if path != "id" => {
+                masks.hash(value).map(|hash| Term::value(path, hash))
+            }
             Term::Case(case) => masks.hash(case).map(Term::Case),
             _ => None,
         };
@@ -168,16 +222,27 @@ struct Pager {
 impl Pager {
     async fn next(&mut self) -> Result<Option<Vec<Hit>>, Failure> {
         while self.left > 0 {
-            let (size, floor) = (self.size.min(self.left), self.floor.take());
-            let query = Query { since: self.query.since.max(floor), ..self.query.clone() };
+            let size = self.size.min(self.left);
+            let floor = self.floor.take();
+            let query = Query {
+                since: self.query.since.max(floor),
+                ..self.query.clone()
+            };
             let page = self.store.search(&query, self.after, size).await?;
-            self.left = if page.len() < size && floor.is_none() { 0 } else { self.left - page.len() };
+            self.left = if page.len() < size && floor.is_none() {
+                0
+            } else {
+                self.left - page.len()
+            };
             if let (Some(first), Some(last)) = (page.first(), page.last()) {
                 let bytes: usize = page.iter().map(|hit| hit.json.len()).sum();
                 self.size = (PAGE_BYTES / (1 + bytes / page.len())).clamp(1, LARGEST_PAGE);
                 self.after = Some(last.cursor);
                 let reach = (first.time - last.time) * 4;
-                self.floor = last.time.checked_sub_signed(reach).filter(|_| page.len() == size);
+                self.floor = last
+                    .time
+                    .checked_sub_signed(reach)
+                    .filter(|_| page.len() == size);
                 return Ok(Some(page));
             }
         }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use chrono::{DateTime, Datelike, Utc};
 use eventfan_core::mask::Masks;
 use eventfan_core::store::{EARLIEST_REAL_TIME, Entry, Fields, Store};
-use eventfan_core::{ConfigError, Delivery, Done, Event, Failure, Period, Setup, Sink, Traits, Verdict};
+use eventfan_core::{
+    ConfigError, Delivery, Done, Event, Failure, Period, Setup, Sink, Traits, Verdict,
+};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
@@ -37,14 +39,28 @@ impl Sink for Audit {
 
     const CONCURRENCY: usize = 3;
 
-    fn build(Config { mask, fields, retain }: Config, setup: &Setup) -> Result<Self, ConfigError> {
+    fn build(
+        Config {
+            mask,
+            fields,
+            retain,
+        }: Config,
+        setup: &Setup,
+    ) -> Result<Self, ConfigError> {
         if retain.is_some_and(|retain| retain.0 < SHORTEST_RETENTION) {
-            return Err(
-                ConfigError::new("keep history for a day or more; months are written like 6months").at("retain")
-            );
+            return Err(ConfigError::new(
+                "keep history for a day or more; months are written like 6months",
+            )
+            .at("retain"));
         }
         let masks = Arc::new(Masks::new(&mask).map_err(|error| error.at("mask"))?);
-        Ok(Self { store: setup.worker.store().clone(), masks, fields, retain, has_swept: retain.is_none().into() })
+        Ok(Self {
+            store: setup.worker.store().clone(),
+            masks,
+            fields,
+            retain,
+            has_swept: retain.is_none().into(),
+        })
     }
 
     fn traits(&self) -> Traits {
@@ -92,7 +108,10 @@ impl Sink for Audit {
 impl Audit {
     /// Reads the history, and finds hashed values by their plain text.
     pub fn reader(&self) -> Reader {
-        Reader { store: self.store.clone(), masks: self.masks.clone() }
+        Reader {
+            store: self.store.clone(),
+            masks: self.masks.clone(),
+        }
     }
 
     /// What it keeps out of the history.
@@ -107,22 +126,48 @@ impl Audit {
 
     /// Stores the events that are not too old to keep, and gives a verdict on each.
     pub async fn keep(&self, deliveries: impl IntoIterator<Item = &Delivery>) -> Vec<Verdict> {
-        let mut entries: Vec<_> = deliveries.into_iter().map(|delivery| self.entry(delivery)).collect();
+        let mut entries: Vec<_> = deliveries
+            .into_iter()
+            .map(|delivery| self.entry(delivery))
+            .collect();
         let cutoff = self.cutoff();
-        let expired: Vec<_> = entries.iter().map(|entry| is_expired(entry.time, cutoff)).collect();
+        let expired: Vec<_> = entries
+            .iter()
+            .map(|entry| is_expired(entry.time, cutoff))
+            .collect();
         entries.retain(|entry| !is_expired(entry.time, cutoff));
         if entries.len() < expired.len() {
-            tracing::warn!(count = expired.len() - entries.len(), "events older than `retain` are not kept");
+            tracing::warn!(
+                count = expired.len() - entries.len(),
+                "events older than `retain` are not kept"
+            );
         }
         let mut outcomes = self.store.append(&entries, &self.fields).await.into_iter();
-        let mut next = || outcomes.next().expect("the store gives an outcome for each entry");
-        expired.into_iter().map(|expired| if expired { Ok(()) } else { next() }.map(|()| Done::default())).collect()
+        let mut next = || {
+            outcomes
+                .next()
+                .expect("the store gives an outcome for each entry")
+        };
+        expired
+            .into_iter()
+            .map(|expired| if expired { Ok(()) } else { next() }.map(|()| Done::default()))
+            .collect()
     }
 
     pub(crate) fn entry(&self, delivery: &Delivery) -> Entry {
-        let (event, case) = self.masks.apply(delivery.event(), delivery.scope.case.clone(), delivery.is_activity);
+        let (event, case) = self.masks.apply(
+            delivery.event(),
+            delivery.scope.case.clone(),
+            delivery.is_activity,
+        );
         let own_time = event.time();
-        let recorded = || delivery.position.as_ref()?.timestamp.filter(|time| (0..=9999).contains(&time.year()));
+        let recorded = || {
+            delivery
+                .position
+                .as_ref()?
+                .timestamp
+                .filter(|time| (0..=9999).contains(&time.year()))
+        };
         Entry {
             key: key(&event, own_time, delivery.is_activity),
             time: own_time.or_else(recorded).unwrap_or_else(Utc::now),
@@ -147,7 +192,12 @@ impl Audit {
                 Err(failure) => tracing::warn!(cause = %failure, "could not remove old history"),
             }
             self.has_swept.store(true, Ordering::Relaxed);
-            tokio::time::sleep(if outcome.is_ok() { SWEEP_EVERY } else { SWEEP_AGAIN }).await;
+            tokio::time::sleep(if outcome.is_ok() {
+                SWEEP_EVERY
+            } else {
+                SWEEP_AGAIN
+            })
+            .await;
         }
     }
 }

@@ -47,34 +47,58 @@ impl Reader {
             hits = self.of_event(name, source).await?;
         }
         let excess = hits.len().saturating_sub(MOST_STEPS);
-        Ok(Timeline { steps: hits.into_values().skip(excess).map(Step::from).collect(), truncated: excess > 0 })
+        Ok(Timeline {
+            steps: hits.into_values().skip(excess).map(Step::from).collect(),
+            truncated: excess > 0,
+        })
     }
 
     async fn of_event(&self, id: &str, source: Option<&str>) -> Result<Hits, Failure> {
         let named = |prefix: &str| {
             let parts = [("id", Some(id)), ("source", source)].into_iter();
             parts
-                .filter_map(|(name, value)| Some(vec![Term::value(&format!("{prefix}{name}"), value?)]))
+                .filter_map(|(name, value)| {
+                    Some(vec![Term::value(&format!("{prefix}{name}"), value?)])
+                })
                 .collect::<Vec<_>>()
         };
         let mut hits = self.collect(named("")).await?;
         hits.append(&mut self.activity(named("data.event.")).await?);
 
         // Who was told of an approval is in the receipts of the approval's own events.
-        let own_events = hits.values().filter(|hit| hit.is_activity).filter_map(|hit| Event::parse(&hit.json).ok());
-        let approvals: Vec<_> = own_events.filter(|event| kind(event.ty()).starts_with("approval.")).collect();
+        let own_events = hits
+            .values()
+            .filter(|hit| hit.is_activity)
+            .filter_map(|hit| Event::parse(&hit.json).ok());
+        let approvals: Vec<_> = own_events
+            .filter(|event| kind(event.ty()).starts_with("approval."))
+            .collect();
         for events in approvals.chunks(IDS_AT_ONCE) {
-            let any =
-                |path, part: fn(&Event) -> &str| events.iter().map(|event| Term::value(path, part(event))).collect();
+            let any = |path, part: fn(&Event) -> &str| {
+                events
+                    .iter()
+                    .map(|event| Term::value(path, part(event)))
+                    .collect()
+            };
             hits.append(
                 &mut self
-                    .activity(vec![any("data.event.id", Event::id), any("data.event.source", Event::source)])
+                    .activity(vec![
+                        any("data.event.id", Event::id),
+                        any("data.event.source", Event::source),
+                    ])
                     .await?,
             );
         }
         // In the history of release 0.1, the receipt of an ask of a service names the ask, and only the case leads to it.
-        let cases: BTreeSet<_> = approvals.iter().filter_map(|event| event.attribute("case")).collect();
-        let cases = cases.into_iter().take(IDS_AT_ONCE).map(|case| Term::Case(case.into())).collect();
+        let cases: BTreeSet<_> = approvals
+            .iter()
+            .filter_map(|event| event.attribute("case"))
+            .collect();
+        let cases = cases
+            .into_iter()
+            .take(IDS_AT_ONCE)
+            .map(|case| Term::Case(case.into()))
+            .collect();
         let asks = vec![Term::value("data.event.type", "eventfan.approval.ask")];
         hits.append(&mut self.activity(vec![cases, asks]).await?);
         Ok(hits)
@@ -86,7 +110,16 @@ impl Reader {
     }
 
     async fn collect(&self, terms: Vec<Vec<Term>>) -> Result<Hits, Failure> {
-        let hits = self.pages(&Query { terms, ..Query::default() }, MOST_STEPS + 1).try_concat().await?;
+        let hits = self
+            .pages(
+                &Query {
+                    terms,
+                    ..Query::default()
+                },
+                MOST_STEPS + 1,
+            )
+            .try_concat()
+            .await?;
         Ok(hits.into_iter().map(|hit| (hit.cursor, hit)).collect())
     }
 }
@@ -94,11 +127,27 @@ impl Reader {
 impl From<Hit> for Step {
     fn from(hit: Hit) -> Self {
         let Ok(event) = Event::parse(&hit.json) else {
-            return Self { hit, what: "damaged".into(), detail: "the entry is no longer an event".into() };
+            return Self {
+                hit,
+                what: "damaged".into(),
+                detail: "the entry is no longer an event".into(),
+            };
         };
-        let (what, detail) = match hit.is_activity {
-            true => describe(kind(event.ty()), &json::to_value(event.member("data").unwrap_or("null"))),
-            false => ("arrived".into(), format!("{} {} from {}", short_type(event.ty()), event.id(), event.source())),
+        let (what, detail) = if hit.is_activity {
+            describe(
+                kind(event.ty()),
+                &json::to_value(event.member("data").unwrap_or("null")),
+            )
+        } else {
+            (
+                "arrived".into(),
+                format!(
+                    "{} {} from {}",
+                    short_type(event.ty()),
+                    event.id(),
+                    event.source()
+                ),
+            )
         };
         Self { hit, what, detail }
     }
@@ -110,14 +159,20 @@ fn kind(ty: &str) -> &str {
 
 /// A type without the reversed domain and packages that Java classes bring.
 pub fn short_type(ty: &str) -> &str {
-    ty.rsplit('.').next().filter(|class| class.starts_with(char::is_uppercase)).unwrap_or(ty)
+    ty.rsplit('.')
+        .next()
+        .filter(|class| class.starts_with(char::is_uppercase))
+        .unwrap_or(ty)
 }
 
 fn describe(kind: &str, data: &Value) -> (String, String) {
     let say = |label: &str, value: &Value| {
-        Some(text(value)).filter(|text| !text.is_empty()).map(|text| format!("{label}{text}"))
+        Some(text(value))
+            .filter(|text| !text.is_empty())
+            .map(|text| format!("{label}{text}"))
     };
-    let (approval, actor) = (&data["approval"], say("by ", &data["actor"]));
+    let approval = &data["approval"];
+    let actor = say("by ", &data["actor"]);
     let (what, parts) = match kind.split_once('.').unwrap_or_default() {
         ("delivery", outcome) => {
             let what = match outcome {
@@ -125,17 +180,32 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
                 "done" => "delivered",
                 other => other,
             };
-            let sent = format!("{} to {}", short_type(self::kind(&text(&data["event"]["type"]))), text(&data["sink"]));
-            let attempts =
-                data["attempts"].as_u64().filter(|count| *count > 1).map(|count| format!("{count} attempts"));
+            let sent = format!(
+                "{} to {}",
+                short_type(self::kind(&text(&data["event"]["type"]))),
+                text(&data["sink"])
+            );
+            let attempts = data["attempts"]
+                .as_u64()
+                .filter(|count| *count > 1)
+                .map(|count| format!("{count} attempts"));
             (
                 what.into(),
-                vec![Some(sent), say("for ", &data["recipient"]), attempts, actor, say("cause: ", &data["cause"])],
+                vec![
+                    Some(sent),
+                    say("for ", &data["recipient"]),
+                    attempts,
+                    actor,
+                    say("cause: ", &data["cause"]),
+                ],
             )
         }
         ("approval", change) => {
             // These say what became of a decision, and must not be read as a yes.
-            let outcome = match approval["decision"].as_str().filter(|_| matches!(change, "applied" | "failed")) {
+            let outcome = match approval["decision"]
+                .as_str()
+                .filter(|_| matches!(change, "applied" | "failed"))
+            {
                 Some("approve") => Some("approved".into()),
                 Some(_) => Some("rejected".into()),
                 None => None,
@@ -143,14 +213,22 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
             let parts = vec![
                 outcome,
                 say("", &approval["sink"]),
-                say("by ", &approval["deciders"]).filter(|_| matches!(change, "approved" | "rejected")).or(actor),
+                say("by ", &approval["deciders"])
+                    .filter(|_| matches!(change, "approved" | "rejected"))
+                    .or(actor),
                 say("", &data["note"]),
             ];
             (format!("approval {change}"), parts)
         }
-        _ => (kind.replace('.', " "), vec![say("", &data["sink"]), say("cause: ", &data["cause"])]),
+        _ => (
+            kind.replace('.', " "),
+            vec![say("", &data["sink"]), say("cause: ", &data["cause"])],
+        ),
     };
-    (what, parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+    (
+        what,
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", "),
+    )
 }
 
 fn text(value: &Value) -> String {

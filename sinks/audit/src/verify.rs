@@ -27,21 +27,34 @@ pub enum Finding {
 impl Audit {
     /// A finding on each delivery. Call [`refresh`](eventfan_core::store::History::refresh) before the first batch.
     pub async fn verify(&self, deliveries: &[Delivery]) -> Result<Vec<Finding>, Failure> {
-        let entries: Vec<_> = deliveries.iter().map(|delivery| self.entry(delivery)).collect();
+        let entries: Vec<_> = deliveries
+            .iter()
+            .map(|delivery| self.entry(delivery))
+            .collect();
         let stored = self.store.fetch(&entries).await?;
-        let absent: Vec<_> =
-            entries.iter().zip(&stored).filter(|(_, hit)| hit.is_none()).map(|(entry, _)| entry).collect();
+        let absent: Vec<_> = entries
+            .iter()
+            .zip(&stored)
+            .filter(|(_, hit)| hit.is_none())
+            .map(|(entry, _)| entry)
+            .collect();
         let variants = self.variants(&absent, &stored).await?;
         let cutoff = self.cutoff();
         let finding = |(entry, hit): (&Entry, &Option<Hit>)| {
-            let recorded = entry.position.as_ref().and_then(|position| position.timestamp);
+            let recorded = entry
+                .position
+                .as_ref()
+                .and_then(|position| position.timestamp);
             // An event with a wild time is removed by when it was stored, which is after Kafka got it.
-            let is_wild = entry.time < EARLIEST_REAL_TIME || recorded.is_some_and(|recorded| entry.time > recorded);
+            let is_wild = entry.time < EARLIEST_REAL_TIME
+                || recorded.is_some_and(|recorded| entry.time > recorded);
             let age = recorded.filter(|_| is_wild).unwrap_or(entry.time);
             match hit {
                 Some(hit) if is_intact(entry, hit) => Finding::Intact,
                 Some(_) => Finding::Altered,
-                None if variants.contains(&(position(entry), entry.event.id().into())) => Finding::Altered,
+                None if variants.contains(&(position(entry), entry.event.id().into())) => {
+                    Finding::Altered
+                }
                 None if is_expired(age, cutoff) => Finding::Expired,
                 None => Finding::Missing,
             }
@@ -58,17 +71,35 @@ impl Audit {
         let accounted: HashSet<_> = stored.iter().flatten().map(|hit| &hit.key).collect();
         let mut variants = HashSet::new();
         for entries in absent.chunks(IDS_AT_ONCE) {
-            let ids = entries.iter().map(|entry| Term::value("id", entry.event.id())).collect();
-            let hits = self.store.search(&Query { terms: vec![ids], ..Query::default() }, None, 10_000).await?;
+            let ids = entries
+                .iter()
+                .map(|entry| Term::value("id", entry.event.id()))
+                .collect();
+            let hits = self
+                .store
+                .search(
+                    &Query {
+                        terms: vec![ids],
+                        ..Query::default()
+                    },
+                    None,
+                    10_000,
+                )
+                .await?;
             let others = hits.into_iter().filter(|hit| !accounted.contains(&hit.key));
-            variants.extend(others.filter_map(|hit| Some((hit.position, Event::parse(&hit.json).ok()?.id().into()))));
+            variants.extend(
+                others.filter_map(|hit| {
+                    Some((hit.position, Event::parse(&hit.json).ok()?.id().into()))
+                }),
+            );
         }
         Ok(variants)
     }
 }
 
 fn is_intact(entry: &Entry, hit: &Hit) -> bool {
-    let is_repeated_activity = entry.is_activity && hit.position.is_some() && hit.position != position(entry);
+    let is_repeated_activity =
+        entry.is_activity && hit.position.is_some() && hit.position != position(entry);
     let is_same = hit.json == entry.event.json()
         && (!entry.is_dated || hit.time.timestamp_millis() == entry.time.timestamp_millis());
     hit.is_activity == entry.is_activity && (is_same || is_repeated_activity)

@@ -54,7 +54,12 @@ impl Translations {
             None => Folder::default(),
         };
         let shared = Folder::read(root, PARTIALS);
-        let locales: BTreeSet<_> = own.files.keys().map(|(_, locale)| locale.as_str()).chain([""]).collect();
+        let locales: BTreeSet<_> = own
+            .files
+            .keys()
+            .map(|(_, locale)| locale.as_str())
+            .chain([""])
+            .collect();
         let load = |locale: &str| {
             let partial = |name: &str| match own.find(name, locale).or(shared.find(name, locale)) {
                 Some(file) => read(root, file),
@@ -66,26 +71,52 @@ impl Translations {
                     _ => Template::with_partials(source, escape, &partial),
                 };
                 let (origin, template) = match (inline, own.find(name, locale)) {
-                    (Some(source), _) => (name.into(), compile(source).map_err(|e| ConfigError::new(e).at(name))?),
+                    (Some(source), _) => (
+                        name.into(),
+                        compile(source).map_err(|e| ConfigError::new(e).at(name))?,
+                    ),
                     (None, Some(file)) => {
                         let origin = file.display().to_string();
                         let template = compile(&read(root, file).map_err(at_template)?);
-                        (origin.clone(), template.map_err(|error| at_template(format!("{origin}: {error}")))?)
+                        (
+                            origin.clone(),
+                            template.map_err(|error| at_template(format!("{origin}: {error}")))?,
+                        )
                     }
                     (None, None) => return Ok(None),
                 };
                 Ok::<_, ConfigError>(Some(Part { origin, template }))
             };
-            let (text, html) = (part("text", with.text, escape::none)?, part("html", with.html, escape::html)?);
-            let subject = part("subject", with.subject, escape::none)?.filter(|_| text.is_some() || html.is_some());
+            let text = part("text", with.text, escape::none)?;
+            let html = part("html", with.html, escape::html)?;
+            let subject = part("subject", with.subject, escape::none)?
+                .filter(|_| text.is_some() || html.is_some());
             let subject = subject.ok_or_else(|| match with.template {
-                Some(name) => at_template(format!("`{name}` needs subject.hbs, and text.hbs or html.hbs")),
+                Some(name) => at_template(format!(
+                    "`{name}` needs subject.hbs, and text.hbs or html.hbs"
+                )),
                 None => ConfigError::new("give a `template`, or a `subject` with `text` or `html`"),
             })?;
-            let language = if locale.is_empty() { "en".into() } else { locale.replace('_', "-") };
-            Ok((locale.to_owned(), Parts { language, subject, text, html }))
+            let language = if locale.is_empty() {
+                "en".into()
+            } else {
+                locale.replace('_', "-")
+            };
+            Ok((
+                locale.to_owned(),
+                Parts {
+                    language,
+                    subject,
+                    text,
+                    html,
+                },
+            ))
         };
-        locales.into_iter().map(load).collect::<Result<_, _>>().map(Self)
+        locales
+            .into_iter()
+            .map(load)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     /// The translation nearest to the first of `locales` that has one.
@@ -94,17 +125,29 @@ impl Translations {
             let locale = normalise(locale);
             // The untranslated files count as English.
             let english = || (shortened(&locale).last() == Some("en")).then(|| &self.0[""]);
-            shortened(&locale).find_map(|locale| self.0.get(locale)).or_else(english)
+            shortened(&locale)
+                .find_map(|locale| self.0.get(locale))
+                .or_else(english)
         };
-        locales.into_iter().find_map(nearest).unwrap_or_else(|| &self.0[""])
+        locales
+            .into_iter()
+            .find_map(nearest)
+            .unwrap_or_else(|| &self.0[""])
     }
 }
 
 impl Parts {
     pub async fn render(&self, scope: &Scope) -> Result<Content, Failure> {
         let subject = one_line(&self.subject.render(scope).await?);
-        let mut content = Content { subject, text: None, html: None };
-        for (part, body) in [(&self.text, &mut content.text), (&self.html, &mut content.html)] {
+        let mut content = Content {
+            subject,
+            text: None,
+            html: None,
+        };
+        for (part, body) in [
+            (&self.text, &mut content.text),
+            (&self.html, &mut content.html),
+        ] {
             if let Some(part) = part {
                 *body = Some(part.render(scope).await?);
             }
@@ -115,7 +158,10 @@ impl Parts {
 
 impl Part {
     async fn render(&self, scope: &Scope) -> Result<String, Failure> {
-        self.template.render(scope).await.map_err(|failure| failure.context(&self.origin))
+        self.template
+            .render(scope)
+            .await
+            .map_err(|failure| failure.context(&self.origin))
     }
 }
 
@@ -128,15 +174,24 @@ struct Folder {
 impl Folder {
     fn read(root: &Path, folder: &str) -> Self {
         let file = |file: String| {
-            let stem = file.strip_suffix(".hbs").filter(|stem| !stem.starts_with('.'))?;
+            let stem = file
+                .strip_suffix(".hbs")
+                .filter(|stem| !stem.starts_with('.'))?;
             let (name, locale) = stem.split_once('.').unwrap_or((stem, ""));
-            Some(((name.to_owned(), normalise(locale)), Path::new(folder).join(&file)))
+            Some((
+                (name.to_owned(), normalise(locale)),
+                Path::new(folder).join(&file),
+            ))
         };
-        Self { files: entries(&root.join(folder)).filter_map(file).collect() }
+        Self {
+            files: entries(&root.join(folder)).filter_map(file).collect(),
+        }
     }
 
     fn find(&self, name: &str, locale: &str) -> Option<&Path> {
-        let file = shortened(locale).chain([""]).find_map(|locale| self.files.get(&(name.into(), locale.into())));
+        let file = shortened(locale)
+            .chain([""])
+            .find_map(|locale| self.files.get(&(name.into(), locale.into())));
         file.map(PathBuf::as_path)
     }
 
@@ -146,26 +201,52 @@ impl Folder {
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok())
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
 }
 
 fn not_found(root: &Path, name: &str) -> String {
-    let known: BTreeSet<_> = entries(root).filter(|entry| entry != PARTIALS && root.join(entry).is_dir()).collect();
-    format!("in {}: {}", root.display(), settings::unknown("template", name, known))
+    let known: BTreeSet<_> = entries(root)
+        .filter(|entry| entry != PARTIALS && root.join(entry).is_dir())
+        .collect();
+    format!(
+        "in {}: {}",
+        root.display(),
+        settings::unknown("template", name, known)
+    )
 }
 
 fn read(root: &Path, file: &Path) -> Result<String, String> {
-    let text = fs::read_to_string(root.join(file)).map_err(|error| format!("{}: {error}", file.display()))?;
-    let lines = text.trim_start_matches('\u{feff}').trim_end().lines().flat_map(|line| line.split('\r'));
+    let text = fs::read_to_string(root.join(file))
+        .map_err(|error| format!("{}: {error}", file.display()))?;
+    let lines = text
+        .trim_start_matches('\u{feff}')
+        .trim_end()
+        .lines()
+        .flat_map(|line| line.split('\r'));
     Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }
 
 fn normalise(locale: &str) -> String {
-    let letter = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
-    locale.trim().chars().take(LONGEST_LOCALE).map(letter).collect()
+    let letter = |c: char| {
+        if c.is_ascii_alphanumeric() {
+            c.to_ascii_lowercase()
+        } else {
+            '_'
+        }
+    };
+    locale
+        .trim()
+        .chars()
+        .take(LONGEST_LOCALE)
+        .map(letter)
+        .collect()
 }
 
 /// `de_de`, then `de`.
 fn shortened(locale: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(locale), |locale| Some(locale.rsplit_once('_')?.0)).filter(|locale| !locale.is_empty())
+    std::iter::successors(Some(locale), |locale| Some(locale.rsplit_once('_')?.0))
+        .filter(|locale| !locale.is_empty())
 }

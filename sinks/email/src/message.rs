@@ -31,7 +31,10 @@ impl Letterhead {
         if let Some(reply_to) = reply_to {
             builder = builder.reply_to(reply_to.mailbox());
         }
-        Self { builder, from: from.address.clone() }
+        Self {
+            builder,
+            from: from.address.clone(),
+        }
     }
 
     pub fn write(
@@ -43,7 +46,8 @@ impl Letterhead {
     ) -> Result<Message, Failure> {
         let domain = self.from.domain();
         // Given outright, or the builder would parse the addresses out of the headers again.
-        let envelope = Envelope::new(Some(self.from.clone()), vec![to.address.clone()]).map_err(Failure::reject)?;
+        let envelope = Envelope::new(Some(self.from.clone()), vec![to.address.clone()])
+            .map_err(Failure::reject)?;
         let mut builder = self
             .builder
             .clone()
@@ -57,8 +61,13 @@ impl Letterhead {
             let root = format!("<case.{}@{domain}>", DeliveryId::hash(&[case]));
             builder = builder.in_reply_to(root.clone()).references(root);
         }
-        let mail = match (content.text.map(with_last_line_ended), content.html.map(with_last_line_ended)) {
-            (Some(text), Some(html)) => builder.multipart(MultiPart::alternative_plain_html(text, html)),
+        let mail = match (
+            content.text.map(with_last_line_ended),
+            content.html.map(with_last_line_ended),
+        ) {
+            (Some(text), Some(html)) => {
+                builder.multipart(MultiPart::alternative_plain_html(text, html))
+            }
             (None, Some(html)) => builder.singlepart(SinglePart::html(html)),
             (text, None) => builder.singlepart(SinglePart::plain(text.unwrap_or_default())),
         };

@@ -31,7 +31,12 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(relay: Relay, from: Address, size: usize) -> Self {
-        Self { relay, from, places: Semaphore::new(size), idle: Mutex::default() }
+        Self {
+            relay,
+            from,
+            places: Semaphore::new(size),
+            idle: Mutex::default(),
+        }
     }
 
     pub async fn send(&self, to: &Address, mail: &[u8]) -> Result<(), Failure> {
@@ -57,7 +62,11 @@ impl Pool {
     }
 
     pub async fn close_idle(&self, at_least: Duration) {
-        let stale: Vec<_> = self.idle.lock().extract_if(.., |(_, used)| used.elapsed() >= at_least).collect();
+        let stale: Vec<_> = self
+            .idle
+            .lock()
+            .extract_if(.., |(_, used)| used.elapsed() >= at_least)
+            .collect();
         for (connection, _) in stale {
             close(connection).await;
         }
@@ -66,25 +75,40 @@ impl Pool {
     /// A connection on which the sender is accepted. That also proves an idle one alive, with no NOOP.
     async fn begin(&self, to: &Address) -> Result<Connection, Failure> {
         let needs_utf8 = !(self.from.user().is_ascii() && to.user().is_ascii());
-        let parameters = if needs_utf8 { vec![MailParameter::SmtpUtfEight] } else { Vec::new() };
+        let parameters = if needs_utf8 {
+            vec![MailParameter::SmtpUtfEight]
+        } else {
+            Vec::new()
+        };
         let sender = Mail::new(Some(self.from.clone()), parameters);
-        let mut kept = self.idle.lock().pop().filter(|(_, used)| used.elapsed() < IDLE);
+        let mut kept = self
+            .idle
+            .lock()
+            .pop()
+            .filter(|(_, used)| used.elapsed() < IDLE);
         loop {
             let is_new = kept.is_none();
             let mut connection = match kept.take() {
                 Some((connection, _)) => connection,
                 None => Box::pin(self.relay.connect()).await?,
             };
-            if needs_utf8 && !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
+            if needs_utf8
+                && !connection
+                    .server_info()
+                    .supports_feature(Extension::SmtpUtfEight)
+            {
                 self.idle.lock().push((connection, Instant::now()));
-                return Err(match self.from.user().is_ascii() {
-                    true => Failure::reject(format_args!("{to} needs SMTPUTF8, which the relay lacks")),
-                    false => Failure::unavailable("the `from` address needs SMTPUTF8, which the relay lacks"),
+                return Err(if self.from.user().is_ascii() {
+                    Failure::reject(format_args!("{to} needs SMTPUTF8, which the relay lacks"))
+                } else {
+                    Failure::unavailable("the `from` address needs SMTPUTF8, which the relay lacks")
                 });
             }
             match connection.command(&sender).await {
                 Ok(_) => return Ok(connection),
-                Err(error) if is_new => return Err(Failure::unavailable(format_args!("MAIL FROM: {error}"))),
+                Err(error) if is_new => {
+                    return Err(Failure::unavailable(format_args!("MAIL FROM: {error}")));
+                }
                 Err(_) => {}
             }
         }
@@ -92,10 +116,15 @@ impl Pool {
 }
 
 async fn transfer(connection: &mut Connection, to: &Address, mail: &[u8]) -> Result<(), Error> {
-    connection.command(Rcpt::new(to.clone(), Vec::new())).await?;
+    connection
+        .command(Rcpt::new(to.clone(), Vec::new()))
+        .await?;
     connection.command(Data).await?;
     // The end of the data brings a line break of its own.
-    connection.message(mail.strip_suffix(b"\r\n").unwrap_or(mail)).await.map(drop)
+    connection
+        .message(mail.strip_suffix(b"\r\n").unwrap_or(mail))
+        .await
+        .map(drop)
 }
 
 async fn close(mut connection: Connection) {

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use eventfan_core::{ConfigError, Delivery, Done, Failure, FailureKind, Reply, Setup, Sink, Verdict};
+use eventfan_core::{
+    ConfigError, Delivery, Done, Failure, FailureKind, Reply, Setup, Sink, Verdict,
+};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -39,9 +41,15 @@ impl Sink for Email {
     const CONCURRENCY: usize = 8;
 
     fn build(config: Config, setup: &Setup) -> Result<Self, ConfigError> {
-        let person = |key, text: &str| Recipient::parse(text).map_err(|error| ConfigError::new(error).at(key));
+        let person = |key, text: &str| {
+            Recipient::parse(text).map_err(|error| ConfigError::new(error).at(key))
+        };
         let from = person("from", &config.from)?;
-        let reply_to = config.reply_to.as_deref().map(|text| person("reply_to", text)).transpose()?;
+        let reply_to = config
+            .reply_to
+            .as_deref()
+            .map(|text| person("reply_to", text))
+            .transpose()?;
         // Ends before the engine's time-out does, so that a silent relay counts as an outage.
         let relay = Relay::new(&config, setup.timeout / 2)?;
         Ok(Self {
@@ -65,36 +73,72 @@ impl Sink for Email {
     }
 
     fn check_route(&self, with: &With) -> Result<(), ConfigError> {
-        match with.to.is_empty() {
-            true => Err(ConfigError::new("add the key `to`, such as to = \"{{data.email}}\"")),
-            false => Ok(()),
+        if with.to.is_empty() {
+            Err(ConfigError::new(
+                "add the key `to`, such as to = \"{{data.email}}\"",
+            ))
+        } else {
+            Ok(())
         }
     }
 
-    async fn recipients(&self, with: &With, delivery: &Delivery) -> Result<Option<Vec<String>>, Failure> {
+    async fn recipients(
+        &self,
+        with: &With,
+        delivery: &Delivery,
+    ) -> Result<Option<Vec<String>>, Failure> {
         recipient::list(&with.to, &delivery.scope).await.map(Some)
     }
 
     async fn deliver(&self, with: &With, delivery: &Delivery) -> Verdict {
-        let Draft { to, language, content } = self.draft(with, delivery).await?;
+        let Draft {
+            to,
+            language,
+            content,
+        } = self.draft(with, delivery).await?;
         let mail = self.letterhead.write(delivery, &to, language, content)?;
         self.pool.send(&to.address, &mail.formatted()).await?;
-        Ok(Done { reply: delivery.wants_reply.then(Reply::default) })
+        Ok(Done {
+            reply: delivery.wants_reply.then(Reply::default),
+        })
     }
 
     async fn preview(&self, with: &With, delivery: &Delivery) -> Result<Value, Failure> {
-        let Draft { to, language, content: Content { subject, text, html } } = self.draft(with, delivery).await?;
-        let (from, to) = (&self.from, to.address.to_string());
-        Ok(json!({ "from": from, "to": to, "locale": language, "subject": subject, "text": text, "html": html }))
+        let Draft {
+            to,
+            language,
+            content:
+                Content {
+                    subject,
+                    text,
+                    html,
+                },
+        } = self.draft(with, delivery).await?;
+        let from = &self.from;
+        let to = to.address.to_string();
+        Ok(
+            json!({ "from": from, "to": to, "locale": language, "subject": subject, "text": text, "html": html }),
+        )
     }
 
     async fn check(&self) -> Result<String, Failure> {
-        let security = if self.pool.check().await? { "over TLS" } else { "without TLS" };
-        Ok(format!("{} accepts the sender, {security}", self.pool.relay.name()))
+        let security = if self.pool.check().await? {
+            "over TLS"
+        } else {
+            "without TLS"
+        };
+        Ok(format!(
+            "{} accepts the sender, {security}",
+            self.pool.relay.name()
+        ))
     }
 
     async fn run(&self, stop: CancellationToken) {
-        while stop.run_until_cancelled(tokio::time::sleep(pool::IDLE)).await.is_some() {
+        while stop
+            .run_until_cancelled(tokio::time::sleep(pool::IDLE))
+            .await
+            .is_some()
+        {
             self.pool.close_idle(pool::IDLE).await;
         }
         self.pool.close_idle(Duration::ZERO).await;
@@ -103,7 +147,10 @@ impl Sink for Email {
 
 impl Email {
     async fn draft<'a>(&self, with: &'a With, delivery: &Delivery) -> Result<Draft<'a>, Failure> {
-        let to = delivery.recipient.as_ref().ok_or_else(|| Failure::reject("the mail has no recipient"))?;
+        let to = delivery
+            .recipient
+            .as_ref()
+            .ok_or_else(|| Failure::reject("the mail has no recipient"))?;
         let to = recipient::resolve(to, &with.to, &delivery.scope).await?;
         let scope = delivery.scope.clone().with("recipient", to.to_value());
         let asked = match &with.locale {
@@ -114,8 +161,19 @@ impl Email {
             },
             None => None,
         };
-        let parts = with.content.choose([&to.locale, &asked, &self.locale].into_iter().flatten().map(String::as_str));
-        let content = parts.render(&scope.with("locale", json!(parts.language))).await?;
-        Ok(Draft { to, language: &parts.language, content })
+        let parts = with.content.choose(
+            [&to.locale, &asked, &self.locale]
+                .into_iter()
+                .flatten()
+                .map(String::as_str),
+        );
+        let content = parts
+            .render(&scope.with("locale", json!(parts.language)))
+            .await?;
+        Ok(Draft {
+            to,
+            language: &parts.language,
+            content,
+        })
     }
 }

@@ -20,11 +20,15 @@ impl Credentials {
         let password = auth.password.as_ref().map(Secret::expose);
         let token = auth.token.as_ref().map(Secret::expose);
         match (username, password, token, &auth.token_url, &auth.client_id) {
-            (Some(username), Some(password), None, None, None) => Ok(Self::basic(username, password)),
-            (None, None, Some(token), None, None) => {
-                Ok(Self::Fixed(Token::bearer(token.trim()).map_err(at("token"))?.into()))
+            (Some(username), Some(password), None, None, None) => {
+                Ok(Self::basic(username, password))
             }
-            (_, _, None, Some(url), Some(client_id)) if username.is_some() == password.is_some() => {
+            (None, None, Some(token), None, None) => Ok(Self::Fixed(
+                Token::bearer(token.trim()).map_err(at("token"))?.into(),
+            )),
+            (_, _, None, Some(url), Some(client_id))
+                if username.is_some() == password.is_some() =>
+            {
                 let grant = Grant {
                     client_id,
                     client_secret: auth.client_secret.as_ref().map(Secret::expose),
@@ -34,7 +38,9 @@ impl Credentials {
                     audience: auth.audience.as_deref(),
                 };
                 let url = parse_url(url).map_err(at("token_url"))?.url;
-                Ok(Self::OAuth(Box::new(OAuthClient::new(url, &grant, settings)?)))
+                Ok(Self::OAuth(Box::new(OAuthClient::new(
+                    url, &grant, settings,
+                )?)))
             }
             _ => Err(ConfigError::new(
                 "give `username` and `password`, or `token`, or `token_url` and `client_id` \

@@ -26,15 +26,25 @@ pub async fn deliver_together(sender: &Sender, batch: &[(&With, &Delivery)]) -> 
             continue;
         }
         let request = match with.plan().render(&delivery.scope).await {
-            Ok(request) => Request { body: Bytes::new(), ..request },
+            Ok(request) => Request {
+                body: Bytes::new(),
+                ..request
+            },
             Err(failure) => {
                 verdicts.push((place, Err(failure)));
                 continue;
             }
         };
-        match groups.iter_mut().find(|group| std::ptr::eq(group.with, with) && group.request == request) {
+        match groups
+            .iter_mut()
+            .find(|group| std::ptr::eq(group.with, with) && group.request == request)
+        {
             Some(group) => group.places.push(place),
-            None => groups.push(Group { with, request, places: vec![place] }),
+            None => groups.push(Group {
+                with,
+                request,
+                places: vec![place],
+            }),
         }
     }
 
@@ -57,10 +67,27 @@ pub async fn deliver_together(sender: &Sender, batch: &[(&With, &Delivery)]) -> 
 }
 
 async fn send_array(sender: &Sender, group: &Group<'_>, deliveries: &[&Delivery]) -> Verdict {
-    let events: Vec<_> = deliveries.iter().map(|delivery| delivery.event().json()).collect();
-    let request = Request { body: format!("[{}]", events.join(",")).into(), ..group.request.clone() };
-    let id = deliveries.iter().map(|delivery| delivery.id).reduce(|id, next| id.part(&next.to_string()));
-    let hops = deliveries.iter().map(|delivery| delivery.hops).max().unwrap_or(0);
-    let as_one = Delivery { id: id.expect("no part is empty"), hops, ..deliveries[0].clone() };
+    let events: Vec<_> = deliveries
+        .iter()
+        .map(|delivery| delivery.event().json())
+        .collect();
+    let request = Request {
+        body: format!("[{}]", events.join(",")).into(),
+        ..group.request.clone()
+    };
+    let id = deliveries
+        .iter()
+        .map(|delivery| delivery.id)
+        .reduce(|id, next| id.part(&next.to_string()));
+    let hops = deliveries
+        .iter()
+        .map(|delivery| delivery.hops)
+        .max()
+        .unwrap_or(0);
+    let as_one = Delivery {
+        id: id.expect("no part is empty"),
+        hops,
+        ..deliveries[0].clone()
+    };
     sender.send(group.with, request, &as_one).await
 }

@@ -12,7 +12,10 @@ use crate::request::at;
 pub struct Fields(pub Vec<(String, Template)>);
 
 impl Fields {
-    pub fn compile(table: &BTreeMap<String, Value>, escape: eventfan_core::Escape) -> Result<Self, ConfigError> {
+    pub fn compile(
+        table: &BTreeMap<String, Value>,
+        escape: eventfan_core::Escape,
+    ) -> Result<Self, ConfigError> {
         let field = |(name, value): (&String, &Value)| {
             let template = match value {
                 Value::String(source) => Template::compile(source, escape),
@@ -29,10 +32,15 @@ impl Fields {
         for (name, value) in &self.0 {
             pairs.push((name, render(name, value, scope).await?));
         }
-        Ok(form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+        Ok(form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs)
+            .finish())
     }
 }
 
 pub async fn render(place: &str, template: &Template, scope: &Scope) -> Result<String, Failure> {
-    template.render(scope).await.map_err(|failure| failure.context(place))
+    template
+        .render(scope)
+        .await
+        .map_err(|failure| failure.context(place))
 }

@@ -29,7 +29,11 @@ pub fn by_status(status: StatusCode, plan: &Plan, is_retry: bool) -> Judgement {
 }
 
 /// The first override that holds. One that cannot be evaluated does not: an outage's page has none of the usual fields.
-pub async fn by_overrides(overrides: [&Overrides; 2], response: &Response, scope: &Scope) -> Option<Judgement> {
+pub async fn by_overrides(
+    overrides: [&Overrides; 2],
+    response: &Response,
+    scope: &Scope,
+) -> Option<Judgement> {
     let scope = scope.clone().with("response", to_value(response));
     for overrides in overrides {
         for (condition, judgement) in overrides.rules() {
@@ -49,7 +53,9 @@ impl Overrides {
             (&self.retry, Err(Retry)),
             (&self.reject, Err(Reject)),
         ];
-        all.into_iter().filter_map(|(condition, judgement)| Some((condition.as_ref()?, judgement))).collect()
+        all.into_iter()
+            .filter_map(|(condition, judgement)| Some((condition.as_ref()?, judgement)))
+            .collect()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -59,13 +65,27 @@ impl Overrides {
 
 pub fn retry_after(response: &Response) -> Option<Duration> {
     let value = response.headers.get(RETRY_AFTER)?.to_str().ok()?;
-    let until_date = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
-    value.parse().ok().map(Duration::from_secs).or_else(until_date)
+    let until_date = || {
+        httpdate::parse_http_date(value)
+            .ok()?
+            .duration_since(SystemTime::now())
+            .ok()
+    };
+    value
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
+        .or_else(until_date)
 }
 
 fn to_value(response: &Response) -> Value {
     let headers: Map<_, _> = (response.headers.iter())
-        .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
+        .map(|(name, value)| {
+            (
+                name.to_string(),
+                String::from_utf8_lossy(value.as_bytes()).into(),
+            )
+        })
         .collect();
     let text = String::from_utf8_lossy(&response.body);
     let body = json_or_text(&response.body);

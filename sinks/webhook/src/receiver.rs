@@ -39,16 +39,29 @@ impl Receiver {
         let ServerUrl { url, login } = parse_url(&config.url).map_err(at("url"))?;
         let settings = ClientSettings {
             tls: &config.tls,
-            proxy: config.proxy.as_deref().map(proxy).transpose().map_err(at("proxy"))?,
+            proxy: config
+                .proxy
+                .as_deref()
+                .map(proxy)
+                .transpose()
+                .map_err(at("proxy"))?,
             timeout,
             max_reply: config.max_reply.unwrap_or(DEFAULT_MAX_REPLY),
         };
         let client = Client::new(&url, &settings)?;
         let credentials = match &config.auth {
-            Some(auth) => Some(Credentials::new(auth, &settings).map_err(|error| error.at("auth"))?),
+            Some(auth) => {
+                Some(Credentials::new(auth, &settings).map_err(|error| error.at("auth"))?)
+            }
             None => login.map(|login| Credentials::basic(&login.username, login.password.expose())),
         };
-        Ok(Self { headers: fixed_headers(config)?, redactor: redactor(config, &url), url, client, credentials })
+        Ok(Self {
+            headers: fixed_headers(config)?,
+            redactor: redactor(config, &url),
+            url,
+            client,
+            credentials,
+        })
     }
 
     /// The scheme, host and port.
@@ -60,9 +73,14 @@ impl Receiver {
     pub async fn send(&self, request: Request, wants_body: bool) -> Result<Answer, Failure> {
         match &self.credentials {
             None => self.send_with(request, None, wants_body).await,
-            Some(Credentials::Fixed(token)) => self.send_with(request, Some(token.clone()), wants_body).await,
+            Some(Credentials::Fixed(token)) => {
+                self.send_with(request, Some(token.clone()), wants_body)
+                    .await
+            }
             Some(Credentials::OAuth(oauth)) => {
-                let answer = self.send_with(request.clone(), Some(oauth.token(None).await?), wants_body).await?;
+                let answer = self
+                    .send_with(request.clone(), Some(oauth.token(None).await?), wants_body)
+                    .await?;
                 if answer.response.status != StatusCode::UNAUTHORIZED {
                     return Ok(answer);
                 }
@@ -74,7 +92,10 @@ impl Receiver {
 
     /// The status and the receiver's own words, without our credentials.
     pub fn describe(&self, answer: &Answer) -> String {
-        self.redactor.describe(&answer.response, answer.token.as_ref().map(|token| token.text.as_str()))
+        self.redactor.describe(
+            &answer.response,
+            answer.token.as_ref().map(|token| token.text.as_str()),
+        )
     }
 
     async fn send_with(
@@ -84,7 +105,12 @@ impl Receiver {
         wants_body: bool,
     ) -> Result<Answer, Failure> {
         let url = request.url(&self.url);
-        let Request { method, mut headers, body, .. } = request;
+        let Request {
+            method,
+            mut headers,
+            body,
+            ..
+        } = request;
         let authorization = token.as_ref().map(|token| (&AUTHORIZATION, &token.header));
         for (name, value) in self.headers.iter().chain(authorization) {
             headers.entry(name).or_insert_with(|| value.clone());
@@ -96,7 +122,10 @@ impl Receiver {
         let mut outgoing = reqwest::Request::new(method, url);
         *outgoing.headers_mut() = headers;
         *outgoing.body_mut() = Some(body.into());
-        Ok(Answer { response: self.client.send(outgoing, wants_body).await?, token })
+        Ok(Answer {
+            response: self.client.send(outgoing, wants_body).await?,
+            token,
+        })
     }
 }
 
@@ -108,8 +137,12 @@ fn proxy(url: &str) -> Result<Proxy, String> {
 fn fixed_headers(config: &Config) -> Result<HeaderMap, ConfigError> {
     let mut headers = HeaderMap::new();
     for (name, value) in &config.headers {
-        let Some(fixed) = HeaderValue::try_from(value.trim()).ok().filter(|_| !value.contains("{{")) else {
-            let problem = "expected one line of fixed text; a template belongs in the `headers` of `with`";
+        let Some(fixed) = HeaderValue::try_from(value.trim())
+            .ok()
+            .filter(|_| !value.contains("{{"))
+        else {
+            let problem =
+                "expected one line of fixed text; a template belongs in the `headers` of `with`";
             return Err(ConfigError::new(problem).at(name).at("headers"));
         };
         headers.append(header_name(name)?, fixed);
@@ -123,7 +156,10 @@ fn redactor(config: &Config, url: &Url) -> Redactor {
     let query = url.query().unwrap_or_default();
     let words = path.split('/').chain(query.split(['&', '=']));
     let mut redactor = Redactor::default();
-    for part in words.filter(|word| word.len() >= SHORTEST_KEY).chain([path, query]) {
+    for part in words
+        .filter(|word| word.len() >= SHORTEST_KEY)
+        .chain([path, query])
+    {
         redactor.hide(&percent_decode_str(part).decode_utf8_lossy());
     }
     for word in config.headers.values().flat_map(|value| value.split(' ')) {

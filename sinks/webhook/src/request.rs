@@ -2,7 +2,9 @@
 
 use eventfan_core::{ConfigError, Failure, ServerUrl};
 use reqwest::Method;
-use reqwest::header::{CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use reqwest::header::{
+    CONTENT_LENGTH, HOST, HeaderMap, HeaderName, HeaderValue, TRANSFER_ENCODING,
+};
 use url::Url;
 
 /// All of a request but its credentials, id and signature.
@@ -20,10 +22,18 @@ impl Request {
         let mut url = base.clone();
         let (path, query) = self.target.split_once('?').unwrap_or((&self.target, ""));
         if !path.is_empty() {
-            url.set_path(&format!("{}/{}", base.path().trim_end_matches('/'), path.trim_start_matches('/')));
+            url.set_path(&format!(
+                "{}/{}",
+                base.path().trim_end_matches('/'),
+                path.trim_start_matches('/')
+            ));
         }
         if !query.is_empty() {
-            url.set_query(Some(&base.query().map_or_else(|| query.to_owned(), |own| format!("{own}&{query}"))));
+            url.set_query(Some(
+                &base
+                    .query()
+                    .map_or_else(|| query.to_owned(), |own| format!("{own}&{query}")),
+            ));
         }
         url
     }
@@ -43,7 +53,8 @@ pub fn header_name(name: &str) -> Result<HeaderName, ConfigError> {
 }
 
 pub fn header_value(name: &HeaderName, value: &str) -> Result<HeaderValue, Failure> {
-    HeaderValue::try_from(value).map_err(|_| Failure::reject(format_args!("the header {name} has a control character")))
+    HeaderValue::try_from(value)
+        .map_err(|_| Failure::reject(format_args!("the header {name} has a control character")))
 }
 
 /// The error never quotes the text, which may be a credential.

@@ -42,12 +42,15 @@ impl Sender {
 
         let mut judgement = judge::by_status(response.status, with.plan(), delivery.is_retry);
         if has_overrides
-            && let Some(overruled) = Box::pin(judge::by_overrides(overrides, response, &delivery.scope)).await
+            && let Some(overruled) =
+                Box::pin(judge::by_overrides(overrides, response, &delivery.scope)).await
         {
             judgement = overruled;
         }
         let reply = delivery.wants_reply.then(|| reply_of(response));
-        let Err(kind) = judgement else { return Ok(Done { reply }) };
+        let Err(kind) = judgement else {
+            return Ok(Done { reply });
+        };
 
         if delivery.wants_reply && is_success {
             // It holds the data that was asked for, not an error.
@@ -62,18 +65,28 @@ impl Sender {
 
     fn stamp(&self, request: &mut Request, delivery: &Delivery) {
         for name in ["traceparent", "tracestate"] {
-            if let Some(value) = delivery.event().attribute(name).and_then(|value| value.parse().ok()) {
+            if let Some(value) = delivery
+                .event()
+                .attribute(name)
+                .and_then(|value| value.parse().ok())
+            {
                 request.headers.entry(name).or_insert(value);
             }
         }
         let hops = delivery.hops.saturating_add(1);
-        request.headers.insert(const { HeaderName::from_static(HOPS_HEADER) }, hops.into());
-        self.signer.stamp(&mut request.headers, delivery.id, &request.body);
+        request
+            .headers
+            .insert(const { HeaderName::from_static(HOPS_HEADER) }, hops.into());
+        self.signer
+            .stamp(&mut request.headers, delivery.id, &request.body);
     }
 }
 
 fn reply_of(response: &Response) -> Reply {
-    let content_type = response.headers.get(CONTENT_TYPE).and_then(|media| media.to_str().ok());
+    let content_type = response
+        .headers
+        .get(CONTENT_TYPE)
+        .and_then(|media| media.to_str().ok());
     Reply {
         status: Some(response.status.as_u16()),
         content_type: content_type.map(Into::into),

@@ -21,12 +21,17 @@ pub struct Signer {
 impl Signer {
     pub fn new(secrets: &[Secret]) -> Result<Self, ConfigError> {
         let key = |secret: &Secret| {
-            let key = BASE64.decode(secret.expose().trim().trim_start_matches("whsec_")).ok()?;
+            let key = BASE64
+                .decode(secret.expose().trim().trim_start_matches("whsec_"))
+                .ok()?;
             Hmac::new_from_slice(&key).ok().filter(|_| !key.is_empty())
         };
-        let hint = "expected `whsec_` and base64; make one with: echo whsec_$(openssl rand -base64 32)";
+        let hint =
+            "expected `whsec_` and base64; make one with: echo whsec_$(openssl rand -base64 32)";
         let keys = secrets.iter().map(key).collect::<Option<_>>();
-        Ok(Self { keys: keys.ok_or_else(|| ConfigError::new(hint).at("secret"))? })
+        Ok(Self {
+            keys: keys.ok_or_else(|| ConfigError::new(hint).at("secret"))?,
+        })
     }
 
     /// Names the delivery, and signs it with each key.
@@ -37,14 +42,21 @@ impl Signer {
             let mut signatures = String::with_capacity(48 * self.keys.len());
             for key in &self.keys {
                 let mut mac = key.clone();
-                [id.as_bytes(), b".", now.as_bytes(), b".", body].into_iter().for_each(|part| mac.update(part));
+                [id.as_bytes(), b".", now.as_bytes(), b".", body]
+                    .into_iter()
+                    .for_each(|part| mac.update(part));
                 signatures.push_str(if signatures.is_empty() { "v1," } else { " v1," });
                 BASE64.encode_string(mac.finalize().into_bytes(), &mut signatures);
             }
             headers.insert(&TIMESTAMP, now);
-            headers.insert(&SIGNATURE, HeaderValue::try_from(signatures).expect("base64 is a header value"));
+            headers.insert(
+                &SIGNATURE,
+                HeaderValue::try_from(signatures).expect("base64 is a header value"),
+            );
         }
-        headers.entry(&IDEMPOTENCY_KEY).or_insert_with(|| id.clone());
+        headers
+            .entry(&IDEMPOTENCY_KEY)
+            .or_insert_with(|| id.clone());
         headers.insert(&ID, id);
     }
 }

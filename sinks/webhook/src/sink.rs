@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use eventfan_core::{
-    ConfigError, Delivery, DeliveryId, Escape, Failure, Setup, Sink, Traits, Verdict, escape, is_json_type,
-    json_or_text,
+    ConfigError, Delivery, DeliveryId, Escape, Failure, Setup, Sink, Traits, Verdict, escape,
+    is_json_type, json_or_text,
 };
 use reqwest::Method;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap};
@@ -36,11 +36,18 @@ impl Sink for Webhook {
 
     fn build(config: Config, setup: &Setup) -> Result<Self, ConfigError> {
         let receiver = Receiver::new(&config, setup.timeout)?;
-        let is_slack = receiver.url.domain().is_some_and(|host| host == "slack.com" || host.ends_with(".slack.com"));
-        let escape = config.escape.or(is_slack.then_some(Markup::Slack)).map(|markup| match markup {
-            Markup::Slack => escape::slack as Escape,
-            Markup::Html => escape::html,
-        });
+        let is_slack = receiver
+            .url
+            .domain()
+            .is_some_and(|host| host == "slack.com" || host.ends_with(".slack.com"));
+        let escape =
+            config
+                .escape
+                .or(is_slack.then_some(Markup::Slack))
+                .map(|markup| match markup {
+                    Markup::Slack => escape::slack as Escape,
+                    Markup::Html => escape::html,
+                });
         Ok(Self {
             traits: traits(&config)?,
             defaults: Defaults {
@@ -48,7 +55,11 @@ impl Sink for Webhook {
                 escape,
                 media_type: receiver.headers.get(CONTENT_TYPE).cloned(),
             },
-            sender: Sender { receiver, signer: Signer::new(&config.secret)?, overrides: config.verdict },
+            sender: Sender {
+                receiver,
+                signer: Signer::new(&config.secret)?,
+                overrides: config.verdict,
+            },
         })
     }
 
@@ -73,9 +84,21 @@ impl Sink for Webhook {
     }
 
     async fn preview(&self, with: &With, delivery: &Delivery) -> Result<Value, Failure> {
-        let Request { method, target, headers, body } = with.plan().render(&delivery.scope).await?;
-        let is_json = headers.get(CONTENT_TYPE).and_then(|media| media.to_str().ok()).is_some_and(is_json_type);
-        let body = if is_json { json_or_text(&body) } else { String::from_utf8_lossy(&body).into() };
+        let Request {
+            method,
+            target,
+            headers,
+            body,
+        } = with.plan().render(&delivery.scope).await?;
+        let is_json = headers
+            .get(CONTENT_TYPE)
+            .and_then(|media| media.to_str().ok())
+            .is_some_and(is_json_type);
+        let body = if is_json {
+            json_or_text(&body)
+        } else {
+            String::from_utf8_lossy(&body).into()
+        };
 
         let mut shown = Map::new();
         for (name, value) in &headers {
@@ -91,8 +114,12 @@ impl Sink for Webhook {
 
     async fn check(&self) -> Result<String, Failure> {
         let receiver = &self.sender.receiver;
-        let request =
-            Request { method: Method::HEAD, target: String::new(), headers: HeaderMap::new(), body: Bytes::new() };
+        let request = Request {
+            method: Method::HEAD,
+            target: String::new(),
+            headers: HeaderMap::new(),
+            body: Bytes::new(),
+        };
         let status = receiver.send(request, false).await?.response.status;
         let found = format!("{} answers HEAD with {status}", receiver.origin());
         match status.as_u16() {

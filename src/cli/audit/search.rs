@@ -26,9 +26,11 @@ const CSV_HEAD: [&str; 7] = ["time", "type", "source", "id", "subject", "case", 
 ///
 /// A terminal gets a table. A pipe gets every match, as one CloudEvent a line.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  eventfan audit search jose muller --since 7d\n  \
+#[command(
+    after_help = "Examples:\n  eventfan audit search jose muller --since 7d\n  \
     eventfan audit search --type '#.ContractCreatedEvent' --where data.planId=Gold\n  \
-    eventfan audit search --since 2027-01-01 --csv > events.csv\n  eventfan audit search --count-by day")]
+    eventfan audit search --since 2027-01-01 --csv > events.csv\n  eventfan audit search --count-by day"
+)]
 pub struct Search {
     #[command(flatten)]
     filter: Filter,
@@ -55,20 +57,30 @@ enum Format {
 
 impl Search {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        ensure!(!(self.csv && invocation.json), "give either --csv or --json");
+        ensure!(
+            !(self.csv && invocation.json),
+            "give either --csv or --json"
+        );
         let format = match self.csv {
             true => Format::Csv,
             false if invocation.json || !io::stdout().is_terminal() => Format::Json,
             false => Format::Table,
         };
-        let query = self.filter.into_query().map_err(|problem| anyhow!(problem))?;
+        let query = self
+            .filter
+            .into_query()
+            .map_err(|problem| anyhow!(problem))?;
         let history = invocation.app()?.history.clone();
         if let Some(by) = self.count_by {
             return print_counts(history.count(&query, by.into()).await?, by, format);
         }
         if self.follow {
             print_head(format)?;
-            return history.follow(&query, self.limit.unwrap_or(FOLLOW_BACKLOG), |hits| print(hits, format)).await;
+            return history
+                .follow(&query, self.limit.unwrap_or(FOLLOW_BACKLOG), |hits| {
+                    print(hits, format)
+                })
+                .await;
         }
         match format {
             Format::Table => print_table(&history, &query, self.limit.unwrap_or(TABLE_ROWS)).await,
@@ -78,13 +90,18 @@ impl Search {
 }
 
 async fn print_table(history: &Reader, query: &Query, limit: usize) -> Result<()> {
-    let rows = history.pages(query, limit.saturating_add(1)).map_ok(|page| page.iter().map(row).collect::<Vec<_>>());
+    let rows = history
+        .pages(query, limit.saturating_add(1))
+        .map_ok(|page| page.iter().map(row).collect::<Vec<_>>());
     let rows = rows.try_concat().await?;
     if rows.is_empty() {
         return Ok(say!("No event matches.")?);
     }
     let has_more = rows.len() > limit;
-    output::table(["TIME", "TYPE", "ID", "CASE", "ABOUT"], rows.into_iter().take(limit))?;
+    output::table(
+        ["TIME", "TYPE", "ID", "CASE", "ABOUT"],
+        rows.into_iter().take(limit),
+    )?;
     if has_more {
         say!("\nThese are the newest {limit}. Raise --limit, or add --json or --csv for all.")?;
     }
@@ -95,7 +112,12 @@ async fn export(history: &Reader, query: &Query, limit: usize, format: Format) -
     let mut pages = pin!(history.pages(query, limit));
     let mut bar = ProgressBar::hidden();
     if io::stderr().is_terminal() && !io::stdout().is_terminal() {
-        let total: u64 = history.count(query, Grouping::Type).await?.iter().map(|(_, count)| count).sum();
+        let total: u64 = history
+            .count(query, Grouping::Type)
+            .await?
+            .iter()
+            .map(|(_, count)| count)
+            .sum();
         bar = output::progress_bar(total.min(limit as u64));
     }
     print_head(format)?;
@@ -107,14 +129,24 @@ async fn export(history: &Reader, query: &Query, limit: usize, format: Format) -
 }
 
 fn print_head(format: Format) -> Result<()> {
-    if format == Format::Csv { print_csv([CSV_HEAD.map(String::from)]) } else { Ok(()) }
+    if format == Format::Csv {
+        print_csv([CSV_HEAD.map(String::from)])
+    } else {
+        Ok(())
+    }
 }
 
 fn print(hits: &[Hit], format: Format) -> Result<()> {
     let lines: String = match format {
         Format::Csv => return print_csv(hits.iter().map(csv_row)),
-        Format::Json => hits.iter().flat_map(|hit| [json::one_line(hit.json.trim()), "\n".into()]).collect(),
-        Format::Table => hits.iter().map(|hit| output::plain(&row(hit).join("  ")) + "\n").collect(),
+        Format::Json => hits
+            .iter()
+            .flat_map(|hit| [json::one_line(hit.json.trim()), "\n".into()])
+            .collect(),
+        Format::Table => hits
+            .iter()
+            .map(|hit| output::plain(&row(hit).join("  ")) + "\n")
+            .collect(),
     };
     Ok(io::stdout().write_all(lines.as_bytes())?)
 }
@@ -130,41 +162,79 @@ fn print_counts(counts: Vec<(Group, u64)>, by: CountBy, format: Format) -> Resul
     });
     let cells = |(group, count): (String, u64)| [group, count.to_string()];
     match format {
-        Format::Table => Ok(output::table([&name.to_uppercase(), "COUNT"], counts.map(cells))?),
-        Format::Json => Ok(output::json_lines(counts.map(|(group, count)| json!({ name: group, "count": count })))?),
-        Format::Csv => print_csv([[name.into(), "count".into()]].into_iter().chain(counts.map(cells))),
+        Format::Table => Ok(output::table(
+            [&name.to_uppercase(), "COUNT"],
+            counts.map(cells),
+        )?),
+        Format::Json => Ok(output::json_lines(
+            counts.map(|(group, count)| json!({ name: group, "count": count })),
+        )?),
+        Format::Csv => print_csv(
+            [[name.into(), "count".into()]]
+                .into_iter()
+                .chain(counts.map(cells)),
+        ),
     }
 }
 
 fn print_csv<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     // A spreadsheet would run such a cell as a formula.
-    let inert = |cell: String| match cell.trim_start().starts_with(['=', '+', '-', '@']) {
-        true => format!("'{cell}"),
-        false => cell,
+    let inert = |cell: String| {
+        if cell.trim_start().starts_with(['=', '+', '-', '@']) {
+            format!("'{cell}")
+        } else {
+            cell
+        }
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
-    rows.into_iter().try_for_each(|row| writer.write_record(row.map(inert)))?;
+    rows.into_iter()
+        .try_for_each(|row| writer.write_record(row.map(inert)))?;
     Ok(io::stdout().write_all(&writer.into_inner()?)?)
 }
 
 /// The text of these attributes, which a damaged entry lacks.
 fn attributes<const N: usize>(hit: &Hit, names: [&str; N]) -> [String; N] {
     let event = Event::parse(&hit.json).ok();
-    names.map(|name| event.as_ref().and_then(|event| event.attribute(name)).unwrap_or_default().into())
+    names.map(|name| {
+        event
+            .as_ref()
+            .and_then(|event| event.attribute(name))
+            .unwrap_or_default()
+            .into()
+    })
 }
 
 fn csv_row(hit: &Hit) -> [String; 7] {
     let [ty, source, id, subject] = attributes(hit, ["type", "source", "id", "subject"]);
-    let (time, case) = (hit.time.to_rfc3339_opts(SecondsFormat::Millis, true), hit.case.clone().unwrap_or_default());
-    [time, ty, source, id, subject, case, json::one_line(&hit.json).into()]
+    let time = hit.time.to_rfc3339_opts(SecondsFormat::Millis, true);
+    let case = hit.case.clone().unwrap_or_default();
+    [
+        time,
+        ty,
+        source,
+        id,
+        subject,
+        case,
+        json::one_line(&hit.json).into(),
+    ]
 }
 
 fn row(hit: &Hit) -> [String; 5] {
-    let cut = |text: &str, width| console::truncate_str(&output::plain(text), width, "…").into_owned();
+    let cut =
+        |text: &str, width| console::truncate_str(&output::plain(text), width, "…").into_owned();
     let [ty, id, data] = attributes(hit, ["type", "id", "data"]);
     // Activity goes by what it tells of, and its own id is long and says nothing.
-    let (id, about) =
-        if hit.is_activity { ("-".into(), eventfan_audit::Step::from(hit.clone()).detail) } else { (id, data) };
+    let (id, about) = if hit.is_activity {
+        ("-".into(), eventfan_audit::Step::from(hit.clone()).detail)
+    } else {
+        (id, data)
+    };
     let case = hit.case.as_deref().unwrap_or_default();
-    [output::time(hit.time), cut(eventfan_audit::short_type(&ty), 48), cut(&id, 40), cut(case, 40), cut(&about, 300)]
+    [
+        output::time(hit.time),
+        cut(eventfan_audit::short_type(&ty), 48),
+        cut(&id, 40),
+        cut(case, 40),
+        cut(&about, 300),
+    ]
 }

@@ -10,7 +10,9 @@ use crate::output::say;
 
 /// Show what happened to a case or an event: arrivals, deliveries, dead letters, replays and approval steps
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  eventfan audit show contract/1041\n  eventfan audit show 103 --source /orders")]
+#[command(
+    after_help = "Examples:\n  eventfan audit show contract/1041\n  eventfan audit show 103 --source /orders"
+)]
 pub struct Show {
     /// A case, or an event's id
     #[arg(value_name = "CASE_OR_ID")]
@@ -23,10 +25,17 @@ pub struct Show {
 impl Show {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let history = invocation.app()?.history.clone();
-        let Timeline { steps, truncated } = history.timeline(&self.name, self.source.as_deref()).await?;
-        ensure!(!steps.is_empty(), "the history has no case or event `{}`; try `eventfan audit search`", self.name);
+        let Timeline { steps, truncated } =
+            history.timeline(&self.name, self.source.as_deref()).await?;
+        ensure!(
+            !steps.is_empty(),
+            "the history has no case or event `{}`; try `eventfan audit search`",
+            self.name
+        );
         if truncated {
-            tracing::warn!("older steps are left out; `eventfan audit search --case` exports them all");
+            tracing::warn!(
+                "older steps are left out; `eventfan audit search --case` exports them all"
+            );
         }
         if invocation.json {
             return Ok(output::json_lines(steps.into_iter().map(Shown::from))?);
@@ -34,7 +43,12 @@ impl Show {
         // Not a table, which would cut a cause or a list of people short.
         let width = steps.iter().map(|step| step.what.len()).max().unwrap_or(0);
         for step in steps {
-            let line = format!("{}  {:width$}  {}", output::time(step.hit.time), step.what, step.detail);
+            let line = format!(
+                "{}  {:width$}  {}",
+                output::time(step.hit.time),
+                step.what,
+                step.detail
+            );
             say!("{}", output::plain(&line))?;
         }
         Ok(())

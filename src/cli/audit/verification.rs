@@ -81,20 +81,42 @@ impl Verification {
             Some(Start::At(time)) => Some(time),
             _ => None,
         };
-        let reader = app.kafka.reader(&app.topics_of(name), since.max(start)).await?;
-        let partitions: Vec<_> = reader.ranges.iter().map(|(partition, _)| partition.clone()).collect();
-        let group = app.kafka.group(name);
-        let commits = app.kafka.group_inspector(name)?.committed(&partitions).await?;
-        let committed: Offsets = commits.into_iter().map(|(partition, commit)| (partition, commit.offset)).collect();
-        let is_behind = reader
+        let reader = app
+            .kafka
+            .reader(&app.topics_of(name), since.max(start))
+            .await?;
+        let partitions: Vec<_> = reader
             .ranges
             .iter()
-            .any(|(partition, range)| range.end > committed.get(partition).copied().unwrap_or(range.start));
+            .map(|(partition, _)| partition.clone())
+            .collect();
+        let group = app.kafka.group(name);
+        let commits = app
+            .kafka
+            .group_inspector(name)?
+            .committed(&partitions)
+            .await?;
+        let committed: Offsets = commits
+            .into_iter()
+            .map(|(partition, commit)| (partition, commit.offset))
+            .collect();
+        let is_behind = reader.ranges.iter().any(|(partition, range)| {
+            range.end > committed.get(partition).copied().unwrap_or(range.start)
+        });
         // Where the broker will not say, a backlog counts as missing.
-        let is_running = is_behind && app.kafka.inspector()?.members(group).await.is_ok_and(|members| members > 0);
+        let is_running = is_behind
+            && app
+                .kafka
+                .inspector()?
+                .members(group)
+                .await
+                .is_ok_and(|members| members > 0);
         app.store.refresh().await?;
         Ok(Self {
-            summary: Summary { unchecked: unchecked_topics(app, &reader).await?, ..Summary::default() },
+            summary: Summary {
+                unchecked: unchecked_topics(app, &reader).await?,
+                ..Summary::default()
+            },
             read: 0,
             reader,
             app: app.clone(),
@@ -112,7 +134,8 @@ impl Verification {
         let mut differences = Vec::new();
         let mut missing = Vec::new();
         for (delivery, finding) in deliveries.iter().zip(self.audit.verify(&deliveries).await?) {
-            let (event, position) = (delivery.event(), delivery.position.as_ref().expect("it was read from Kafka"));
+            let event = delivery.event();
+            let position = delivery.position.as_ref().expect("it was read from Kafka");
             self.summary.checked += 1;
             match finding {
                 Finding::Intact => {}
@@ -120,11 +143,25 @@ impl Verification {
                 Finding::Missing if self.is_pending(position) => self.summary.pending += 1,
                 Finding::Missing | Finding::Altered => {
                     let is_missing = finding == Finding::Missing;
-                    *(if is_missing { &mut self.summary.missing } else { &mut self.summary.altered }) += 1;
+                    if is_missing {
+                        self.summary.missing += 1;
+                    } else {
+                        self.summary.altered += 1;
+                    }
                     let repaired = is_missing && self.repair;
-                    missing.extend(repaired.then_some(delivery));
-                    let [source, id, ty] = [event.source(), event.id(), event.ty()].map(str::to_owned);
-                    differences.push(Difference { finding, source, id, ty, position: position.to_string(), repaired });
+                    if repaired {
+                        missing.push(delivery);
+                    }
+                    let [source, id, ty] =
+                        [event.source(), event.id(), event.ty()].map(str::to_owned);
+                    differences.push(Difference {
+                        finding,
+                        source,
+                        id,
+                        ty,
+                        position: position.to_string(),
+                        repaired,
+                    });
                 }
             }
         }
@@ -136,13 +173,22 @@ impl Verification {
     }
 
     async fn next_batch(&mut self) -> Result<Vec<Delivery>> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         while batch.len() < BATCH && bytes < BATCH_BYTES {
-            let plan = |record: &Record, position: Position| (plan(&self.app, &mut self.router, record), position);
-            let Some((plan, position)) = self.reader.next(plan).await? else { break };
+            let plan = |record: &Record, position: Position| {
+                (plan(&self.app, &mut self.router, record), position)
+            };
+            let Some((plan, position)) = self.reader.next(plan).await? else {
+                break;
+            };
             self.read += 1;
             if let Some(time) = position.timestamp {
-                let oldest = self.summary.back_to.entry(position.topic.clone()).or_insert(time);
+                let oldest = self
+                    .summary
+                    .back_to
+                    .entry(position.topic.clone())
+                    .or_insert(time);
                 *oldest = time.min(*oldest);
             }
             for planned in plan {
@@ -153,7 +199,10 @@ impl Verification {
                 });
                 if holds? {
                     bytes += planned.delivery.event().size();
-                    batch.push(Delivery { position: Some(position.clone()), ..planned.delivery });
+                    batch.push(Delivery {
+                        position: Some(position.clone()),
+                        ..planned.delivery
+                    });
                 }
             }
         }
@@ -161,10 +210,15 @@ impl Verification {
     }
 
     fn is_pending(&self, position: &Position) -> bool {
-        let partition = Partition { topic: position.topic.clone(), number: position.partition };
-        self.committed
-            .as_ref()
-            .is_some_and(|commits| commits.get(&partition).is_none_or(|next| position.offset >= *next))
+        let partition = Partition {
+            topic: position.topic.clone(),
+            number: position.partition,
+        };
+        self.committed.as_ref().is_some_and(|commits| {
+            commits
+                .get(&partition)
+                .is_none_or(|next| position.offset >= *next)
+        })
     }
 }
 
@@ -174,11 +228,21 @@ async fn unchecked_topics(app: &App, reader: &Reader) -> Result<BTreeMap<Arc<str
         if ranges.iter().any(|(_, range)| !range.is_empty()) {
             continue;
         }
-        let partitions: Vec<_> = ranges.iter().map(|(partition, _)| partition.clone()).collect();
-        let starts = app.kafka.inspector()?.offsets(&partitions, Edge::Start).await?;
+        let partitions: Vec<_> = ranges
+            .iter()
+            .map(|(partition, _)| partition.clone())
+            .collect();
+        let starts = app
+            .kafka
+            .inspector()?
+            .offsets(&partitions, Edge::Start)
+            .await?;
         let why = if ranges.iter().all(|(_, range)| range.end == 0) {
             Unchecked::Empty
-        } else if ranges.iter().all(|(partition, range)| starts[partition] >= range.end) {
+        } else if ranges
+            .iter()
+            .all(|(partition, range)| starts[partition] >= range.end)
+        {
             Unchecked::AllRemoved
         } else {
             Unchecked::NoneInRange
@@ -190,5 +254,9 @@ async fn unchecked_topics(app: &App, reader: &Reader) -> Result<BTreeMap<Arc<str
 
 fn plan(app: &App, router: &mut Router, record: &Record) -> Vec<Planned> {
     let (decoded, is_activity) = router.decode(&app.engine.decoders, record);
-    decoded.events.into_iter().flat_map(|event| router.plan(event, is_activity)).collect()
+    decoded
+        .events
+        .into_iter()
+        .flat_map(|event| router.plan(event, is_activity))
+        .collect()
 }

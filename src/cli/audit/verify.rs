@@ -14,7 +14,9 @@ use crate::output::say;
 
 /// Compare the history with what Kafka still retains, and name missing and altered events
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  eventfan audit verify\n  eventfan audit verify --since 7d --repair")]
+#[command(
+    after_help = "Examples:\n  eventfan audit verify\n  eventfan audit verify --since 7d --repair"
+)]
 pub struct Verify {
     /// Only records written from this time: 2h, 2027-01-31, 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = parse_moment_or_ago)]
@@ -27,10 +29,18 @@ pub struct Verify {
 impl Verify {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let sinks: Vec<_> =
-            app.engine.sinks.of_kind::<Audit>().filter(|(name, _)| !app.topics_of(name).is_empty()).collect();
-        ensure!(!sinks.is_empty(), "no route leads to a sink of kind `audit`");
-        let (mut missing, mut altered) = (0, 0);
+        let sinks: Vec<_> = app
+            .engine
+            .sinks
+            .of_kind::<Audit>()
+            .filter(|(name, _)| !app.topics_of(name).is_empty())
+            .collect();
+        ensure!(
+            !sinks.is_empty(),
+            "no route leads to a sink of kind `audit`"
+        );
+        let mut missing = 0;
+        let mut altered = 0;
         let mut removed_topics = Vec::new();
         for sink in sinks {
             let mut verification = Verification::start(&app, sink, self.since, self.repair).await?;
@@ -44,16 +54,34 @@ impl Verify {
             let summary = verification.summary;
             missing += summary.missing - summary.repaired;
             altered += summary.altered;
-            let removed = summary.unchecked.iter().filter(|(_, why)| **why == Unchecked::AllRemoved);
+            let removed = summary
+                .unchecked
+                .iter()
+                .filter(|(_, why)| **why == Unchecked::AllRemoved);
             removed_topics.extend(removed.map(|(topic, _)| topic.clone()));
-            let _ = if invocation.json { output::json_lines([summary]) } else { print_summary(&summary) };
+            let _ = if invocation.json {
+                output::json_lines([summary])
+            } else {
+                print_summary(&summary)
+            };
         }
         if self.repair {
             app.store.refresh().await?;
         }
-        let hint = if missing > 0 { "; --repair stores the missing ones" } else { "" };
-        ensure!(missing + altered == 0, "the history differs from Kafka: {missing} missing, {altered} altered{hint}");
-        ensure!(removed_topics.is_empty(), "nothing of {} could be checked", removed_topics.join(", "));
+        let hint = if missing > 0 {
+            "; --repair stores the missing ones"
+        } else {
+            ""
+        };
+        ensure!(
+            missing + altered == 0,
+            "the history differs from Kafka: {missing} missing, {altered} altered{hint}"
+        );
+        ensure!(
+            removed_topics.is_empty(),
+            "nothing of {} could be checked",
+            removed_topics.join(", ")
+        );
         Ok(())
     }
 }
@@ -62,22 +90,50 @@ fn print_differences(differences: Vec<Difference>, json: bool) -> io::Result<()>
     if json {
         return output::json_lines(differences);
     }
-    differences.into_iter().try_for_each(|Difference { finding, source, id, ty, position, repaired }| {
-        let word = match finding {
-            _ if repaired => "repaired",
-            Finding::Altered => "altered",
-            _ => "missing",
-        };
-        say!("{}", output::plain(&format!("{word}  {ty} {id} from {source} at {position}")))
-    })
+    differences.into_iter().try_for_each(
+        |Difference {
+             finding,
+             source,
+             id,
+             ty,
+             position,
+             repaired,
+         }| {
+            let word = match finding {
+                _ if repaired => "repaired",
+                Finding::Altered => "altered",
+                _ => "missing",
+            };
+            say!(
+                "{}",
+                output::plain(&format!("{word}  {ty} {id} from {source} at {position}"))
+            )
+        },
+    )
 }
 
 fn print_summary(
-    Summary { checked, missing, altered, repaired, pending, expired, back_to, unchecked }: &Summary,
+    Summary {
+        checked,
+        missing,
+        altered,
+        repaired,
+        pending,
+        expired,
+        back_to,
+        unchecked,
+    }: &Summary,
 ) -> io::Result<()> {
-    let others = [(repaired, "repaired"), (pending, "still on their way"), (expired, "older than `retain`")];
-    let others: String =
-        others.iter().filter(|(count, _)| **count > 0).map(|(count, what)| format!(", {count} {what}")).collect();
+    let others = [
+        (repaired, "repaired"),
+        (pending, "still on their way"),
+        (expired, "older than `retain`"),
+    ];
+    let others: String = others
+        .iter()
+        .filter(|(count, _)| **count > 0)
+        .map(|(count, what)| format!(", {count} {what}"))
+        .collect();
     say!("Checked {checked} events: {missing} missing, {altered} altered{others}.")?;
     for (topic, time) in back_to {
         say!("{topic} was checked back to {}.", output::time(*time))?;

@@ -40,25 +40,37 @@ pub struct Explain {
 impl Explain {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        if let Some((name, _)) = self.lookup.iter().find(|(name, _)| !app.config.lookups.contains_key(name)) {
+        if let Some((name, _)) = self
+            .lookup
+            .iter()
+            .find(|(name, _)| !app.config.lookups.contains_key(name))
+        {
             bail!(settings::unknown("lookup", name, app.config.lookups.keys()));
         }
-        let replies =
-            Replies { given: self.lookup.into_iter().collect(), others: app.engine.routing().lookups.clone() };
+        let replies = Replies {
+            given: self.lookup.into_iter().collect(),
+            others: app.engine.routing().lookups.clone(),
+        };
         let replies = Arc::new(replies);
-        let (mut events, mut failures) = (0, 0);
+        let mut events = 0;
+        let mut failures = 0;
         for file in &self.files {
             for event in events_in(file, &app.engine.decoders.events)? {
                 let rehearsal = Rehearsal::new(&app, event?, replies.clone());
-                let (routes, mut deliveries) = (rehearsal.routes().await, rehearsal.deliveries().await);
+                let routes = rehearsal.routes().await;
+                let mut deliveries = rehearsal.deliveries().await;
                 events += 1;
-                failures += deliveries.iter().filter(|delivery| delivery.get("error").is_some()).count();
+                failures += deliveries
+                    .iter()
+                    .filter(|delivery| delivery.get("error").is_some())
+                    .count();
                 if let Some(folder) = &self.html {
                     save_html(folder, events, &mut deliveries)?;
                 }
                 let Scope { event, case, .. } = &rehearsal.scope;
                 let text = if invocation.json {
-                    let event = json!({ "id": event.id(), "source": event.source(), "type": event.ty() });
+                    let event =
+                        json!({ "id": event.id(), "source": event.source(), "type": event.ty() });
                     json!({ "event": event, "case": case, "routes": routes, "deliveries": deliveries }).to_string()
                 } else {
                     for_people(&rehearsal.scope, &routes, deliveries)
@@ -73,20 +85,30 @@ impl Explain {
 }
 
 fn parse_reply(argument: &str) -> Result<(String, Value)> {
-    let (name, reply) = argument.split_once('=').context("write it like 'members=[]'")?;
+    let (name, reply) = argument
+        .split_once('=')
+        .context("write it like 'members=[]'")?;
     Ok((name.into(), serde_json::from_str(reply)?))
 }
 
 fn save_html(folder: &Path, event: usize, deliveries: &mut [Value]) -> Result<()> {
     let numbered = (1..).zip(deliveries).flat_map(|(number, delivery)| {
-        htmls_in(delivery).into_iter().enumerate().map(move |(place, html)| (number, place, html))
+        htmls_in(delivery)
+            .into_iter()
+            .enumerate()
+            .map(move |(place, html)| (number, place, html))
     });
     for (number, place, slot) in numbered {
         let html = slot.as_str().unwrap_or_default();
-        let suffix = if place == 0 { String::new() } else { format!("-{}", place + 1) };
+        let suffix = if place == 0 {
+            String::new()
+        } else {
+            format!("-{}", place + 1)
+        };
         let file = folder.join(format!("{event}-{number}{suffix}.html"));
         // A mail names its encoding in a header. In a file, the byte order mark does.
-        let saved = std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, format!("\u{feff}{html}")));
+        let saved = std::fs::create_dir_all(folder)
+            .and_then(|()| std::fs::write(&file, format!("\u{feff}{html}")));
         saved.with_context(|| format!("cannot write {}", file.display()))?;
         *slot = file.display().to_string().into();
     }
@@ -109,10 +131,22 @@ fn htmls_in(shown: &mut Value) -> Vec<&mut Value> {
     }
 }
 
-fn for_people(Scope { event, case, .. }: &Scope, routes: &[Value], deliveries: Vec<Value>) -> String {
+fn for_people(
+    Scope { event, case, .. }: &Scope,
+    routes: &[Value],
+    deliveries: Vec<Value>,
+) -> String {
     let text = |value: &Value| plain(value.as_str().unwrap_or_default());
-    let mut lines =
-        vec![style(plain(&format!("{} {} from {}", event.ty(), event.id(), event.source()))).bold().to_string()];
+    let mut lines = vec![
+        style(plain(&format!(
+            "{} {} from {}",
+            event.ty(),
+            event.id(),
+            event.source()
+        )))
+        .bold()
+        .to_string(),
+    ];
     lines.extend(case.iter().map(|case| format!("  case {}", plain(case))));
     for route in routes {
         let mark = match route["matches"].as_bool() {
@@ -120,13 +154,31 @@ fn for_people(Scope { event, case, .. }: &Scope, routes: &[Value], deliveries: V
             Some(false) => style("no   ").dim(),
             None => style("error").red(),
         };
-        lines.push(format!("  {mark}  {} -> {}: {}", text(&route["route"]), text(&route["sink"]), text(&route["why"])));
+        lines.push(format!(
+            "  {mark}  {} -> {}: {}",
+            text(&route["route"]),
+            text(&route["sink"]),
+            text(&route["why"])
+        ));
     }
-    lines.push(if deliveries.is_empty() { "\n  Nothing would be sent.\n" } else { "" }.into());
+    lines.push(
+        if deliveries.is_empty() {
+            "\n  Nothing would be sent.\n"
+        } else {
+            ""
+        }
+        .into(),
+    );
     let whole_event = event.to_value();
     for mut delivery in deliveries {
         lines.push(
-            style(format!("  To {}, by {}", text(&delivery["sink"]), text(&delivery["route"]))).bold().to_string(),
+            style(format!(
+                "  To {}, by {}",
+                text(&delivery["sink"]),
+                text(&delivery["route"])
+            ))
+            .bold()
+            .to_string(),
         );
         let fields = delivery.as_object_mut().expect("a delivery is an object");
         let repeats_to = fields.get("recipient") == fields.get("to");

@@ -15,10 +15,16 @@ pub fn outline(value: &Value, indent: usize) -> String {
         Value::Object(fields) => {
             let mut fields: Vec<_> = fields.iter().collect();
             fields.sort_by_key(|(_, value)| inline(value).is_none());
-            fields.into_iter().map(|(name, value)| entry(format!("{}:", plain(name)), value)).collect()
+            fields
+                .into_iter()
+                .map(|(name, value)| entry(format!("{}:", plain(name)), value))
+                .collect()
         }
         Value::Array(items) => items.iter().map(|item| entry("-".into(), item)).collect(),
-        Value::String(text) => text.split('\n').map(|line| format!("{margin}| {}\n", plain(line))).collect(),
+        Value::String(text) => text
+            .split('\n')
+            .map(|line| format!("{margin}| {}\n", plain(line)))
+            .collect(),
         scalar => format!("{margin}{scalar}\n"),
     }
 }

@@ -36,22 +36,31 @@ pub struct Rehearsal<'a> {
 impl<'a> Rehearsal<'a> {
     pub fn new(app: &'a App, event: Event, replies: Arc<Replies>) -> Self {
         // A file does not say which topic its events came from.
-        let is_activity = event.ty().starts_with(activity::PREFIX) && event.source().starts_with("/eventfan/");
+        let is_activity =
+            event.ty().starts_with(activity::PREFIX) && event.source().starts_with("/eventfan/");
         let mut scope = app.engine.routing().scope(event, is_activity);
         scope.lookups = Some(replies);
-        Self { app, scope, is_activity }
+        Self {
+            app,
+            scope,
+            is_activity,
+        }
     }
 
     /// Each route in the config's order: its `route`, its `sink`, whether it `matches`, and `why`.
     pub async fn routes(&self) -> Vec<Value> {
         let routing = self.app.engine.routing();
-        let mut all: Vec<_> =
-            routing.routes.iter().flat_map(|(sink, routes)| routes.iter().map(move |route| (sink, route))).collect();
+        let mut all: Vec<_> = routing
+            .routes
+            .iter()
+            .flat_map(|(sink, routes)| routes.iter().map(move |route| (sink, route)))
+            .collect();
         all.sort_by_key(|(_, route)| route.index);
         let mut reasons = Vec::new();
         for (sink, route) in all {
             let (matches, why) = self.reason(route).await;
-            reasons.push(json!({ "route": route.name, "sink": sink, "matches": matches, "why": why }));
+            reasons
+                .push(json!({ "route": route.name, "sink": sink, "matches": matches, "why": why }));
         }
         reasons
     }
@@ -60,8 +69,8 @@ impl<'a> Rehearsal<'a> {
     pub async fn deliveries(&self) -> Vec<Value> {
         let mut deliveries = Vec::new();
         for sink in self.app.engine.sinks.iter() {
-            for mut planned in
-                Router::new(self.app.engine.routing(), sink).plan(self.scope.event.clone(), self.is_activity)
+            for mut planned in Router::new(self.app.engine.routing(), sink)
+                .plan(self.scope.event.clone(), self.is_activity)
             {
                 planned.delivery.scope = self.scope.clone();
                 match planned.expand(sink).await {
@@ -81,26 +90,47 @@ impl<'a> Rehearsal<'a> {
     /// `None` if the condition fails on this event.
     async fn reason(&self, route: &Route) -> (Option<bool>, String) {
         let ty = self.scope.event.ty();
-        let patterns = route.types.iter().map(|pattern| format!("`{pattern}`")).collect::<Vec<_>>().join(" or ");
+        let patterns = route
+            .types
+            .iter()
+            .map(|pattern| format!("`{pattern}`"))
+            .collect::<Vec<_>>()
+            .join(" or ");
         if !route.matches(ty, self.is_activity) {
-            let why = match (route.types.iter().any(|pattern| pattern.matches(ty)), self.is_activity) {
+            let why = match (
+                route.types.iter().any(|pattern| pattern.matches(ty)),
+                self.is_activity,
+            ) {
                 (false, _) => format!("the type is not {patterns}"),
                 (true, true) => "activity needs a pattern that starts with `eventfan.`".into(),
-                (true, false) => "the source is not /eventfan/<name>, so this is no activity".into(),
+                (true, false) => {
+                    "the source is not /eventfan/<name>, so this is no activity".into()
+                }
             };
             return (Some(false), why);
         }
-        let Some(when) = &route.when else { return (Some(true), format!("the type is {patterns}")) };
+        let Some(when) = &route.when else {
+            return (Some(true), format!("the type is {patterns}"));
+        };
         match when.test(&self.scope).await {
-            Ok(holds) => {
-                (Some(holds), format!("the type fits, and `{}` is {holds}", eventfan_core::redact(when.source())))
-            }
+            Ok(holds) => (
+                Some(holds),
+                format!(
+                    "the type fits, and `{}` is {holds}",
+                    eventfan_core::redact(when.source())
+                ),
+            ),
             Err(failure) => (None, failure.cause),
         }
     }
 }
 
-fn describe(sink: &SinkClient, planned: &Planned, recipient: Option<String>, preview: Result<Value, Failure>) -> Value {
+fn describe(
+    sink: &SinkClient,
+    planned: &Planned,
+    recipient: Option<String>,
+    preview: Result<Value, Failure>,
+) -> Value {
     let mut fields = match preview {
         Ok(fields @ Value::Object(_)) => fields,
         Ok(other) => json!({ "preview": other }),

@@ -10,27 +10,62 @@ use crate::cli::explain::outline::outline;
 pub fn differences(expected: &[Value], actual: &[Value]) -> String {
     let mut owners = vec![None; actual.len()];
     let unmet: Vec<_> = (0..expected.len())
-        .filter(|&wish| !pair(wish, expected, actual, &mut owners, &mut vec![false; actual.len()]))
+        .filter(|&wish| {
+            !pair(
+                wish,
+                expected,
+                actual,
+                &mut owners,
+                &mut vec![false; actual.len()],
+            )
+        })
         .collect();
-    let mut left: Vec<_> =
-        actual.iter().zip(owners).filter(|(_, owner)| owner.is_none()).map(|(found, _)| found).collect();
+    let mut left: Vec<_> = actual
+        .iter()
+        .zip(owners)
+        .filter(|(_, owner)| owner.is_none())
+        .map(|(found, _)| found)
+        .collect();
     let mut report = String::new();
     for wish in unmet.into_iter().map(|wish| &expected[wish]) {
-        let agreement =
-            |found: &Value| fields(wish).filter(|(name, part)| reduce(&found[name], part) == **part).count();
+        let agreement = |found: &Value| {
+            fields(wish)
+                .filter(|(name, part)| reduce(&found[name], part) == **part)
+                .count()
+        };
         let same_sink = (0..left.len()).filter(|&place| left[place]["sink"] == wish["sink"]);
-        let nearest = same_sink.rev().max_by_key(|&place| agreement(left[place])).map(|place| left.remove(place));
-        report += &diff(Some(wish), nearest.map(|found| reduce_delivery(found, wish)).as_ref());
+        let nearest = same_sink
+            .rev()
+            .max_by_key(|&place| agreement(left[place]))
+            .map(|place| left.remove(place));
+        report += &diff(
+            Some(wish),
+            nearest.map(|found| reduce_delivery(found, wish)).as_ref(),
+        );
     }
     for found in left {
-        let brief = fields(found).filter(|(name, _)| matches!(name.as_str(), "sink" | "route" | "recipient" | "error"));
-        report += &diff(None, Some(&brief.map(|(name, value)| (name.clone(), value.clone())).collect()));
+        let brief = fields(found)
+            .filter(|(name, _)| matches!(name.as_str(), "sink" | "route" | "recipient" | "error"));
+        report += &diff(
+            None,
+            Some(
+                &brief
+                    .map(|(name, value)| (name.clone(), value.clone()))
+                    .collect(),
+            ),
+        );
     }
     report
 }
 
 /// Finds `wish` a delivery, moving other wishes where that helps, so that a vague one does not starve an exact one.
-fn pair(wish: usize, expected: &[Value], actual: &[Value], owners: &mut [Option<usize>], tried: &mut [bool]) -> bool {
+fn pair(
+    wish: usize,
+    expected: &[Value],
+    actual: &[Value],
+    owners: &mut [Option<usize>],
+    tried: &mut [bool],
+) -> bool {
     for (place, found) in actual.iter().enumerate() {
         if !tried[place] && reduce_delivery(found, &expected[wish]) == expected[wish] {
             tried[place] = true;
@@ -55,17 +90,24 @@ fn reduce_delivery(found: &Value, wish: &Value) -> Value {
 /// The part of `found` that `wish` speaks of. It equals `wish` exactly if the wish is met.
 fn reduce(found: &Value, wish: &Value) -> Value {
     match (found, wish) {
-        (Value::String(text), Value::Object(table)) if table.len() == 1 && is_contained(&wish["contains"], text) => {
+        (Value::String(text), Value::Object(table))
+            if table.len() == 1 && is_contained(&wish["contains"], text) =>
+        {
             wish.clone()
         }
-        (Value::Object(all), Value::Object(table)) => {
-            table.iter().filter_map(|(name, part)| Some((name.clone(), reduce(all.get(name)?, part)))).collect()
-        }
-        (Value::Array(items), Value::Array(parts)) if items.len() == parts.len() => {
-            items.iter().zip(parts).map(|(item, part)| reduce(item, part)).collect()
-        }
+        (Value::Object(all), Value::Object(table)) => table
+            .iter()
+            .filter_map(|(name, part)| Some((name.clone(), reduce(all.get(name)?, part))))
+            .collect(),
+        (Value::Array(items), Value::Array(parts)) if items.len() == parts.len() => items
+            .iter()
+            .zip(parts)
+            .map(|(item, part)| reduce(item, part))
+            .collect(),
         // TOML does not keep the zero of 12.50.
-        (Value::Number(number), Value::Number(part)) if part.is_f64() && number.as_f64() == part.as_f64() => {
+        (Value::Number(number), Value::Number(part))
+            if part.is_f64() && number.as_f64() == part.as_f64() =>
+        {
             wish.clone()
         }
         _ => found.clone(),
@@ -90,7 +132,8 @@ fn diff(expected: Option<&Value>, actual: Option<&Value>) -> String {
         (Some(_), None) => "a delivery is missing",
         (None, _) => "a delivery is not expected",
     };
-    let [expected, actual] = [expected, actual].map(|value| value.map(|value| outline(value, 1)).unwrap_or_default());
+    let [expected, actual] =
+        [expected, actual].map(|value| value.map(|value| outline(value, 1)).unwrap_or_default());
     let diff = TextDiff::from_lines(&expected, &actual);
     let lines = diff.iter_all_changes().map(|change| {
         let line = style(format!("    {}{}", change.tag(), change.value()));
@@ -112,19 +155,41 @@ mod tests {
 
     #[test]
     fn a_vague_wish_leaves_the_exact_one_its_delivery() {
-        let actual = [json!({ "sink": "mail", "to": "a" }), json!({ "sink": "mail", "to": "b" })];
-        assert_eq!(differences(&[json!({ "sink": "mail" }), actual[0].clone()], &actual), "");
-        assert_ne!(differences(&[actual[0].clone(), actual[0].clone()], &actual), "");
+        let actual = [
+            json!({ "sink": "mail", "to": "a" }),
+            json!({ "sink": "mail", "to": "b" }),
+        ];
+        assert_eq!(
+            differences(&[json!({ "sink": "mail" }), actual[0].clone()], &actual),
+            ""
+        );
+        assert_ne!(
+            differences(&[actual[0].clone(), actual[0].clone()], &actual),
+            ""
+        );
     }
 
     #[test]
     fn a_wish_is_met_only_by_the_same_type_and_without_an_error() {
         let found = json!({ "sink": "s", "body": { "n": 1, "text": "one two" } });
-        let passes =
-            |body| differences(&[json!({ "sink": "s", "body": body })], std::slice::from_ref(&found)).is_empty();
-        assert!(passes(json!({ "n": 1.0, "text": { "contains": ["two", "one"] } })));
+        let passes = |body| {
+            differences(
+                &[json!({ "sink": "s", "body": body })],
+                std::slice::from_ref(&found),
+            )
+            .is_empty()
+        };
+        assert!(passes(
+            json!({ "n": 1.0, "text": { "contains": ["two", "one"] } })
+        ));
         assert!(!passes(json!({ "n": "1" })) && !passes(json!({ "m": 1 })));
         assert!(!passes(json!({ "text": { "contains": ["one", "three"] } })));
-        assert_ne!(differences(&[json!({ "sink": "s" })], &[json!({ "sink": "s", "error": "missing" })]), "");
+        assert_ne!(
+            differences(
+                &[json!({ "sink": "s" })],
+                &[json!({ "sink": "s", "error": "missing" })]
+            ),
+            ""
+        );
     }
 }

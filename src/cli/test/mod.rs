@@ -61,15 +61,26 @@ impl Test {
         if self.files.is_empty() {
             self.files.push(cases_of(&app.source.path));
         }
-        let (mut total, mut failed) = (0, 0);
+        let mut total = 0;
+        let mut failed = 0;
         for file in &self.files {
-            ensure!(file.exists(), "{} does not exist; `eventfan test --help` shows what goes in it", file.display());
+            ensure!(
+                file.exists(),
+                "{} does not exist; `eventfan test --help` shows what goes in it",
+                file.display()
+            );
             let source = Source::read(file)?;
-            let cases: Cases = settings::read(&source.tree).map_err(|error| source.locate(error))?;
+            let cases: Cases =
+                settings::read(&source.tree).map_err(|error| source.locate(error))?;
             for (index, case) in cases.test.into_iter().enumerate() {
-                let checked = case.check(&app).and_then(|()| case.event(&app, source.dir()));
+                let checked = case
+                    .check(&app)
+                    .and_then(|()| case.event(&app, source.dir()));
                 let event = checked.map_err(|error| source.locate(error.at(index).at("test")))?;
-                let replies = Arc::new(Replies { given: case.lookups, others: None });
+                let replies = Arc::new(Replies {
+                    given: case.lookups,
+                    others: None,
+                });
                 let deliveries = Rehearsal::new(&app, event, replies).deliveries().await;
                 let diff = redact(&compare::differences(&case.expect, &deliveries));
                 total += 1;
@@ -89,7 +100,10 @@ impl Test {
 fn report(name: &str, diff: &str, as_json: bool) -> std::io::Result<()> {
     match diff {
         _ if as_json => {
-            say!("{}", json!({ "name": name, "ok": diff.is_empty(), "diff": console::strip_ansi_codes(diff) }))
+            say!(
+                "{}",
+                json!({ "name": name, "ok": diff.is_empty(), "diff": console::strip_ansi_codes(diff) })
+            )
         }
         "" => say!("{}    {name}", style("ok").green()),
         _ => say!("{}  {name}\n{diff}", style("FAIL").red()),
@@ -99,12 +113,19 @@ fn report(name: &str, diff: &str, as_json: bool) -> std::io::Result<()> {
 impl Case {
     fn check(&self, app: &App) -> Result<(), ConfigError> {
         for (index, delivery) in self.expect.iter().enumerate() {
-            let name = delivery["sink"].as_str().ok_or_else(|| ConfigError::new("add the key `sink`"));
-            name.and_then(|name| Ok(app.engine.sinks.named(name)?)).map_err(|error| error.at(index).at("expect"))?;
+            let name = delivery["sink"]
+                .as_str()
+                .ok_or_else(|| ConfigError::new("add the key `sink`"));
+            name.and_then(|name| Ok(app.engine.sinks.named(name)?))
+                .map_err(|error| error.at(index).at("expect"))?;
         }
         let known = &app.config.lookups;
         match self.lookups.keys().find(|name| !known.contains_key(*name)) {
-            Some(name) => Err(ConfigError::new(settings::unknown("lookup", name, known.keys())).at(name).at("lookups")),
+            Some(name) => Err(
+                ConfigError::new(settings::unknown("lookup", name, known.keys()))
+                    .at(name)
+                    .at("lookups"),
+            ),
             None => Ok(()),
         }
     }
@@ -112,17 +133,27 @@ impl Case {
     fn event(&self, app: &App, dir: &Path) -> Result<Event, ConfigError> {
         let read = || match &self.event {
             Value::String(file) => {
-                match &events_in(&dir.join(file), &app.engine.decoders.events)?.take(2).collect::<Result<Vec<_>>>()?[..]
+                match &events_in(&dir.join(file), &app.engine.decoders.events)?
+                    .take(2)
+                    .collect::<Result<Vec<_>>>()?[..]
                 {
                     [event] => Ok(event.clone()),
                     _ => bail!("{file} must hold exactly one event"),
                 }
             }
             Value::Object(given) => {
-                let is_activity = self.event["type"].as_str().is_some_and(|ty| ty.starts_with(activity::PREFIX));
-                let source = if is_activity { format!("/eventfan/{}", app.config.name) } else { "/test".into() };
+                let is_activity = self.event["type"]
+                    .as_str()
+                    .is_some_and(|ty| ty.starts_with(activity::PREFIX));
+                let source = if is_activity {
+                    format!("/eventfan/{}", app.config.name)
+                } else {
+                    "/test".into()
+                };
                 let mut event = json!({ "specversion": "1.0", "id": "1", "source": source });
-                given.iter().for_each(|(name, value)| event[name] = value.clone());
+                given
+                    .iter()
+                    .for_each(|(name, value)| event[name] = value.clone());
                 Ok(Event::parse(&event.to_string())?)
             }
             _ => bail!("expected a table, or the path of a file"),

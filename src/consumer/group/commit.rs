@@ -41,10 +41,16 @@ impl Member {
             return;
         }
         let mut entries = Vec::new();
-        for state in self.partitions.iter().filter(|state| !state.commit_vanished) {
+        for state in self
+            .partitions
+            .iter()
+            .filter(|state| !state.commit_vanished)
+        {
             let mut checkpoint = scheduler.offsets(state.assignment).checkpoint();
             checkpoint.failure = self.commits.sink_failure.clone();
-            let is_old = state.committed_at.is_none_or(|time| now - time > KEEP_ALIVE);
+            let is_old = state
+                .committed_at
+                .is_none_or(|time| now - time > KEEP_ALIVE);
             entries.push(CommitEntry {
                 partition: state.partition.clone(),
                 assignment: state.assignment,
@@ -63,8 +69,13 @@ impl Member {
 
     /// Whether nothing is left to commit for this partition.
     pub(super) fn is_committed<T>(&self, scheduler: &Scheduler<T>, partition: &Partition) -> bool {
-        let Some(state) = self.partitions.get(partition) else { return true };
-        let committed = state.committed.clone().map(|committed| Checkpoint { failure: None, ..committed });
+        let Some(state) = self.partitions.get(partition) else {
+            return true;
+        };
+        let committed = state.committed.clone().map(|committed| Checkpoint {
+            failure: None,
+            ..committed
+        });
         state.commit_vanished || committed == Some(scheduler.offsets(state.assignment).checkpoint())
     }
 }

@@ -32,7 +32,12 @@ impl Drain {
         allowed: Duration,
         now: Instant,
     ) -> Self {
-        let drain = Self { assignments, stage: Stage::Settling, halfway: now + allowed / 2, deadline: now + allowed };
+        let drain = Self {
+            assignments,
+            stage: Stage::Settling,
+            halfway: now + allowed / 2,
+            deadline: now + allowed,
+        };
         drain.set_frozen(scheduler, true);
         drain
     }
@@ -41,11 +46,15 @@ impl Drain {
         loop {
             let is_quiet = self.all(|id| scheduler.is_quiet(id));
             match self.stage {
-                Stage::Settling if is_quiet && !self.all(|id| scheduler.offsets(id).checkpoint().fits()) => {
+                Stage::Settling
+                    if is_quiet && !self.all(|id| scheduler.offsets(id).checkpoint().fits()) =>
+                {
                     self.set_frozen(scheduler, false);
                     self.stage = Stage::FinishingBatches;
                 }
-                Stage::FinishingBatches if now >= self.halfway || self.all(|id| scheduler.offsets(id).is_empty()) => {
+                Stage::FinishingBatches
+                    if now >= self.halfway || self.all(|id| scheduler.offsets(id).is_empty()) =>
+                {
                     self.set_frozen(scheduler, true);
                     self.stage = Stage::SettlingAgain;
                 }

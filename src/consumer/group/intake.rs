@@ -24,7 +24,8 @@ pub struct Fetched<'a> {
 impl Member {
     /// Whether to take the next record from the client now.
     pub fn may_poll<T>(&mut self, scheduler: &Scheduler<T>, now: Instant) -> bool {
-        self.full_window.take_if(|full| scheduler.fullness(full.assignment) < 1.0);
+        self.full_window
+            .take_if(|full| scheduler.fullness(full.assignment) < 1.0);
         let must_poll = std::mem::take(&mut self.must_poll);
         if !self.is_reading() || self.full_window.is_some() || !self.in_doubt.is_empty() {
             return false;
@@ -39,7 +40,11 @@ impl Member {
 
     /// Gives the record's partition if the record is to be admitted to the scheduler. Call
     /// [`on_admitted`](Self::on_admitted) after that.
-    pub fn on_record<T>(&mut self, scheduler: &mut Scheduler<T>, record: &Fetched) -> Option<&PartitionState> {
+    pub fn on_record<T>(
+        &mut self,
+        scheduler: &mut Scheduler<T>,
+        record: &Fetched,
+    ) -> Option<&PartitionState> {
         let state = self.partitions.find(record.topic, record.partition)?;
         if record.leader_epoch > state.seen_epoch {
             // A new leader may have cut the log, so the record is fetched again once that is known.
@@ -63,21 +68,32 @@ impl Member {
         Some(state)
     }
 
-    pub fn on_admitted<T>(&mut self, scheduler: &Scheduler<T>, assignment: AssignmentId, now: Instant) {
+    pub fn on_admitted<T>(
+        &mut self,
+        scheduler: &Scheduler<T>,
+        assignment: AssignmentId,
+        now: Instant,
+    ) {
         if scheduler.fullness(assignment) >= 1.0 {
-            self.full_window = Some(FullWindow { assignment, since: now });
+            self.full_window = Some(FullWindow {
+                assignment,
+                since: now,
+            });
         }
     }
 
     /// The client has asked for an offset that the broker does not have, and does not say of which partition.
     pub fn on_offset_out_of_range(&mut self) {
-        self.in_doubt.extend(self.partitions.iter().map(|state| state.partition.clone()));
+        self.in_doubt
+            .extend(self.partitions.iter().map(|state| state.partition.clone()));
     }
 
     /// What the partitions hold. A log that is cut and then stays quiet brings no record to tell of its new leader.
     pub fn on_bounds(&mut self, bounds: &BTreeMap<Partition, Bounds>) {
         for state in self.partitions.iter_mut() {
-            let Some(bounds) = bounds.get(&state.partition) else { continue };
+            let Some(bounds) = bounds.get(&state.partition) else {
+                continue;
+            };
             state.seen_end = bounds.end;
             if bounds.leader_epoch > state.seen_epoch {
                 state.seen_epoch = bounds.leader_epoch;
@@ -88,7 +104,12 @@ impl Member {
 
     /// Where the client stands. Transaction markers and aborted records take offsets but never arrive, and would
     /// otherwise show as lag for ever.
-    pub fn on_position<T>(&mut self, scheduler: &mut Scheduler<T>, partition: &Partition, position: i64) {
+    pub fn on_position<T>(
+        &mut self,
+        scheduler: &mut Scheduler<T>,
+        partition: &Partition,
+        position: i64,
+    ) {
         if self.is_reading()
             && let Some(state) = self.partitions.get(partition)
             && state.stale_position != Some(position)
@@ -108,16 +129,23 @@ impl Member {
     /// A partition is paused when waiting would starve the others, or keep the client from its group.
     pub(super) fn pause_and_resume<T>(&mut self, scheduler: &Scheduler<T>, now: Instant) {
         let is_starved = scheduler.is_starved(now);
-        let must_pause = self.full_window.take_if(|full| is_starved || now - full.since > PATIENCE).is_some();
+        let must_pause = self
+            .full_window
+            .take_if(|full| is_starved || now - full.since > PATIENCE)
+            .is_some();
         for state in self.partitions.iter_mut() {
             let offsets = scheduler.offsets(state.assignment);
             let fullness = scheduler.fullness(state.assignment);
             let Some(pause) = &state.pause else {
                 if must_pause && fullness >= 1.0 {
-                    let cause =
-                        if offsets.commit_fullness() < 1.0 { PauseCause::Memory } else { PauseCause::CommitSize };
+                    let cause = if offsets.commit_fullness() < 1.0 {
+                        PauseCause::Memory
+                    } else {
+                        PauseCause::CommitSize
+                    };
                     state.pause = Some(Pause { since: now, cause });
-                    self.actions.push_back(Action::Pause(state.partition.clone()));
+                    self.actions
+                        .push_back(Action::Pause(state.partition.clone()));
                 }
                 continue;
             };
@@ -129,7 +157,10 @@ impl Member {
             let is_needed = is_starved && fullness < 1.0 && now - pause.since > PATIENCE;
             if is_half_empty || is_needed {
                 state.pause = None;
-                self.actions.push_back(Action::Resume(state.partition.clone(), offsets.read_position()));
+                self.actions.push_back(Action::Resume(
+                    state.partition.clone(),
+                    offsets.read_position(),
+                ));
             }
         }
     }

@@ -30,9 +30,19 @@ pub struct Member {
 pub enum Phase {
     Reading,
     Surveying(Occasion),
-    Rewinding { drain: Drain, survey: Survey, occasion: Occasion },
-    Draining { drain: Drain, partitions: Vec<Partition> },
-    Committing { partitions: Vec<Partition>, deadline: Instant },
+    Rewinding {
+        drain: Drain,
+        survey: Survey,
+        occasion: Occasion,
+    },
+    Draining {
+        drain: Drain,
+        partitions: Vec<Partition>,
+    },
+    Committing {
+        partitions: Vec<Partition>,
+        deadline: Instant,
+    },
 }
 
 /// Why partitions are surveyed.
@@ -69,7 +79,12 @@ impl Member {
             in_doubt: BTreeSet::new(),
             full_window: None,
             must_poll: false,
-            commits: Commits { is_under_way: false, has_just_failed: false, last_round: now, sink_failure: None },
+            commits: Commits {
+                is_under_way: false,
+                has_just_failed: false,
+                last_round: now,
+                sink_failure: None,
+            },
         }
     }
 
@@ -82,7 +97,12 @@ impl Member {
     }
 
     /// Call it a few times a second. Deadlines are noticed no sooner.
-    pub fn on_tick<T>(&mut self, scheduler: &Scheduler<T>, sink_failure: Option<String>, now: Instant) {
+    pub fn on_tick<T>(
+        &mut self,
+        scheduler: &Scheduler<T>,
+        sink_failure: Option<String>,
+        now: Instant,
+    ) {
         self.must_poll = true;
         self.commits.has_just_failed = false;
         self.commits.sink_failure = sink_failure;
@@ -102,10 +122,18 @@ impl Member {
     }
 
     /// Drops a partition's records. Its calls that are still under way count for nothing.
-    pub(super) fn forget<T>(&mut self, scheduler: &mut Scheduler<T>, partition: &Partition, now: Instant) {
-        let Some(state) = self.partitions.remove(partition) else { return };
+    pub(super) fn forget<T>(
+        &mut self,
+        scheduler: &mut Scheduler<T>,
+        partition: &Partition,
+        now: Instant,
+    ) {
+        let Some(state) = self.partitions.remove(partition) else {
+            return;
+        };
         scheduler.revoke(state.assignment, now);
-        self.full_window.take_if(|full| full.assignment == state.assignment);
+        self.full_window
+            .take_if(|full| full.assignment == state.assignment);
         if state.pause.is_some() {
             self.actions.push_back(Action::ClearPause(state.partition));
         }

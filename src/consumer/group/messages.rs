@@ -53,11 +53,17 @@ pub struct SurveyRequest {
 
 impl SurveyRequest {
     /// How far each partition has been read, by this member or an earlier one.
-    pub fn read_so_far(&self, committed: &BTreeMap<Partition, Commit>) -> BTreeMap<Partition, ReadSoFar> {
+    pub fn read_so_far(
+        &self,
+        committed: &BTreeMap<Partition, Commit>,
+    ) -> BTreeMap<Partition, ReadSoFar> {
         let mut read = self.read.clone();
         for (partition, commit) in committed {
             let next = Checkpoint::decode(commit.offset, &commit.metadata).next;
-            read.entry(partition.clone()).or_insert(ReadSoFar { next, leader_epoch: commit.leader_epoch });
+            read.entry(partition.clone()).or_insert(ReadSoFar {
+                next,
+                leader_epoch: commit.leader_epoch,
+            });
         }
         read
     }
@@ -97,6 +103,7 @@ impl CommitEntry {
         if self.had_commit && !has_commit {
             return Some(CommitResult::Vanished);
         }
-        self.is_due.then(|| CommitResult::Written(self.checkpoint.clone()))
+        self.is_due
+            .then(|| CommitResult::Written(self.checkpoint.clone()))
     }
 }

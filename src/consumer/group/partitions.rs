@@ -73,7 +73,10 @@ impl Partitions {
 
     pub fn insert(&mut self, state: PartitionState) -> &mut PartitionState {
         let of_topic = self.0.entry(state.partition.topic.clone()).or_default();
-        of_topic.entry(state.partition.number).insert_entry(state).into_mut()
+        of_topic
+            .entry(state.partition.number)
+            .insert_entry(state)
+            .into_mut()
     }
 
     pub fn remove(&mut self, partition: &Partition) -> Option<PartitionState> {
@@ -85,6 +88,8 @@ impl Partitions {
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut PartitionState> {
-        self.0.values_mut().flat_map(|of_topic| of_topic.values_mut())
+        self.0
+            .values_mut()
+            .flat_map(|of_topic| of_topic.values_mut())
     }
 }

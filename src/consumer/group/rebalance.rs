@@ -20,16 +20,30 @@ impl Member {
 
     /// The group wants these partitions back, and waits for [`Action::Unassign`]. The member must be reading, unless
     /// it gives up all of its partitions in order to leave.
-    pub fn on_revoke<T>(&mut self, scheduler: &mut Scheduler<T>, partitions: Vec<Partition>, now: Instant) {
-        let held = partitions.iter().filter_map(|partition| self.partitions.get(partition));
-        let drain = Drain::begin(scheduler, held.map(|state| state.assignment).collect(), self.drain_for, now);
+    pub fn on_revoke<T>(
+        &mut self,
+        scheduler: &mut Scheduler<T>,
+        partitions: Vec<Partition>,
+        now: Instant,
+    ) {
+        let held = partitions
+            .iter()
+            .filter_map(|partition| self.partitions.get(partition));
+        let drain = Drain::begin(
+            scheduler,
+            held.map(|state| state.assignment).collect(),
+            self.drain_for,
+            now,
+        );
         self.phase = Phase::Draining { drain, partitions };
     }
 
     /// The group has gone on without this member. Others may have the partitions that it is giving up, so there is
     /// no use in draining or committing them.
     pub fn on_assignment_lost<T>(&mut self, scheduler: &mut Scheduler<T>, now: Instant) {
-        if let Phase::Draining { partitions, .. } | Phase::Committing { partitions, .. } = &mut self.phase {
+        if let Phase::Draining { partitions, .. } | Phase::Committing { partitions, .. } =
+            &mut self.phase
+        {
             let partitions = std::mem::take(partitions);
             self.release(scheduler, &partitions, now);
         }
@@ -43,9 +57,17 @@ impl Member {
                 self.begin_survey(scheduler, partitions, Occasion::InDoubt);
             }
             surveying @ Phase::Surveying(_) => self.phase = surveying,
-            Phase::Rewinding { mut drain, survey, occasion } => {
+            Phase::Rewinding {
+                mut drain,
+                survey,
+                occasion,
+            } => {
                 if !self.has_ended(&mut drain, scheduler, now) {
-                    self.phase = Phase::Rewinding { drain, survey, occasion };
+                    self.phase = Phase::Rewinding {
+                        drain,
+                        survey,
+                        occasion,
+                    };
                     return;
                 }
                 let positions = self.locate(scheduler, &survey, now);
@@ -54,23 +76,35 @@ impl Member {
                     Occasion::InDoubt => Action::Seek(positions),
                 });
             }
-            Phase::Draining { mut drain, partitions } => {
+            Phase::Draining {
+                mut drain,
+                partitions,
+            } => {
                 if self.has_ended(&mut drain, scheduler, now) {
                     self.commit_finally(scheduler, partitions, now + SHUTDOWN_TIMEOUT, now);
                 } else {
                     self.phase = Phase::Draining { drain, partitions };
                 }
             }
-            Phase::Committing { partitions, deadline } => self.commit_finally(scheduler, partitions, deadline, now),
+            Phase::Committing {
+                partitions,
+                deadline,
+            } => self.commit_finally(scheduler, partitions, deadline, now),
         }
     }
 
-    fn has_ended<T>(&mut self, drain: &mut Drain, scheduler: &mut Scheduler<T>, now: Instant) -> bool {
+    fn has_ended<T>(
+        &mut self,
+        drain: &mut Drain,
+        scheduler: &mut Scheduler<T>,
+        now: Instant,
+    ) -> bool {
         match drain.advance(scheduler, now) {
             DrainProgress::UnderWay => false,
             DrainProgress::Finished => true,
             DrainProgress::TimedOut => {
-                self.actions.push_back(Action::Report(Notice::DrainTimedOut));
+                self.actions
+                    .push_back(Action::Report(Notice::DrainTimedOut));
                 true
             }
         }
@@ -84,14 +118,20 @@ impl Member {
         deadline: Instant,
         now: Instant,
     ) {
-        if partitions.iter().all(|partition| self.is_committed(scheduler, partition)) {
+        if partitions
+            .iter()
+            .all(|partition| self.is_committed(scheduler, partition))
+        {
             self.release(scheduler, &partitions, now);
         } else if now >= deadline {
             self.actions.push_back(Action::Report(Notice::NotCommitted));
             self.release(scheduler, &partitions, now);
         } else {
             self.begin_commit(scheduler, now);
-            self.phase = Phase::Committing { partitions, deadline };
+            self.phase = Phase::Committing {
+                partitions,
+                deadline,
+            };
         }
     }
 

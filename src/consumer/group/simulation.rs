@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use eventfan_core::Done;
-use eventfan_engine::{Attempted, Call, Checkpoint, Job, Limits, Offsets, Partition, RecordInfo, Scheduler};
+use eventfan_engine::{
+    Attempted, Call, Checkpoint, Job, Limits, Offsets, Partition, RecordInfo, Scheduler,
+};
 use fastrand::Rng;
 
 use super::intake::Fetched;
@@ -106,7 +108,11 @@ impl Worker {
 
 impl Log {
     fn bounds(&self) -> Bounds {
-        Bounds { start: 0, end: self.records.len() as i64, leader_epoch: Some(self.epoch) }
+        Bounds {
+            start: 0,
+            end: self.records.len() as i64,
+            leader_epoch: Some(self.epoch),
+        }
     }
 }
 
@@ -117,7 +123,17 @@ impl World {
             seed,
             random: Rng::with_seed(seed),
             now,
-            logs: (0..3).map(|number| (Partition { topic: "events".into(), number }, Log::default())).collect(),
+            logs: (0..3)
+                .map(|number| {
+                    (
+                        Partition {
+                            topic: "events".into(),
+                            number,
+                        },
+                        Log::default(),
+                    )
+                })
+                .collect(),
             workers: vec![Worker::new(seed, now), Worker::new(seed, now)],
             received: HashMap::new(),
             produced: 0,
@@ -133,7 +149,11 @@ impl World {
     }
 
     fn any_partition(&mut self) -> Partition {
-        self.logs.keys().nth(self.random.usize(..self.logs.len())).unwrap().clone()
+        self.logs
+            .keys()
+            .nth(self.random.usize(..self.logs.len()))
+            .unwrap()
+            .clone()
     }
 
     fn disturb(&mut self) {
@@ -149,7 +169,8 @@ impl World {
             let log = self.logs.get_mut(&partition).unwrap();
             log.epoch += 1;
             if is_unclean {
-                log.records.truncate(log.records.len().saturating_sub(self.random.usize(..12)));
+                log.records
+                    .truncate(log.records.len().saturating_sub(self.random.usize(..12)));
             }
         }
         if self.one_in(150) {
@@ -161,14 +182,18 @@ impl World {
         {
             let worker = &mut self.workers[owner];
             worker.revoking = vec![partition.clone()];
-            worker.member.on_revoke(&mut worker.scheduler, vec![partition], self.now);
+            worker
+                .member
+                .on_revoke(&mut worker.scheduler, vec![partition], self.now);
             self.perform(owner);
         }
         // Only some schedules have crashes, so that the others show that nothing else repeats.
         if self.seed.is_multiple_of(3) && self.one_in(200) {
             let crashed = self.random.usize(..2);
             self.workers[crashed] = Worker::new(self.seed, self.now);
-            self.logs.values_mut().for_each(|log| _ = log.owner.take_if(|owner| *owner == crashed));
+            self.logs
+                .values_mut()
+                .for_each(|log| _ = log.owner.take_if(|owner| *owner == crashed));
             self.may_repeat = true;
         }
     }
@@ -200,13 +225,23 @@ impl World {
     fn tick(&mut self, index: usize, has_new_bounds: bool) {
         let worker = &mut self.workers[index];
         if has_new_bounds {
-            worker
-                .member
-                .on_bounds(&self.logs.iter().map(|(partition, log)| (partition.clone(), log.bounds())).collect());
+            worker.member.on_bounds(
+                &self
+                    .logs
+                    .iter()
+                    .map(|(partition, log)| (partition.clone(), log.bounds()))
+                    .collect(),
+            );
         }
-        for (partition, fetcher) in worker.fetchers.iter().filter(|(_, fetcher)| fetcher.is_assigned) {
+        for (partition, fetcher) in worker
+            .fetchers
+            .iter()
+            .filter(|(_, fetcher)| fetcher.is_assigned)
+        {
             if let Some(position) = fetcher.reported {
-                worker.member.on_position(&mut worker.scheduler, partition, position);
+                worker
+                    .member
+                    .on_position(&mut worker.scheduler, partition, position);
             }
         }
         worker.member.on_tick(&worker.scheduler, None, self.now);
@@ -221,23 +256,47 @@ impl World {
             }
             worker.last_poll = self.now;
             let fetcher = worker.fetchers.get_mut(&partition);
-            let Some(fetcher) = fetcher.filter(|fetcher| fetcher.is_assigned && !fetcher.is_paused) else { continue };
+            let Some(fetcher) = fetcher.filter(|fetcher| fetcher.is_assigned && !fetcher.is_paused)
+            else {
+                continue;
+            };
             let log = &self.logs[&partition];
             let offset = fetcher.position;
             if offset > log.bounds().end {
                 worker.member.on_offset_out_of_range();
             }
-            let Some(&(id, epoch)) = log.records.get(offset as usize) else { continue };
+            let Some(&(id, epoch)) = log.records.get(offset as usize) else {
+                continue;
+            };
             fetcher.position += 1;
             fetcher.reported = Some(fetcher.position);
             let Some(id) = id else { continue };
 
-            let record = Fetched { topic: "events", partition: partition.number, offset, leader_epoch: Some(epoch) };
+            let record = Fetched {
+                topic: "events",
+                partition: partition.number,
+                offset,
+                leader_epoch: Some(epoch),
+            };
             if let Some(state) = worker.member.on_record(&mut worker.scheduler, &record) {
                 let assignment = state.assignment;
-                let job = Job { key: Some(id as u64 % 4), mark: 0, payload: id };
-                worker.scheduler.admit(assignment, RecordInfo { offset, bytes: 1, time: None }, [job]);
-                worker.member.on_admitted(&worker.scheduler, assignment, self.now);
+                let job = Job {
+                    key: Some(id as u64 % 4),
+                    mark: 0,
+                    payload: id,
+                };
+                worker.scheduler.admit(
+                    assignment,
+                    RecordInfo {
+                        offset,
+                        bytes: 1,
+                        time: None,
+                    },
+                    [job],
+                );
+                worker
+                    .member
+                    .on_admitted(&worker.scheduler, assignment, self.now);
             }
         }
 
@@ -246,21 +305,36 @@ impl World {
             worker.last_poll = self.now;
         }
         let unpolled = self.now - worker.last_poll;
-        assert!(unpolled < Duration::from_secs(3), "seed {}: a stalled sink keeps its group", self.seed);
-        assert!(worker.scheduler.jobs() <= 3 * WINDOW, "seed {}: a backlog waits in Kafka", self.seed);
+        assert!(
+            unpolled < Duration::from_secs(3),
+            "seed {}: a stalled sink keeps its group",
+            self.seed
+        );
+        assert!(
+            worker.scheduler.jobs() <= 3 * WINDOW,
+            "seed {}: a backlog waits in Kafka",
+            self.seed
+        );
     }
 
     fn deliver(&mut self, index: usize) {
         let worker = &mut self.workers[index];
         while let Some(call) = worker.scheduler.next_call(self.now) {
-            call.payloads().for_each(|id| *self.received.entry(*id).or_default() += 1);
+            call.payloads()
+                .for_each(|id| *self.received.entry(*id).or_default() += 1);
             worker.calls.push(call);
         }
         if worker.calls.is_empty() || self.now < self.stalled_until {
             return;
         }
-        let call = worker.calls.swap_remove(self.random.usize(..worker.calls.len()));
-        for concluded in worker.scheduler.settle(call, vec![Attempted::Verdict(Ok(Done::default()))], self.now) {
+        let call = worker
+            .calls
+            .swap_remove(self.random.usize(..worker.calls.len()));
+        for concluded in worker.scheduler.settle(
+            call,
+            vec![Attempted::Verdict(Ok(Done::default()))],
+            self.now,
+        ) {
             worker.scheduler.release(concluded.pending);
         }
     }
@@ -269,22 +343,38 @@ impl World {
     fn answer_survey(&mut self, index: usize) {
         let worker = &mut self.workers[index];
         if let Some(survey) = worker.survey_answered.take() {
-            worker.member.on_survey(&mut worker.scheduler, survey, self.now);
+            worker
+                .member
+                .on_survey(&mut worker.scheduler, survey, self.now);
         }
-        let Some(request) = worker.survey_asked.take() else { return };
-        let logs = || request.partitions.iter().map(|partition| (partition.clone(), &self.logs[partition]));
-        let committed = logs().filter_map(|(partition, log)| Some((partition, log.commit.clone()?))).collect();
+        let Some(request) = worker.survey_asked.take() else {
+            return;
+        };
+        let logs = || {
+            request
+                .partitions
+                .iter()
+                .map(|partition| (partition.clone(), &self.logs[partition]))
+        };
+        let committed = logs()
+            .filter_map(|(partition, log)| Some((partition, log.commit.clone()?)))
+            .collect();
         let mut cuts = Offsets::new();
         for (partition, read) in request.read_so_far(&committed) {
             let records = &self.logs[&partition].records;
-            let unchanged = records.iter().take_while(|(_, epoch)| Some(*epoch) <= read.leader_epoch).count() as i64;
+            let unchanged = records
+                .iter()
+                .take_while(|(_, epoch)| Some(*epoch) <= read.leader_epoch)
+                .count() as i64;
             if read.leader_epoch.is_some() && unchanged < read.next {
                 cuts.insert(partition, unchanged);
             }
         }
         worker.survey_answered = Some(Survey {
             committed,
-            bounds: logs().map(|(partition, log)| (partition, log.bounds())).collect(),
+            bounds: logs()
+                .map(|(partition, log)| (partition, log.bounds()))
+                .collect(),
             cuts,
             beginnings: logs().map(|(partition, _)| (partition, 0)).collect(),
         });
@@ -296,18 +386,30 @@ impl World {
         }
         let fails = self.one_in(6);
         let worker = &mut self.workers[index];
-        let Some(entries) = worker.commit.take() else { return };
+        let Some(entries) = worker.commit.take() else {
+            return;
+        };
         // The broker refuses a round from before a rebalance.
-        if fails || entries.iter().any(|entry| self.logs[&entry.partition].owner != Some(index)) {
+        if fails
+            || entries
+                .iter()
+                .any(|entry| self.logs[&entry.partition].owner != Some(index))
+        {
             return worker.member.on_commit(None, self.now);
         }
         let mut results = Vec::new();
         for entry in entries {
             let log = self.logs.get_mut(&entry.partition).unwrap();
-            let Some(result) = entry.decide(log.commit.is_some()) else { continue };
+            let Some(result) = entry.decide(log.commit.is_some()) else {
+                continue;
+            };
             if let CommitResult::Written(checkpoint) = &result {
                 let leader_epoch = entry.leader_epoch;
-                log.commit = Some(Commit { offset: checkpoint.offset(), metadata: checkpoint.encode(), leader_epoch });
+                log.commit = Some(Commit {
+                    offset: checkpoint.offset(),
+                    metadata: checkpoint.encode(),
+                    leader_epoch,
+                });
             }
             results.push((entry.assignment, result));
         }
@@ -323,13 +425,21 @@ impl World {
                 Action::Unassign => {
                     for partition in worker.revoking.drain(..) {
                         let fetcher = worker.fetchers.get_mut(&partition).unwrap();
-                        assert!(!fetcher.is_paused, "seed {}: no pause outlasts its assignment", self.seed);
+                        assert!(
+                            !fetcher.is_paused,
+                            "seed {}: no pause outlasts its assignment",
+                            self.seed
+                        );
                         fetcher.is_assigned = false;
                         self.logs.get_mut(&partition).unwrap().owner = None;
                     }
                 }
                 Action::Commit(entries) => {
-                    assert!(worker.commit.replace(entries).is_none(), "seed {}: one commit at a time", self.seed);
+                    assert!(
+                        worker.commit.replace(entries).is_none(),
+                        "seed {}: one commit at a time",
+                        self.seed
+                    );
                 }
                 Action::Pause(partition) => {
                     self.pauses += 1;
@@ -340,8 +450,12 @@ impl World {
                     fetcher.is_paused = false;
                     fetcher.position = position;
                 }
-                Action::ClearPause(partition) => worker.fetchers.get_mut(&partition).unwrap().is_paused = false,
-                Action::Report(Notice::DrainTimedOut | Notice::NotCommitted) => self.may_repeat = true,
+                Action::ClearPause(partition) => {
+                    worker.fetchers.get_mut(&partition).unwrap().is_paused = false
+                }
+                Action::Report(Notice::DrainTimedOut | Notice::NotCommitted) => {
+                    self.may_repeat = true
+                }
                 Action::Report(Notice::Gap(_)) => self.gaps += 1,
                 Action::Report(Notice::NoCommit(_)) => {}
             }
@@ -352,9 +466,15 @@ impl World {
         let seed = self.seed;
         for (partition, log) in &self.logs {
             for id in log.records.iter().filter_map(|(id, _)| *id) {
-                assert!(self.received.contains_key(&id), "seed {seed}: nothing that Kafka retains is lost");
+                assert!(
+                    self.received.contains_key(&id),
+                    "seed {seed}: nothing that Kafka retains is lost"
+                );
             }
-            let commit = log.commit.as_ref().map(|commit| Checkpoint::decode(commit.offset, &commit.metadata));
+            let commit = log
+                .commit
+                .as_ref()
+                .map(|commit| Checkpoint::decode(commit.offset, &commit.metadata));
             assert_eq!(
                 commit,
                 Some(Checkpoint::at(log.bounds().end)),
@@ -362,7 +482,10 @@ impl World {
             );
         }
         let has_repeats = self.received.values().any(|count| *count > 1);
-        assert!(self.may_repeat || !has_repeats, "seed {seed}: a clean rebalance or an election repeats nothing");
+        assert!(
+            self.may_repeat || !has_repeats,
+            "seed {seed}: a clean rebalance or an election repeats nothing"
+        );
     }
 }
 
@@ -384,5 +507,8 @@ fn every_schedule_keeps_the_promises() {
         gaps += world.gaps;
         without_repeats += u64::from(!world.may_repeat);
     }
-    assert!(pauses > 100 && gaps > 100 && without_repeats > SCHEDULES / 2, "{pauses} {gaps} {without_repeats}");
+    assert!(
+        pauses > 100 && gaps > 100 && without_repeats > SCHEDULES / 2,
+        "{pauses} {gaps} {without_repeats}"
+    );
 }

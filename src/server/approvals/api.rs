@@ -43,9 +43,19 @@ struct Ruling {
 /// Whoever may decide or mend an approval needs to see what it is about.
 fn approvals_for(server: &Shared, caller: &Caller) -> Approvals {
     let approvals = server.approvals.clone();
-    let approvals = if caller.can(Right::Decide) { approvals.for_voter(caller.actor()) } else { approvals };
-    let sees_originals = [Right::Decide, Right::Overrule, Right::Operate].into_iter().any(|right| caller.can(right));
-    if sees_originals { approvals } else { approvals.masked() }
+    let approvals = if caller.can(Right::Decide) {
+        approvals.for_voter(caller.actor())
+    } else {
+        approvals
+    };
+    let sees_originals = [Right::Decide, Right::Overrule, Right::Operate]
+        .into_iter()
+        .any(|right| caller.can(right));
+    if sees_originals {
+        approvals
+    } else {
+        approvals.masked()
+    }
 }
 
 fn bad_request(error: impl std::fmt::Display) -> ApiError {
@@ -58,13 +68,28 @@ async fn list(
     Query(listing): Query<Listing>,
 ) -> Result<Json<Page>, ApiError> {
     caller.require(Right::Read)?;
-    let states = listing.state.split_terminator(',').map(str::parse).collect::<Result<_, _>>().map_err(bad_request)?;
-    let [sink, after] = [listing.sink, listing.after].map(|text| Some(text).filter(|text| !text.is_empty()));
-    let filter = Filter { states, sink, after, limit: listing.limit.unwrap_or(DEFAULT_LIMIT) };
+    let states = listing
+        .state
+        .split_terminator(',')
+        .map(str::parse)
+        .collect::<Result<_, _>>()
+        .map_err(bad_request)?;
+    let [sink, after] =
+        [listing.sink, listing.after].map(|text| Some(text).filter(|text| !text.is_empty()));
+    let filter = Filter {
+        states,
+        sink,
+        after,
+        limit: listing.limit.unwrap_or(DEFAULT_LIMIT),
+    };
     Ok(Json(approvals_for(&server, &caller).list(&filter).await?))
 }
 
-async fn show(State(server): State<Shared>, caller: Caller, Path(id): Path<String>) -> Result<Json<Details>, ApiError> {
+async fn show(
+    State(server): State<Shared>,
+    caller: Caller,
+    Path(id): Path<String>,
+) -> Result<Json<Details>, ApiError> {
     caller.require(Right::Read)?;
     Ok(Json(approvals_for(&server, &caller).show(&id).await?))
 }
@@ -75,16 +100,26 @@ async fn decide(
     Path((id, decision)): Path<(String, Decision)>,
     body: Bytes,
 ) -> Result<Json<Details>, ApiError> {
-    let ruling =
-        if body.is_empty() { Ruling::default() } else { serde_json::from_slice(&body).map_err(bad_request)? };
-    let (approvals, answer) =
-        (approvals_for(&server, &caller), Answer { decision, reason: ruling.reason.unwrap_or_default() });
+    let ruling = if body.is_empty() {
+        Ruling::default()
+    } else {
+        serde_json::from_slice(&body).map_err(bad_request)?
+    };
+    let approvals = approvals_for(&server, &caller);
+    let answer = Answer {
+        decision,
+        reason: ruling.reason.unwrap_or_default(),
+    };
     if ruling.overrule {
         caller.require(Right::Overrule)?;
-        return Ok(Json(approvals.overrule(&id, &caller.actor(), &answer).await?));
+        return Ok(Json(
+            approvals.overrule(&id, &caller.actor(), &answer).await?,
+        ));
     }
     caller.require(Right::Decide)?;
-    Ok(Json(approvals.answer_as(&id, &caller.actor(), &answer).await?))
+    Ok(Json(
+        approvals.answer_as(&id, &caller.actor(), &answer).await?,
+    ))
 }
 
 async fn retry(
@@ -92,6 +127,12 @@ async fn retry(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Details>, ApiError> {
-    caller.require(Right::Operate).or_else(|_| caller.require(Right::Decide))?;
-    Ok(Json(approvals_for(&server, &caller).retry(&id, &caller.name).await?))
+    caller
+        .require(Right::Operate)
+        .or_else(|_| caller.require(Right::Decide))?;
+    Ok(Json(
+        approvals_for(&server, &caller)
+            .retry(&id, &caller.name)
+            .await?,
+    ))
 }

@@ -10,7 +10,9 @@ pub fn status_of(error: &ApprovalError) -> StatusCode {
         ApprovalError::NotFound => StatusCode::NOT_FOUND,
         ApprovalError::BadCursor
         | ApprovalError::Ambiguous(_)
-        | ApprovalError::Refused(Refusal::LongReason | Refusal::NoReason) => StatusCode::BAD_REQUEST,
+        | ApprovalError::Refused(Refusal::LongReason | Refusal::NoReason) => {
+            StatusCode::BAD_REQUEST
+        }
         ApprovalError::Refused(Refusal::OwnRequest | Refusal::NotAsked(_)) => StatusCode::FORBIDDEN,
         ApprovalError::Refused(_) => StatusCode::CONFLICT,
         ApprovalError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,

@@ -18,7 +18,8 @@ use crate::server::error::ApiError;
 use crate::server::state::Shared;
 
 const MAX_BODY: usize = 64 << 10;
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
+const POLICY: &str =
+    "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'";
 
 pub fn routes() -> Router<Shared> {
     Router::new()
@@ -37,15 +38,28 @@ async fn keep_private(response: Response) -> impl IntoResponse {
     (headers, response)
 }
 
-async fn status(State(server): State<Shared>, Path((id, key)): Path<(String, String)>, headers: HeaderMap) -> Response {
-    let wants_json =
-        headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).is_some_and(|media| media.contains("json"));
+async fn status(
+    State(server): State<Shared>,
+    Path((id, key)): Path<(String, String)>,
+    headers: HeaderMap,
+) -> Response {
+    let wants_json = headers
+        .get(header::ACCEPT)
+        .and_then(|value| value.to_str().ok())
+        .is_some_and(|media| media.contains("json"));
     match server.approvals.status(&id, &key).await {
         Ok(approval) if wants_json => {
             let mut shown = json!(approval);
-            let is_public =
-                |name: &str| matches!(name, "id" | "case" | "state" | "decision" | "reason" | "opened" | "deadline");
-            shown.as_object_mut().into_iter().for_each(|fields| fields.retain(|name, _| is_public(name)));
+            let is_public = |name: &str| {
+                matches!(
+                    name,
+                    "id" | "case" | "state" | "decision" | "reason" | "opened" | "deadline"
+                )
+            };
+            shown
+                .as_object_mut()
+                .into_iter()
+                .for_each(|fields| fields.retain(|name, _| is_public(name)));
             Json(shown).into_response()
         }
         Ok(approval) => page::status(&approval).into_response(),
@@ -62,31 +76,51 @@ async fn show(State(server): State<Shared>, Path((id, token)): Path<(String, Str
 }
 
 /// A service posts JSON and gets JSON; the page posts its form and gets a page.
-async fn answer(State(server): State<Shared>, Path((id, token)): Path<(String, String)>, body: Body) -> Response {
+async fn answer(
+    State(server): State<Shared>,
+    Path((id, token)): Path<(String, String)>,
+    body: Body,
+) -> Response {
     let body = match body::read(body, MAX_BODY).await {
         Ok(body) => body,
         Err(error) => return error.into_response(),
     };
     let is_json = body.trim_ascii_start().starts_with(b"{");
-    let read = match is_json {
-        true => serde_json::from_slice(&body),
-        false => serde_json::from_value(json!(url::form_urlencoded::parse(&body).collect::<HashMap<_, _>>())),
+    let read = if is_json {
+        serde_json::from_slice(&body)
+    } else {
+        serde_json::from_value(json!(
+            url::form_urlencoded::parse(&body).collect::<HashMap<_, _>>()
+        ))
     };
     let Ok(Answer { decision, reason }) = read else {
         let advice = r#"send {"decision": "approve" | "reject", "reason": "..."}"#;
         return ApiError::new(StatusCode::BAD_REQUEST, advice).into_response();
     };
-    let answer = Answer { decision, reason: reason.trim().replace("\r\n", "\n") };
+    let answer = Answer {
+        decision,
+        reason: reason.trim().replace("\r\n", "\n"),
+    };
     let (ticket, refusal) = match server.approvals.vote(&id, &token, &answer).await {
         Ok((_, Err(Refusal::LongReason))) => return refuse(Refusal::LongReason.into(), is_json),
         Ok((ticket, result)) => (ticket, result.err()),
         Err(error) => return refuse(error, is_json),
     };
-    let refusal = refusal.filter(|_| ticket.answer.as_ref().is_none_or(|first| first.decision != decision));
-    let status = if refusal.is_some() { StatusCode::CONFLICT } else { StatusCode::OK };
-    match is_json {
-        true => (status, Json(acknowledgement(&ticket, refusal))).into_response(),
-        false => (status, page::ticket(&ticket, refusal)).into_response(),
+    let refusal = refusal.filter(|_| {
+        ticket
+            .answer
+            .as_ref()
+            .is_none_or(|first| first.decision != decision)
+    });
+    let status = if refusal.is_some() {
+        StatusCode::CONFLICT
+    } else {
+        StatusCode::OK
+    };
+    if is_json {
+        (status, Json(acknowledgement(&ticket, refusal))).into_response()
+    } else {
+        (status, page::ticket(&ticket, refusal)).into_response()
     }
 }
 
@@ -102,12 +136,20 @@ fn acknowledgement(ticket: &Ticket, refusal: Option<Refusal>) -> Value {
 /// A stranger is not told why the store cannot be reached.
 fn refuse(error: ApprovalError, as_json: bool) -> Response {
     let (title, message) = match &error {
-        ApprovalError::Store(_) => ("Try again shortly", "Approvals cannot be reached just now.".into()),
+        ApprovalError::Store(_) => (
+            "Try again shortly",
+            "Approvals cannot be reached just now.".into(),
+        ),
         ApprovalError::Refused(refusal) => ("That was not taken", format!("Go back: {refusal}.")),
-        _ => ("This link is not valid", "Check that the whole link was copied.".into()),
+        _ => (
+            "This link is not valid",
+            "Check that the whole link was copied.".into(),
+        ),
     };
     match (as_json, &error) {
-        (true, ApprovalError::Store(_)) => ApiError::new(status_of(&error), message).into_response(),
+        (true, ApprovalError::Store(_)) => {
+            ApiError::new(status_of(&error), message).into_response()
+        }
         (true, _) => ApiError::from(error).into_response(),
         (false, _) => (status_of(&error), page::notice(title, &message)).into_response(),
     }

@@ -15,14 +15,20 @@ const MAX_PATH: usize = 200;
 static TEMPLATE: LazyLock<Handlebars> = LazyLock::new(|| {
     let mut registry = Handlebars::new();
     registry.set_prevent_indent(true);
-    registry.register_template_string("page", include_str!("page.hbs")).expect("the template is valid");
+    registry
+        .register_template_string("page", include_str!("page.hbs"))
+        .expect("the template is valid");
     registry
 });
 
 type Rows = Vec<(String, String)>;
 
 fn render(values: &Value) -> Html<String> {
-    Html(TEMPLATE.render("page", values).expect("the template takes any values"))
+    Html(
+        TEMPLATE
+            .render("page", values)
+            .expect("the template takes any values"),
+    )
 }
 
 pub fn notice(title: &str, message: &str) -> Html<String> {
@@ -37,37 +43,71 @@ pub fn status(approval: &Summary) -> Html<String> {
 
 /// `refusal` is why the answer that was just posted did not count.
 pub fn ticket(ticket: &Ticket, refusal: Option<Refusal>) -> Html<String> {
-    let (approval, event) = (&ticket.approval.summary, &ticket.approval.event);
+    let approval = &ticket.approval.summary;
+    let event = &ticket.approval.event;
     let (standing, explanation) = standing(approval);
     let mut facts = facts(approval);
     // Once it is over, the title is how it ended, whatever this person said.
     let is_pending = approval.state == State::Pending;
     let (title, message) = match &ticket.answer {
-        None if ticket.is_open => ("Your decision is needed", invitation(&ticket.person, approval.need)),
+        None if ticket.is_open => (
+            "Your decision is needed",
+            invitation(&ticket.person, approval.need),
+        ),
         None if is_pending => ("No longer needed", "Others have answered this step.".into()),
         None => (standing, explanation),
         Some(answer) => {
-            facts.extend((answer.reason != approval.reason).then(|| ("Your reason".into(), answer.reason.clone())));
-            (standing, format!("{explanation} You {} it.", answer.decision.state()))
+            facts.extend(
+                (answer.reason != approval.reason)
+                    .then(|| ("Your reason".into(), answer.reason.clone())),
+            );
+            (
+                standing,
+                format!("{explanation} You {} it.", answer.decision.state()),
+            )
         }
     };
-    let is_overruled = ticket.approval.history.iter().any(|change| change.kind == "overruled");
-    facts.push((if is_overruled { "Overruled by" } else { "Decided by" }.into(), approval.deciders.join(", ")));
-    let votes = ticket.approval.history.iter().filter(|change| change.kind == "voted" && ticket.is_open);
+    let is_overruled = ticket
+        .approval
+        .history
+        .iter()
+        .any(|change| change.kind == "overruled");
+    facts.push((
+        if is_overruled {
+            "Overruled by"
+        } else {
+            "Decided by"
+        }
+        .into(),
+        approval.deciders.join(", "),
+    ));
+    let votes = ticket
+        .approval
+        .history
+        .iter()
+        .filter(|change| change.kind == "voted" && ticket.is_open);
     facts.extend(votes.map(|vote| (vote.actor.clone().unwrap_or_default(), vote.note.clone())));
     facts.retain(|(_, value)| !value.is_empty());
 
     let message = match refusal {
-        Some(refusal) => format!("{message} The answer that you just sent was not counted: {refusal}."),
+        Some(refusal) => {
+            format!("{message} The answer that you just sent was not counted: {refusal}.")
+        }
         None => message,
     };
     let request = request_rows(event);
     let form = ticket.is_open.then(|| json!({ "max_reason": MAX_REASON }));
-    render(&json!({ "title": title, "message": message, "facts": facts, "request": request, "form": form }))
+    render(
+        &json!({ "title": title, "message": message, "facts": facts, "request": request, "form": form }),
+    )
 }
 
 fn invitation(person: &str, need: usize) -> String {
-    let quorum = if need > 1 { format!(" It takes {need} approvals; one rejection ends it.") } else { String::new() };
+    let quorum = if need > 1 {
+        format!(" It takes {need} approvals; one rejection ends it.")
+    } else {
+        String::new()
+    };
     format!("You answer as {person}. An answer cannot be changed.{quorum}")
 }
 
@@ -89,10 +129,21 @@ fn facts(approval: &Summary) -> Rows {
         ("Case", approval.case.clone().unwrap_or_default()),
         ("Request", approval.key.clone().unwrap_or_default()),
         ("Opened", time(approval.opened)),
-        ("Deadline", if is_timed { time(approval.deadline) } else { String::new() }),
+        (
+            "Deadline",
+            if is_timed {
+                time(approval.deadline)
+            } else {
+                String::new()
+            },
+        ),
         ("Reason", approval.reason.clone()),
     ];
-    facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.into(), value)).collect()
+    facts
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| (name.into(), value))
+        .collect()
 }
 
 /// The first [`MAX_ROWS`] values of a request, by their paths.
@@ -105,14 +156,27 @@ struct Table {
 impl Table {
     fn add(&mut self, path: &str, value: &Value) {
         let below = |key: &str| {
-            let path = if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
-            if path.len() > MAX_PATH { format!("{}…", &path[..path.floor_char_boundary(MAX_PATH)]) } else { path }
+            let path = if path.is_empty() {
+                key.to_owned()
+            } else {
+                format!("{path}.{key}")
+            };
+            if path.len() > MAX_PATH {
+                format!("{}…", &path[..path.floor_char_boundary(MAX_PATH)])
+            } else {
+                path
+            }
         };
         match value {
             Value::Null => {}
-            Value::Object(fields) => fields.iter().for_each(|(key, field)| self.add(&below(key), field)),
+            Value::Object(fields) => fields
+                .iter()
+                .for_each(|(key, field)| self.add(&below(key), field)),
             Value::Array(items) => {
-                items.iter().enumerate().for_each(|(index, item)| self.add(&below(&index.to_string()), item));
+                items
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, item)| self.add(&below(&index.to_string()), item));
             }
             _ if self.rows.len() == MAX_ROWS => self.left_out += 1,
             Value::String(text) => self.rows.push((path.into(), text.clone())),
@@ -126,9 +190,18 @@ fn request_rows(event: &Value) -> Rows {
     for name in ["type", "subject", "time"] {
         table.add(name, &event[name]);
     }
-    table.add(if event["data"].is_object() { "" } else { "data" }, &event["data"]);
+    table.add(
+        if event["data"].is_object() {
+            ""
+        } else {
+            "data"
+        },
+        &event["data"],
+    );
     if table.left_out > 0 {
-        table.rows.push(("…".into(), format!("and {} more values", table.left_out)));
+        table
+            .rows
+            .push(("…".into(), format!("and {} more values", table.left_out)));
     }
     table.rows
 }

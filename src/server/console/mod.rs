@@ -23,7 +23,10 @@ const FRAME_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-s
 pub fn routes() -> Router<Shared> {
     Router::new()
         .route("/", get(async || asset("index.html")))
-        .route("/console/{name}", get(async |Path(name): Path<String>| asset(&name)))
+        .route(
+            "/console/{name}",
+            get(async |Path(name): Path<String>| asset(&name)),
+        )
 }
 
 fn asset(name: &str) -> Result<Response, StatusCode> {
@@ -37,7 +40,14 @@ fn asset(name: &str) -> Result<Response, StatusCode> {
     };
     let headers = [
         (header::CONTENT_TYPE, content_type),
-        (header::CONTENT_SECURITY_POLICY, if name == "frame.html" { FRAME_POLICY } else { POLICY }),
+        (
+            header::CONTENT_SECURITY_POLICY,
+            if name == "frame.html" {
+                FRAME_POLICY
+            } else {
+                POLICY
+            },
+        ),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-cache"),

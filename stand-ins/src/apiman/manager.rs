@@ -79,13 +79,22 @@ fn id_in(value: &Value) -> Option<u64> {
 impl Manager {
     /// Adds the waiting contract that this data of a `ContractCreatedEvent` describes.
     pub fn request(&mut self, data: &Value) {
-        let contract = Contract { request: data.clone(), is_approved: false };
-        self.contracts.extend(id_in(&data["contractId"]).map(|id| (id, contract)));
+        let contract = Contract {
+            request: data.clone(),
+            is_approved: false,
+        };
+        self.contracts
+            .extend(id_in(&data["contractId"]).map(|id| (id, contract)));
     }
 
     pub(super) fn contract(&mut self, id: u64) -> Option<Contract> {
-        if self.assumes_contracts && !self.contracts.contains_key(&id) && !self.deleted.contains(&id) {
-            self.request(&json!({ "contractId": id.to_string(), "clientId": format!("client-{id}") }));
+        if self.assumes_contracts
+            && !self.contracts.contains_key(&id)
+            && !self.deleted.contains(&id)
+        {
+            self.request(
+                &json!({ "contractId": id.to_string(), "clientId": format!("client-{id}") }),
+            );
         }
         self.contracts.get(&id).cloned()
     }
@@ -96,13 +105,21 @@ impl Manager {
         let id = id_in(&action.contract_id).ok_or((StatusCode::BAD_REQUEST, None))?;
         let contract = self.contract(id).ok_or((error, None))?;
         let approves = action.status != Some(Status::Rejected);
-        let others = || self.contracts.iter().filter(|(key, other)| **key != id && other.client() == contract.client());
-        let (has_others, others_wait) = (others().next().is_some(), others().any(|(_, other)| !other.is_approved));
+        let others = || {
+            self.contracts
+                .iter()
+                .filter(|(key, other)| **key != id && other.client() == contract.client())
+        };
+        let has_others = others().next().is_some();
+        let others_wait = others().any(|(_, other)| !other.is_approved);
 
         if self.forbids_caller {
             return Err((StatusCode::FORBIDDEN, Some(("NotAuthorizedException", -1))));
         } else if contract.is_approved {
-            return Err((StatusCode::CONFLICT, Some(("InvalidContractStatusException", 4008))));
+            return Err((
+                StatusCode::CONFLICT,
+                Some(("InvalidContractStatusException", 4008)),
+            ));
         } else if !self.knows_caller {
             return Err((StatusCode::UNPROCESSABLE_ENTITY, None));
         } else if approves && !others_wait && action.auto_promote && self.gateway_is_down {
@@ -112,7 +129,13 @@ impl Manager {
         }
 
         if approves {
-            self.contracts.insert(id, Contract { is_approved: true, ..contract.clone() });
+            self.contracts.insert(
+                id,
+                Contract {
+                    is_approved: true,
+                    ..contract.clone()
+                },
+            );
             if !others_wait {
                 self.move_client(&contract, "Ready");
             }
@@ -138,7 +161,8 @@ impl Manager {
         data.as_object_mut()
             .into_iter()
             .for_each(|data| data.retain(|key, _| key != "user" && key != "approvalRequired"));
-        (data["approved"], data["rejectionReason"]) = (json!(approved), json!(reason));
+        data["approved"] = json!(approved);
+        data["rejectionReason"] = json!(reason);
         data["approver"] = json!({ "username": CALLER, "fullName": CALLER, "email": "" });
         self.write(
             "contracts/approvals",
@@ -149,7 +173,10 @@ impl Manager {
     }
 
     fn move_client(&mut self, contract: &Contract, status: &'static str) {
-        let previous = self.clients.insert(contract.client().into(), status).unwrap_or("AwaitingApproval");
+        let previous = self
+            .clients
+            .insert(contract.client().into(), status)
+            .unwrap_or("AwaitingApproval");
         let mut data = json!({ "previousStatus": previous, "newStatus": status });
         for key in ["clientOrgId", "clientId", "clientVersion"] {
             data[key] = contract.request[key].clone();
@@ -176,56 +203,124 @@ mod tests {
 
     /// One client, with these contracts waiting.
     fn waiting(ids: &[u64]) -> Manager {
-        let mut manager = Manager { knows_caller: true, ..Manager::default() };
-        ids.iter().for_each(|id| manager.request(&json!({ "contractId": id, "clientId": "app" })));
+        let mut manager = Manager {
+            knows_caller: true,
+            ..Manager::default()
+        };
+        ids.iter()
+            .for_each(|id| manager.request(&json!({ "contractId": id, "clientId": "app" })));
         manager
     }
 
     fn act(manager: &mut Manager, id: u64, status: &str) -> (u16, Option<i32>) {
-        let result = manager.act(&json!({ "contractId": id.to_string(), "status": status, "autoPromote": true }));
-        result.map_or_else(|(status, error)| (status.as_u16(), error.map(|(_, code)| code)), |()| (204, None))
+        let result = manager
+            .act(&json!({ "contractId": id.to_string(), "status": status, "autoPromote": true }));
+        result.map_or_else(
+            |(status, error)| (status.as_u16(), error.map(|(_, code)| code)),
+            |()| (204, None),
+        )
     }
 
     fn subjects(manager: &Manager) -> Vec<&str> {
-        manager.outbox.iter().filter_map(|event| event["subject"].as_str()).collect()
+        manager
+            .outbox
+            .iter()
+            .filter_map(|event| event["subject"].as_str())
+            .collect()
     }
 
     #[test]
     fn anything_but_rejected_approves_and_only_auto_promote_registers() {
         for status in [Value::Null, json!("AwaitingApproval"), json!("Created")] {
             let mut manager = waiting(&[1]);
-            manager.act(&json!({ "contractId": 1, "status": status })).unwrap();
-            assert_eq!((manager.clients["app"], subjects(&manager)), ("Ready", vec!["status.change", "approval"]));
+            manager
+                .act(&json!({ "contractId": 1, "status": status }))
+                .unwrap();
+            assert_eq!(
+                (manager.clients["app"], subjects(&manager)),
+                ("Ready", vec!["status.change", "approval"])
+            );
             assert_eq!(manager.outbox[1]["data"]["approver"]["username"], CALLER);
-            assert_eq!([act(&mut manager, 1, "Created"), act(&mut manager, 1, "Rejected")], [(409, Some(4008)); 2]);
+            assert_eq!(
+                [
+                    act(&mut manager, 1, "Created"),
+                    act(&mut manager, 1, "Rejected")
+                ],
+                [(409, Some(4008)); 2]
+            );
         }
         let mut manager = waiting(&[1]);
-        assert_eq!((act(&mut manager, 1, "Created"), manager.clients["app"]), ((204, None), "Registered"));
+        assert_eq!(
+            (act(&mut manager, 1, "Created"), manager.clients["app"]),
+            ((204, None), "Registered")
+        );
     }
 
     #[test]
     fn a_refused_decision_changes_nothing() {
         for (mut manager, status, refusal) in [
             (waiting(&[1]), "Approved", (400, None)),
-            (Manager { forbids_caller: true, ..waiting(&[1]) }, "Created", (403, Some(-1))),
-            (Manager { knows_caller: false, ..waiting(&[1]) }, "Created", (422, None)),
-            (Manager { gateway_is_down: true, ..waiting(&[1]) }, "Created", (500, Some(8001))),
+            (
+                Manager {
+                    forbids_caller: true,
+                    ..waiting(&[1])
+                },
+                "Created",
+                (403, Some(-1)),
+            ),
+            (
+                Manager {
+                    knows_caller: false,
+                    ..waiting(&[1])
+                },
+                "Created",
+                (422, None),
+            ),
+            (
+                Manager {
+                    gateway_is_down: true,
+                    ..waiting(&[1])
+                },
+                "Created",
+                (500, Some(8001)),
+            ),
             (waiting(&[1, 2]), "Rejected", (500, Some(-1))),
         ] {
             assert_eq!(act(&mut manager, 1, status), refusal);
             assert!(!manager.contracts[&1].is_approved && manager.outbox.is_empty());
         }
-        assert_eq!(waiting(&[1]).act(&json!({ "contractId": 1, "note": "" })), Err((StatusCode::BAD_REQUEST, None)));
+        assert_eq!(
+            waiting(&[1]).act(&json!({ "contractId": 1, "note": "" })),
+            Err((StatusCode::BAD_REQUEST, None))
+        );
     }
 
     #[test]
     fn rejecting_deletes_the_contract_and_retires_a_client_that_has_no_other() {
         let mut manager = waiting(&[1]);
-        assert_eq!([act(&mut manager, 1, "Rejected"), act(&mut manager, 1, "Rejected")], [(204, None), (500, None)]);
-        assert_eq!((manager.clients["app"], subjects(&manager)), ("Retired", vec!["rejection", "status.change"]));
+        assert_eq!(
+            [
+                act(&mut manager, 1, "Rejected"),
+                act(&mut manager, 1, "Rejected")
+            ],
+            [(204, None), (500, None)]
+        );
+        assert_eq!(
+            (manager.clients["app"], subjects(&manager)),
+            ("Retired", vec!["rejection", "status.change"])
+        );
 
         let mut manager = waiting(&[1, 2]);
-        assert_eq!([act(&mut manager, 2, "Created"), act(&mut manager, 1, "Rejected")], [(204, None); 2]);
-        assert_eq!((manager.clients["app"], subjects(&manager)), ("Ready", vec!["approval", "rejection"]));
+        assert_eq!(
+            [
+                act(&mut manager, 2, "Created"),
+                act(&mut manager, 1, "Rejected")
+            ],
+            [(204, None); 2]
+        );
+        assert_eq!(
+            (manager.clients["app"], subjects(&manager)),
+            ("Ready", vec!["approval", "rejection"])
+        );
     }
 }

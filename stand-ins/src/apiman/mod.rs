@@ -41,7 +41,10 @@ impl StandIns {
         let apiman = Arc::new(Mutex::new(manager));
         let api = Router::new()
             .route("/actions/contracts", post(act))
-            .route("/organizations/{org}/clients/{client}/versions/{version}/contracts/{id}", get(read_contract))
+            .route(
+                "/organizations/{org}/clients/{client}/versions/{version}/contracts/{id}",
+                get(read_contract),
+            )
             .route("/organizations/{org}/members", get(members))
             .route("/roles", get(async || Json(roles(1, PAGE_SIZE))))
             .route("/search/roles", post(search_roles))
@@ -49,8 +52,13 @@ impl StandIns {
             .fallback(StatusCode::NOT_FOUND)
             .layer(from_fn_with_state(apiman.clone(), proxy))
             .with_state(apiman.clone());
-        let token = Json(json!({ "access_token": "stand-in-token", "token_type": "Bearer", "expires_in": 240 }));
-        let router = Router::new().nest("/apiman", api).route("/token", post(async || token)).fallback(rules);
+        let token = Json(
+            json!({ "access_token": "stand-in-token", "token_type": "Bearer", "expires_in": 240 }),
+        );
+        let router = Router::new()
+            .nest("/apiman", api)
+            .route("/token", post(async || token))
+            .fallback(rules);
         let listener = TcpListener::bind(address).await?;
         let url = format!("http://{}", listener.local_addr()?);
         tokio::spawn(axum::serve(listener, router).into_future());
@@ -65,7 +73,9 @@ async fn rules(body: axum::body::Bytes) -> Response {
         return StatusCode::NO_CONTENT.into_response();
     }
     Json(match ask["data"]["event"]["data"]["clientId"].as_str() {
-        Some("ReportBot") => json!({ "decision": "reject", "reason": "Gold is for production clients." }),
+        Some("ReportBot") => {
+            json!({ "decision": "reject", "reason": "Gold is for production clients." })
+        }
         _ => json!({ "decision": "approve" }),
     })
     .into_response()
@@ -77,22 +87,39 @@ async fn proxy(State(manager): State<Shared>, request: Request, next: Next) -> R
     }
     let is_decision = request.uri().path().ends_with("/actions/contracts");
     let response = next.run(request).await;
-    if is_decision && manager.lock().loses_replies { StatusCode::GATEWAY_TIMEOUT.into_response() } else { response }
+    if is_decision && manager.lock().loses_replies {
+        StatusCode::GATEWAY_TIMEOUT.into_response()
+    } else {
+        response
+    }
 }
 
 async fn act(State(manager): State<Shared>, Json(body): Json<Value>) -> Response {
     let mut manager = manager.lock();
-    let response = manager.act(&body).map_or_else(refuse, |()| StatusCode::NO_CONTENT.into_response());
+    let response = manager
+        .act(&body)
+        .map_or_else(refuse, |()| StatusCode::NO_CONTENT.into_response());
     manager.actions.push((body, response.status()));
     response
 }
 
-async fn read_contract(State(manager): State<Shared>, Path((.., id)): Path<(String, String, String, u64)>) -> Response {
+async fn read_contract(
+    State(manager): State<Shared>,
+    Path((.., id)): Path<(String, String, String, u64)>,
+) -> Response {
     let Some(contract) = manager.lock().contract(id) else {
-        return refuse((StatusCode::NOT_FOUND, Some(("ContractNotFoundException", 4004))));
+        return refuse((
+            StatusCode::NOT_FOUND,
+            Some(("ContractNotFoundException", 4004)),
+        ));
     };
-    let status = if contract.is_approved { "Created" } else { "AwaitingApproval" };
-    Json(json!({ "id": id, "status": status, "client": { "apikey": "stand-in-api-key" } })).into_response()
+    let status = if contract.is_approved {
+        "Created"
+    } else {
+        "AwaitingApproval"
+    };
+    Json(json!({ "id": id, "status": status, "client": { "apikey": "stand-in-api-key" } }))
+        .into_response()
 }
 
 async fn meet_caller(State(manager): State<Shared>) -> Json<Value> {
@@ -104,32 +131,46 @@ async fn members(Path(organization): Path<String>) -> Json<Vec<Value>> {
     let people: &[_] = match &*organization {
         "Nordlicht" => &[("juergen.mueller", "OrganizationOwner")],
         "Brightside" => &[("sam.okafor", "OrganizationOwner")],
-        _ => &[("priya.nair", "OrganizationOwner"), ("lena.berg", "APIDeveloper"), ("tom.reyes", "ClientAppDeveloper")],
+        _ => &[
+            ("priya.nair", "OrganizationOwner"),
+            ("lena.berg", "APIDeveloper"),
+            ("tom.reyes", "ClientAppDeveloper"),
+        ],
     };
     let member = |(user, role): &(&str, &str)| json!({ "userId": user, "email": format!("{user}@example.com"), "roles": [{ "roleId": role }] });
     Json(people.iter().map(member).collect())
 }
 
 async fn search_roles(Json(criteria): Json<Value>) -> Json<Value> {
-    let number = |name: &str, usual| criteria["paging"][name].as_u64().map_or(usual, |number| number as usize);
+    let number = |name: &str, usual| {
+        criteria["paging"][name]
+            .as_u64()
+            .map_or(usual, |number| number as usize)
+    };
     let found = roles(number("page", 1), number("pageSize", PAGE_SIZE));
     Json(json!({ "totalSize": found.len(), "beans": found }))
 }
 
 /// One page of the roles, by name. The stock ones lie past the first page, as they can in a large installation.
 fn roles(page: usize, page_size: usize) -> Vec<Value> {
-    let custom =
-        (0..PAGE_SIZE).map(|number| json!({ "id": format!("AAuditor{number:02}"), "permissions": ["orgView"] }));
+    let custom = (0..PAGE_SIZE)
+        .map(|number| json!({ "id": format!("AAuditor{number:02}"), "permissions": ["orgView"] }));
     let stock = [
         json!({ "id": "APIDeveloper", "permissions": ["planAdmin"] }),
         json!({ "id": "ClientAppDeveloper", "permissions": ["clientAdmin"] }),
         json!({ "id": "OrganizationOwner", "permissions": ["planAdmin", "clientAdmin"] }),
     ];
-    custom.chain(stock).skip(page.saturating_sub(1).saturating_mul(page_size)).take(page_size).collect()
+    custom
+        .chain(stock)
+        .skip(page.saturating_sub(1).saturating_mul(page_size))
+        .take(page_size)
+        .collect()
 }
 
 fn refuse((status, error): Refusal) -> Response {
-    let Some((exception, code)) = error else { return status.into_response() };
+    let Some((exception, code)) = error else {
+        return status.into_response();
+    };
     let body = json!({ "type": exception, "errorCode": code, "message": exception });
     (status, [("X-Apiman-Error", "true")], Json(body)).into_response()
 }

@@ -31,13 +31,27 @@ pub fn index(template: &Template, entry: &Entry) -> String {
 }
 
 /// The body for as many of the first entries as fit in `limit` bytes, at least one, and their number.
-pub fn body(template: &Template, entries: &[Entry], fields: &Fields, limit: usize) -> (Vec<u8>, usize) {
-    let expected: usize = entries.iter().map(|entry| 400 + 3 * entry.event.json().len()).sum();
-    let mut writer = Writer { body: Vec::with_capacity(expected.min(limit)), fields: typed_fields(fields) };
-    let (mut analyzer, stored) = (Analyzer::default(), Utc::now().timestamp_millis());
-    let (mut named_for, mut name) = (None, String::new());
+pub fn body(
+    template: &Template,
+    entries: &[Entry],
+    fields: &Fields,
+    limit: usize,
+) -> (Vec<u8>, usize) {
+    let expected: usize = entries
+        .iter()
+        .map(|entry| 400 + 3 * entry.event.json().len())
+        .sum();
+    let mut writer = Writer {
+        body: Vec::with_capacity(expected.min(limit)),
+        fields: typed_fields(fields),
+    };
+    let mut analyzer = Analyzer::default();
+    let stored = Utc::now().timestamp_millis();
+    let mut named_for = None;
+    let mut name = String::new();
     for (count, entry) in entries.iter().enumerate() {
-        let (start, day) = (writer.body.len(), (entry.is_dated, entry.time.date_naive()));
+        let start = writer.body.len();
+        let day = (entry.is_dated, entry.time.date_naive());
         if named_for.replace(day) != Some(day) {
             name = index(template, entry);
         }
@@ -57,14 +71,24 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn entry(&mut self, index: &str, entry: &Entry, stored: i64, analyzer: &mut Analyzer) {
-        let (event, mut id) = (&entry.event, [0; 40]);
+        let event = &entry.event;
+        let mut id = [0; 40];
         hex::encode_to_slice(entry.key, &mut id).expect("two digits for each byte");
-        self.push([br#"{"create":{"_index":""#, index.as_bytes(), br#"","_id":""#, &id, b"\"}}\n"]);
+        self.push([
+            br#"{"create":{"_index":""#,
+            index.as_bytes(),
+            br#"","_id":""#,
+            &id,
+            b"\"}}\n",
+        ]);
 
         self.number(r#"{"time":"#, entry.time.timestamp_millis());
         self.number(r#","order":"#, order(entry));
         self.number(r#","stored":"#, stored);
-        self.push([br#","activity":"#, if entry.is_activity { b"true" } else { b"false" }]);
+        self.push([
+            br#","activity":"#,
+            if entry.is_activity { b"true" } else { b"false" },
+        ]);
         self.text(r#","id":"#, event.id());
         self.text(r#","source":"#, event.source());
         self.text(r#","type":"#, event.ty());
@@ -74,7 +98,13 @@ impl Writer<'_> {
         if let Some(case) = &entry.case {
             self.text(r#","case":"#, case);
         }
-        if let Some(Position { topic, partition, offset, .. }) = &entry.position {
+        if let Some(Position {
+            topic,
+            partition,
+            offset,
+            ..
+        }) = &entry.position
+        {
             self.text(r#","position":"#, topic);
             self.body.pop();
             self.number("/", (*partition).into());
@@ -85,15 +115,24 @@ impl Writer<'_> {
         self.push([br#","kv":"#]);
         let has_fields = !self.fields.is_empty();
         let mut see = |[parent, key]: [&str; 2], value: &str| {
-            for field in self.fields.iter_mut().filter(|field| field.path.strip_prefix(parent) == Some(key)) {
+            for field in self
+                .fields
+                .iter_mut()
+                .filter(|field| field.path.strip_prefix(parent) == Some(key))
+            {
                 field.values.extend((field.convert)(value));
             }
         };
         let words = analyzer.analyze(entry, &mut self.body, has_fields.then_some(&mut see));
         self.push([br#","text":""#, words.as_bytes(), b"\""]);
         if has_fields {
-            let found = self.fields.iter_mut().filter(|field| !field.values.is_empty());
-            let found: Map<_, _> = found.map(|field| (field.name.clone(), field.values.drain(..).collect())).collect();
+            let found = self
+                .fields
+                .iter_mut()
+                .filter(|field| !field.values.is_empty());
+            let found: Map<_, _> = found
+                .map(|field| (field.name.clone(), field.values.drain(..).collect()))
+                .collect();
             self.push([br#","fields":"#, Value::from(found).to_string().as_bytes()]);
         }
         self.push([b"}\n"]);
@@ -101,7 +140,10 @@ impl Writer<'_> {
 
     #[inline(always)]
     fn number(&mut self, before: &str, number: i64) {
-        self.push([before.as_bytes(), itoa::Buffer::new().format(number).as_bytes()]);
+        self.push([
+            before.as_bytes(),
+            itoa::Buffer::new().format(number).as_bytes(),
+        ]);
     }
 
     #[inline(always)]
@@ -121,7 +163,10 @@ impl Writer<'_> {
 /// Sorts the entries of one millisecond: by microsecond, then by offset, then by key so that no two are equal.
 fn order(entry: &Entry) -> i64 {
     let micros = i64::from(entry.time.timestamp_subsec_micros() % 1000);
-    let offset = entry.position.as_ref().map_or(0, |position| position.offset & 0xf_ffff);
+    let offset = entry
+        .position
+        .as_ref()
+        .map_or(0, |position| position.offset & 0xf_ffff);
     let key = u32::from_be_bytes(*entry.key.last_chunk().expect("a key has 20 bytes"));
     micros << 52 | offset << 32 | i64::from(key)
 }
@@ -138,25 +183,52 @@ struct Field<'a> {
 
 fn typed_fields(fields: &Fields) -> Vec<Field<'_>> {
     let kinds: [(_, &[String], Convert); 5] = [
-        ("number", &fields.number, |text| serde_json::Number::from_f64(text.parse().ok()?).map(Value::from)),
-        ("integer", &fields.integer, |text| text.parse::<i64>().ok().map(Value::from)),
+        ("number", &fields.number, |text| {
+            serde_json::Number::from_f64(text.parse().ok()?).map(Value::from)
+        }),
+        ("integer", &fields.integer, |text| {
+            text.parse::<i64>().ok().map(Value::from)
+        }),
         ("date", &fields.date, |text| millis(text).map(Value::from)),
-        ("boolean", &fields.boolean, |text| text.parse::<bool>().ok().map(Value::from)),
+        ("boolean", &fields.boolean, |text| {
+            text.parse::<bool>().ok().map(Value::from)
+        }),
         ("keyword", &fields.keyword, |text| Some(text.into())),
     ];
     let of_kind = kinds.into_iter().flat_map(|(kind, paths, convert)| {
         paths.iter().map(move |path| {
-            let name = format!("{kind}.{}", path.replace(|letter: char| !letter.is_alphanumeric(), "_"));
-            Field { path, name, convert, values: Vec::new() }
+            let name = format!(
+                "{kind}.{}",
+                path.replace(|letter: char| !letter.is_alphanumeric(), "_")
+            );
+            Field {
+                path,
+                name,
+                convert,
+                values: Vec::new(),
+            }
         })
     });
     of_kind.collect()
 }
 
 fn millis(text: &str) -> Option<i64> {
-    let day = || Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN).and_utc());
+    let day = || {
+        Some(
+            text.parse::<NaiveDate>()
+                .ok()?
+                .and_time(NaiveTime::MIN)
+                .and_utc(),
+        )
+    };
     let count = || DateTime::from_timestamp_millis(text.parse().ok()?);
-    Some(text.parse::<DateTime<Utc>>().ok().or_else(day).or_else(count)?.timestamp_millis())
+    Some(
+        text.parse::<DateTime<Utc>>()
+            .ok()
+            .or_else(day)
+            .or_else(count)?
+            .timestamp_millis(),
+    )
 }
 
 #[derive(Deserialize)]
@@ -185,9 +257,16 @@ pub fn outcomes(answer: &Answer, count: usize) -> Result<Vec<Result<(), Failure>
     if !report.errors {
         return Ok(vec![Ok(()); count]);
     }
-    match report.items.and_then(|items| serde_json::from_str::<Vec<Item>>(items.get()).ok()) {
-        Some(items) if items.len() == count => Ok(items.iter().map(|item| item.create.verdict()).collect()),
-        _ => Err(Failure::unavailable("the store reported errors, but not one outcome for each event")),
+    match report
+        .items
+        .and_then(|items| serde_json::from_str::<Vec<Item>>(items.get()).ok())
+    {
+        Some(items) if items.len() == count => {
+            Ok(items.iter().map(|item| item.create.verdict()).collect())
+        }
+        _ => Err(Failure::unavailable(
+            "the store reported errors, but not one outcome for each event",
+        )),
     }
 }
 
@@ -196,9 +275,19 @@ pub fn overload(answer: &Answer) -> Option<Value> {
     let error = if answer.status == 429 {
         answer.error()
     } else {
-        let report = answer.read::<Report>().ok().filter(|report| report.errors)?;
+        let report = answer
+            .read::<Report>()
+            .ok()
+            .filter(|report| report.errors)?;
         let items: Vec<Item> = serde_json::from_str(report.items?.get()).ok()?;
-        json::to_value(items.iter().find(|item| item.create.status == 429)?.create.error?.get())
+        json::to_value(
+            items
+                .iter()
+                .find(|item| item.create.status == 429)?
+                .create
+                .error?
+                .get(),
+        )
     };
     // A full disk blocks writes of any size.
     (error["type"] != "cluster_block_exception").then_some(error)
@@ -209,7 +298,10 @@ impl ItemResult<'_> {
         if matches!(self.status, 200 | 201 | 409) {
             return Ok(());
         }
-        let error = self.error.map(|error| json::to_value(error.get())).unwrap_or_default();
+        let error = self
+            .error
+            .map(|error| json::to_value(error.get()))
+            .unwrap_or_default();
         let kind = match (self.status, error["type"].as_str().unwrap_or_default()) {
             (400, "mapper_parsing_exception" | "document_parsing_exception") => FailureKind::Reject,
             // The second is the cluster's limit on shards.
@@ -217,6 +309,9 @@ impl ItemResult<'_> {
             (400, _) => FailureKind::Retry,
             _ => FailureKind::Unavailable,
         };
-        Err(Failure::new(kind, format!("the store answered {}: {}", self.status, describe(&error))))
+        Err(Failure::new(
+            kind,
+            format!("the store answered {}: {}", self.status, describe(&error)),
+        ))
     }
 }

@@ -34,25 +34,57 @@ struct Stored<S = Source> {
 }
 
 impl From<Stored> for (Document, Revision) {
-    fn from(Stored { source, sequence, term }: Stored) -> Self {
-        let Source { id, owner, state, created, due, body } = source;
-        let (created, due) = (from_millis(created), due.map(from_millis));
-        (Document { id, owner, state, created, due, body }, Revision(sequence, term))
+    fn from(
+        Stored {
+            source,
+            sequence,
+            term,
+        }: Stored,
+    ) -> Self {
+        let Source {
+            id,
+            owner,
+            state,
+            created,
+            due,
+            body,
+        } = source;
+        let created = from_millis(created);
+        let due = due.map(from_millis);
+        (
+            Document {
+                id,
+                owner,
+                state,
+                created,
+                due,
+                body,
+            },
+            Revision(sequence, term),
+        )
     }
 }
 
 #[async_trait]
 impl Documents for SearchEngine {
-    async fn get(&self, collection: &str, id: &str) -> Result<Option<(Document, Revision)>, Failure> {
+    async fn get(
+        &self,
+        collection: &str,
+        id: &str,
+    ) -> Result<Option<(Document, Revision)>, Failure> {
         if !is_id(id) {
             return Ok(None);
         }
         let index = self.documents.index(collection);
         let id = id.to_owned();
-        let get = |client: Elasticsearch| async move { client.get(GetParts::IndexId(&index, &id)).send().await };
+        let get = |client: Elasticsearch| async move {
+            client.get(GetParts::IndexId(&index, &id)).send().await
+        };
         let answer = self.cluster.send(get).await?;
         // A proxy's 404 says nothing about the document.
-        let is_absent = |body: Value| body["found"] == false || body["error"]["type"] == "index_not_found_exception";
+        let is_absent = |body: Value| {
+            body["found"] == false || body["error"]["type"] == "index_not_found_exception"
+        };
         match answer.status {
             404 if serde_json::from_slice(&answer.body).is_ok_and(is_absent) => Ok(None),
             _ => Ok(Some(answer.read::<Stored>()?.into())),
@@ -66,29 +98,54 @@ impl Documents for SearchEngine {
         expected: Option<Revision>,
     ) -> Result<Option<Revision>, Failure> {
         self.documents.ensure(&self.cluster).await?;
-        let Document { id, owner, state, created, due, body } = document.clone();
+        let Document {
+            id,
+            owner,
+            state,
+            created,
+            due,
+            body,
+        } = document.clone();
         let index = self.documents.index(collection);
-        let (created, due) = (created.timestamp_millis(), due.map(|due| due.timestamp_millis()));
-        let source = Source { id, owner, state, created, due, body };
+        let created = created.timestamp_millis();
+        let due = due.map(|due| due.timestamp_millis());
+        let source = Source {
+            id,
+            owner,
+            state,
+            created,
+            due,
+            body,
+        };
         let write = |client: Elasticsearch| async move {
-            let request = client.index(IndexParts::IndexId(&index, &source.id)).body(&source);
+            let request = client
+                .index(IndexParts::IndexId(&index, &source.id))
+                .body(&source);
             let request = match expected {
-                Some(Revision(sequence, term)) => request.if_seq_no(sequence as i64).if_primary_term(term as i64),
+                Some(Revision(sequence, term)) => request
+                    .if_seq_no(sequence as i64)
+                    .if_primary_term(term as i64),
                 None => request.op_type(OpType::Create),
             };
             request.send().await
         };
         let answer = self.cluster.send(write).await?;
         match answer.status {
-            409 if answer.is_repeat => {
-                Err(Failure::unavailable("a node failed during a write, which may have happened"))
-            }
+            409 if answer.is_repeat => Err(Failure::unavailable(
+                "a node failed during a write, which may have happened",
+            )),
             409 => Ok(None),
-            _ => answer.read().map(|stored: Stored<Option<()>>| Some(Revision(stored.sequence, stored.term))),
+            _ => answer
+                .read()
+                .map(|stored: Stored<Option<()>>| Some(Revision(stored.sequence, stored.term))),
         }
     }
 
-    async fn list(&self, collection: &str, query: &DocumentQuery) -> Result<Vec<(Document, Revision)>, Failure> {
+    async fn list(
+        &self,
+        collection: &str,
+        query: &DocumentQuery,
+    ) -> Result<Vec<(Document, Revision)>, Failure> {
         let mut body = json!({
             "query": filter(query),
             "size": query.limit,
@@ -100,18 +157,28 @@ impl Documents for SearchEngine {
             body["search_after"] = json!([created.timestamp_millis(), id]);
         }
         let found = self.find_documents(collection, query.fresh, &body).await?;
-        Ok(found.into_iter().flat_map(|found| found.hits.hits).map(Into::into).collect())
+        Ok(found
+            .into_iter()
+            .flat_map(|found| found.hits.hits)
+            .map(Into::into)
+            .collect())
     }
 
     async fn tally(&self, collection: &str, query: &DocumentQuery) -> Result<u64, Failure> {
         let body = json!({ "query": filter(query), "size": 0, "track_total_hits": true });
         let found = self.find_documents(collection, query.fresh, &body).await?;
-        Ok(found.and_then(|found| found.hits.total["value"].as_u64()).unwrap_or(0))
+        Ok(found
+            .and_then(|found| found.hits.total["value"].as_u64())
+            .unwrap_or(0))
     }
 
     async fn remove_due(&self, collection: &str, time: DateTime<Utc>) -> Result<(), Failure> {
-        let due = filter(&DocumentQuery { due_by: Some(time), ..DocumentQuery::default() });
-        self.delete_matches(&self.index_to_search(collection, true).await?, due).await
+        let due = filter(&DocumentQuery {
+            due_by: Some(time),
+            ..DocumentQuery::default()
+        });
+        self.delete_matches(&self.index_to_search(collection, true).await?, due)
+            .await
     }
 }
 
@@ -123,7 +190,9 @@ impl SearchEngine {
         fresh: bool,
         body: &Value,
     ) -> Result<Option<Found<Stored>>, Failure> {
-        let answer = self.ask(&self.index_to_search(collection, fresh).await?, body).await?;
+        let answer = self
+            .ask(&self.index_to_search(collection, fresh).await?, body)
+            .await?;
         if answer.status == 404 && answer.error()["type"] == "index_not_found_exception" {
             return Ok(None);
         }
@@ -141,14 +210,22 @@ impl SearchEngine {
 
 /// Ids come from links and command lines, and one such as `..` would name another path.
 fn is_id(id: &str) -> bool {
-    (1..=128).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    (1..=128).contains(&id.len())
+        && id
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 fn filter(query: &DocumentQuery) -> Value {
     let filters = [
-        query.owner.as_ref().map(|owner| json!({ "term": { "owner": owner } })),
+        query
+            .owner
+            .as_ref()
+            .map(|owner| json!({ "term": { "owner": owner } })),
         (!query.states.is_empty()).then(|| json!({ "terms": { "state": query.states } })),
-        query.due_by.map(|time| json!({ "range": { "due": { "lte": time.timestamp_millis() } } })),
+        query
+            .due_by
+            .map(|time| json!({ "range": { "due": { "lte": time.timestamp_millis() } } })),
     ];
     json!({ "bool": { "filter": filters.into_iter().flatten().collect::<Value>() } })
 }

@@ -29,7 +29,10 @@ impl<H: DeserializeOwned> Found<H> {
     pub fn read(answer: &Answer) -> Result<Self, Failure> {
         let found: Self = answer.read()?;
         if found.timed_out || found.shards["failed"] != 0 {
-            return Err(Failure::unavailable(format!("only a part of the store answered: {}", found.shards)));
+            return Err(Failure::unavailable(format!(
+                "only a part of the store answered: {}",
+                found.shards
+            )));
         }
         Ok(found)
     }

@@ -60,9 +60,18 @@ impl SearchEngine {
     async fn make_searchable(&self, indices: &str) -> Result<(), Failure> {
         let indices = indices.to_owned();
         let refresh = |client: Elasticsearch| async move {
-            client.indices().refresh(IndicesRefreshParts::Index(&[&indices])).ignore_unavailable(true).send().await
+            client
+                .indices()
+                .refresh(IndicesRefreshParts::Index(&[&indices]))
+                .ignore_unavailable(true)
+                .send()
+                .await
         };
-        self.cluster.send(refresh).await?.read::<IgnoredAny>().map(drop)
+        self.cluster
+            .send(refresh)
+            .await?
+            .read::<IgnoredAny>()
+            .map(drop)
     }
 
     async fn delete_matches(&self, indices: &str, query: Value) -> Result<(), Failure> {
@@ -77,18 +86,35 @@ impl SearchEngine {
                 .send()
                 .await
         };
-        self.cluster.send(delete).await?.read::<IgnoredAny>().map(drop)
+        self.cluster
+            .send(delete)
+            .await?
+            .read::<IgnoredAny>()
+            .map(drop)
     }
 }
 
 #[async_trait]
 impl Store for SearchEngine {
     async fn check(&self) -> Result<String, Failure> {
-        let about: Value = self.cluster.send(|client| async move { client.info().send().await }).await?.read()?;
-        let engine = if about["version"]["distribution"] == "opensearch" { "OpenSearch" } else { "Elasticsearch" };
-        match (about["version"]["number"].as_str(), about["cluster_name"].as_str()) {
+        let about: Value = self
+            .cluster
+            .send(|client| async move { client.info().send().await })
+            .await?
+            .read()?;
+        let engine = if about["version"]["distribution"] == "opensearch" {
+            "OpenSearch"
+        } else {
+            "Elasticsearch"
+        };
+        match (
+            about["version"]["number"].as_str(),
+            about["cluster_name"].as_str(),
+        ) {
             (Some(version), Some(cluster)) => Ok(format!("{engine} {version}, cluster {cluster}")),
-            _ => Err(Failure::unavailable("the server at `url` is neither Elasticsearch nor OpenSearch")),
+            _ => Err(Failure::unavailable(
+                "the server at `url` is neither Elasticsearch nor OpenSearch",
+            )),
         }
     }
 }

@@ -24,7 +24,11 @@ pub struct Template {
 
 impl Template {
     pub fn new(name: &str, kind: &str, content: &'static str) -> Self {
-        Self { prefix: format!("{}-{kind}-v1", name.to_lowercase()), content, checked: Mutex::default() }
+        Self {
+            prefix: format!("{}-{kind}-v1", name.to_lowercase()),
+            content,
+            checked: Mutex::default(),
+        }
     }
 
     /// The name of one of its indices, or with `*` of all.
@@ -34,12 +38,20 @@ impl Template {
 
     /// Makes it if it is missing. One that is there stays, since an operator may have tuned it.
     pub async fn ensure(&self, cluster: &Cluster) -> Result<(), Failure> {
-        if self.checked.lock().is_some_and(|checked| checked.elapsed() < CHECK_EVERY) {
+        if self
+            .checked
+            .lock()
+            .is_some_and(|checked| checked.elapsed() < CHECK_EVERY)
+        {
             return Ok(());
         }
         let name = self.prefix.clone();
         let look = |client: Elasticsearch| async move {
-            client.indices().exists_index_template(IndicesExistsIndexTemplateParts::Name(&name)).send().await
+            client
+                .indices()
+                .exists_index_template(IndicesExistsIndexTemplateParts::Name(&name))
+                .send()
+                .await
         };
         let found = cluster.send(look).await?;
         match found.status {
@@ -54,11 +66,18 @@ impl Template {
     /// With `create`, not even a proxy's stray 404 leads to a template being replaced.
     async fn create(&self, cluster: &Cluster) -> Result<(), Failure> {
         let template = json::to_value(self.content);
-        let body = json!({ "index_patterns": [self.index("*")], "priority": 200, "template": template });
+        let body =
+            json!({ "index_patterns": [self.index("*")], "priority": 200, "template": template });
         let name = self.prefix.clone();
         let create = |client: Elasticsearch| async move {
             let parts = IndicesPutIndexTemplateParts::Name(&name);
-            client.indices().put_index_template(parts).create(true).body(body).send().await
+            client
+                .indices()
+                .put_index_template(parts)
+                .create(true)
+                .body(body)
+                .send()
+                .await
         };
         let answer = cluster.send(create).await?;
         match answer.read::<IgnoredAny>() {

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use async_trait::async_trait;
 use chrono::{DateTime, TimeDelta, Utc};
 use eventfan_core::Failure;
-use eventfan_core::store::{Cursor, EARLIEST_REAL_TIME, Entry, Fields, Group, Grouping, History, Hit, Query};
+use eventfan_core::store::{
+    Cursor, EARLIEST_REAL_TIME, Entry, Fields, Group, Grouping, History, Hit, Query,
+};
 use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior};
 
 use super::append::{Tokens, append, first_place};
@@ -32,14 +34,22 @@ impl History for Sqlite {
         self.readers
             .run(move |db| {
                 let snapshot = db.transaction()?;
-                let mut lookup =
-                    snapshot.prepare(&format!("SELECT {COLUMNS} FROM entries {WITH_EVENTS} WHERE key = ?"))?;
-                keys.iter().map(|key| lookup.query_row([key], hit).optional()).collect()
+                let mut lookup = snapshot.prepare(&format!(
+                    "SELECT {COLUMNS} FROM entries {WITH_EVENTS} WHERE key = ?"
+                ))?;
+                keys.iter()
+                    .map(|key| lookup.query_row([key], hit).optional())
+                    .collect()
             })
             .await
     }
 
-    async fn search(&self, query: &Query, after: Option<Cursor>, limit: usize) -> Result<Vec<Hit>, Failure> {
+    async fn search(
+        &self,
+        query: &Query,
+        after: Option<Cursor>,
+        limit: usize,
+    ) -> Result<Vec<Hit>, Failure> {
         let query = query.clone();
         self.readers
             .run(move |db| {
@@ -82,27 +92,41 @@ impl Plan {
         let (tables, place) = match full_text_query(db, query)? {
             Some(expression) => {
                 conditions.add("finder MATCH ?", [expression]);
-                ("finder CROSS JOIN entries ON entries.place = finder.rowid", "finder.rowid")
+                (
+                    "finder CROSS JOIN entries ON entries.place = finder.rowid",
+                    "finder.rowid",
+                )
             }
             None => ("entries NOT INDEXED", "entries.place"),
         };
-        let (mut lowest, mut beyond) = (i64::MIN, after.map_or(i64::MAX, |cursor| cursor.0));
+        let mut lowest = i64::MIN;
+        let mut beyond = after.map_or(i64::MAX, |cursor| cursor.0);
         if let Some(since) = query.since.map(|since| since.timestamp_millis()) {
             conditions.add("time >= ?", [since]);
             lowest = first_place(from_millis(since));
         }
         if let Some(until) = query.until {
             conditions.add("time < ?", [until.timestamp_millis()]);
-            beyond = beyond.min(until.checked_add_signed(CROWDING).map_or(i64::MAX, first_place));
+            beyond = beyond.min(
+                until
+                    .checked_add_signed(CROWDING)
+                    .map_or(i64::MAX, first_place),
+            );
         }
         if let Some(since) = query.stored_since.map(|since| since.timestamp_millis()) {
             conditions.add("stored >= ?", [since]);
             let sql = "SELECT min(place), max(place) + 1 FROM entries INDEXED BY entries_by_arrival WHERE stored >= ?";
-            let (first, end): (Option<i64>, Option<i64>) = db.query_row(sql, [since], |row| row.try_into())?;
-            (lowest, beyond) = (lowest.max(first.unwrap_or(0)), beyond.min(end.unwrap_or(0)));
+            let (first, end): (Option<i64>, Option<i64>) =
+                db.query_row(sql, [since], |row| row.try_into())?;
+            lowest = lowest.max(first.unwrap_or(0));
+            beyond = beyond.min(end.unwrap_or(0));
         }
         conditions.add(format!("{place} >= ? AND {place} < ?"), [lowest, beyond]);
-        Ok(Self { tables, place, conditions })
+        Ok(Self {
+            tables,
+            place,
+            conditions,
+        })
     }
 }
 
@@ -116,30 +140,51 @@ fn full_text_query(db: &Connection, query: &Query) -> rusqlite::Result<Option<St
         Needle::Term(term) => exact(&|token| token.push(&term)),
         Needle::Phrase(words) => format!("words:\"{words}\""),
     };
-    let mut lists: Vec<Vec<String>> = query.terms.iter().map(|terms| terms.iter().map(needle).collect()).collect();
+    let mut lists: Vec<Vec<String>> = query
+        .terms
+        .iter()
+        .map(|terms| terms.iter().map(needle).collect())
+        .collect();
     if !query.types.is_empty() {
-        let fitting =
-            types(db)?.into_iter().filter(|(_, name)| query.types.iter().any(|pattern| pattern.matches(name)));
-        lists.push(fitting.map(|(id, _)| exact(&|token| token.push_type(id))).collect());
+        let fitting = types(db)?
+            .into_iter()
+            .filter(|(_, name)| query.types.iter().any(|pattern| pattern.matches(name)));
+        lists.push(
+            fitting
+                .map(|(id, _)| exact(&|token| token.push_type(id)))
+                .collect(),
+        );
     }
-    let any_of =
-        |list: &Vec<String>| if list.is_empty() { "terms:none".into() } else { format!("({})", list.join(" OR ")) };
+    let any_of = |list: &Vec<String>| {
+        if list.is_empty() {
+            "terms:none".into()
+        } else {
+            format!("({})", list.join(" OR "))
+        }
+    };
     Ok((!lists.is_empty()).then(|| lists.iter().map(any_of).collect::<Vec<_>>().join(" AND ")))
 }
 
 fn types(db: &Connection) -> rusqlite::Result<HashMap<i64, String>> {
-    db.prepare_cached("SELECT id, name FROM types")?.query_map([], |row| row.try_into())?.collect()
+    db.prepare_cached("SELECT id, name FROM types")?
+        .query_map([], |row| row.try_into())?
+        .collect()
 }
 
 /// `GROUP BY` would sort every match first.
 fn count(db: &Connection, query: &Query, by: Grouping) -> rusqlite::Result<Vec<(Group, u64)>> {
-    let Plan { tables, conditions, .. } = Plan::new(db, query, None)?;
+    let Plan {
+        tables, conditions, ..
+    } = Plan::new(db, query, None)?;
     let (column, step) = match by {
         Grouping::Type => ("type", 1),
         Grouping::Time(length) => ("time", length.as_millis() as i64),
     };
     let mut counts = BTreeMap::new();
-    let mut matches = db.prepare(&format!("SELECT {column} FROM {tables} WHERE {}", conditions.sql()))?;
+    let mut matches = db.prepare(&format!(
+        "SELECT {column} FROM {tables} WHERE {}",
+        conditions.sql()
+    ))?;
     for value in matches.query_map(conditions.params(), |row| row.get::<_, i64>(0))? {
         *counts.entry(value?.div_euclid(step) * step).or_default() += 1;
     }
@@ -148,7 +193,10 @@ fn count(db: &Connection, query: &Query, by: Grouping) -> rusqlite::Result<Vec<(
         Grouping::Type => Group::Type(names.remove(&value).unwrap_or_default()),
         Grouping::Time(_) => Group::Time(from_millis(value)),
     };
-    let mut counts: Vec<_> = counts.into_iter().map(|(value, count)| (group(value), count)).collect();
+    let mut counts: Vec<_> = counts
+        .into_iter()
+        .map(|(value, count)| (group(value), count))
+        .collect();
     counts.sort();
     Ok(counts)
 }
@@ -159,17 +207,27 @@ fn remove_some(db: &mut Connection, before: DateTime<Utc>) -> rusqlite::Result<u
         "SELECT place FROM entries WHERE place >= ?1 AND place < ?2 AND time < ?3
          UNION ALL SELECT place FROM entries WHERE stored < ?3 LIMIT {REMOVED_AT_ONCE}"
     );
-    let bounds = [first_place(EARLIEST_REAL_TIME), first_place(before + CROWDING), before.timestamp_millis()];
-    let places: Vec<i64> = db.prepare(&sql)?.query_map(bounds, |row| row.get(0))?.collect::<Result<_, _>>()?;
+    let bounds = [
+        first_place(EARLIEST_REAL_TIME),
+        first_place(before + CROWDING),
+        before.timestamp_millis(),
+    ];
+    let places: Vec<i64> = db
+        .prepare(&sql)?
+        .query_map(bounds, |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
     for table in ["entries", "events", "finder"] {
         let mut delete = db.prepare(&format!("DELETE FROM {table} WHERE rowid = ?"))?;
-        places.iter().try_for_each(|place| delete.execute([place]).map(drop))?;
+        places
+            .iter()
+            .try_for_each(|place| delete.execute([place]).map(drop))?;
     }
     db.commit().map(|()| places.len())
 }
 
 fn hit(row: &Row) -> rusqlite::Result<Hit> {
-    let (key, json, time, case, is_activity, position, place): (Vec<u8>, _, _, _, _, _, _) = row.try_into()?;
+    let (key, json, time, case, is_activity, position, place): (Vec<u8>, _, _, _, _, _, _) =
+        row.try_into()?;
     Ok(Hit {
         key: hex::encode(key),
         json,

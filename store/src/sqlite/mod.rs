@@ -30,22 +30,46 @@ pub struct Sqlite {
 
 impl Sqlite {
     pub fn at(path: PathBuf) -> Self {
-        let file = Arc::new(File { path, identity: OnceLock::new() });
-        Self { writer: Pool::new(file.clone(), 1), readers: Pool::new(file, READERS) }
+        let file = Arc::new(File {
+            path,
+            identity: OnceLock::new(),
+        });
+        Self {
+            writer: Pool::new(file.clone(), 1),
+            readers: Pool::new(file, READERS),
+        }
     }
 
     /// Such a database belongs to one connection.
     pub fn in_memory() -> Self {
-        let writer = Pool::new(Arc::new(File { path: ":memory:".into(), identity: OnceLock::new() }), 1);
-        Self { readers: writer.clone(), writer }
+        let writer = Pool::new(
+            Arc::new(File {
+                path: ":memory:".into(),
+                identity: OnceLock::new(),
+            }),
+            1,
+        );
+        Self {
+            readers: writer.clone(),
+            writer,
+        }
     }
 }
 
 #[async_trait]
 impl Store for Sqlite {
     async fn check(&self) -> Result<String, Failure> {
-        self.writer.run(|db| db.transaction_with_behavior(TransactionBehavior::Immediate)?.commit()).await?;
-        Ok(format!("SQLite {} at {}", rusqlite::version(), self.writer.file.path.display()))
+        self.writer
+            .run(|db| {
+                db.transaction_with_behavior(TransactionBehavior::Immediate)?
+                    .commit()
+            })
+            .await?;
+        Ok(format!(
+            "SQLite {} at {}",
+            rusqlite::version(),
+            self.writer.file.path.display()
+        ))
     }
 }
 
@@ -58,7 +82,9 @@ struct File {
 impl File {
     /// SQLite goes on writing to a file that was deleted, and all of that is gone when the process ends.
     fn check_is_in_place(&self) -> anyhow::Result<()> {
-        let found = std::fs::metadata(&self.path).ok().map(|metadata| (metadata.dev(), metadata.ino()));
+        let found = std::fs::metadata(&self.path)
+            .ok()
+            .map(|metadata| (metadata.dev(), metadata.ino()));
         anyhow::ensure!(
             *self.identity.get_or_init(|| found) == found,
             "the file was deleted or replaced while in use; restore it, or restart to begin an empty one"
@@ -76,14 +102,23 @@ struct Pool {
 
 impl Pool {
     fn new(file: Arc<File>, size: usize) -> Arc<Self> {
-        Arc::new(Self { file, turns: Arc::new(Semaphore::new(size)), idle: Mutex::default() })
+        Arc::new(Self {
+            file,
+            turns: Arc::new(Semaphore::new(size)),
+            idle: Mutex::default(),
+        })
     }
 
     async fn run<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
-        let turn = self.turns.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let turn = self
+            .turns
+            .clone()
+            .acquire_owned()
+            .await
+            .expect("the semaphore is never closed");
         let pool = self.clone();
         let outcome = tokio::task::spawn_blocking(move || {
             let _turn = turn;
@@ -107,11 +142,15 @@ fn connect(path: &Path) -> anyhow::Result<Connection> {
     let mut db = Connection::open(path)?;
     db.busy_timeout(PATIENCE)?;
     // Kafka's offset moves on once a write returns, so each must survive a power cut.
-    db.execute_batch("PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -16000")?;
+    db.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST; PRAGMA cache_size = -16000",
+    )?;
     match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
         0 => create(&mut db)?,
         FORMAT => {}
-        other => anyhow::bail!("the file has format {other}, and this eventfan reads format {FORMAT}"),
+        other => {
+            anyhow::bail!("the file has format {other}, and this eventfan reads format {FORMAT}")
+        }
     }
     Ok(db)
 }
@@ -120,7 +159,8 @@ fn create(db: &mut Connection) -> rusqlite::Result<()> {
     // SQLite does not wait for its turn when two connections switch to WAL at once.
     let start = std::time::Instant::now();
     while let Err(error) = db.execute_batch("PRAGMA journal_mode = WAL") {
-        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || start.elapsed() > PATIENCE {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || start.elapsed() > PATIENCE
+        {
             return Err(error);
         }
         std::thread::sleep(Duration::from_millis(5));
@@ -139,17 +179,28 @@ struct Conditions {
 }
 
 impl Conditions {
-    fn add<V: Into<Value>>(&mut self, clause: impl Into<String>, values: impl IntoIterator<Item = V>) {
+    fn add<V: Into<Value>>(
+        &mut self,
+        clause: impl Into<String>,
+        values: impl IntoIterator<Item = V>,
+    ) {
         self.clauses.push(clause.into());
         self.values.extend(values.into_iter().map(Into::into));
     }
 
     fn add_one_of<V: Into<Value> + Clone>(&mut self, column: &str, values: &[V]) {
-        self.add(format!("{column} IN ({})", vec!["?"; values.len()].join(",")), values.iter().cloned());
+        self.add(
+            format!("{column} IN ({})", vec!["?"; values.len()].join(",")),
+            values.iter().cloned(),
+        );
     }
 
     fn sql(&self) -> String {
-        if self.clauses.is_empty() { "1".into() } else { self.clauses.join(" AND ") }
+        if self.clauses.is_empty() {
+            "1".into()
+        } else {
+            self.clauses.join(" AND ")
+        }
     }
 
     fn params(&self) -> impl rusqlite::Params {

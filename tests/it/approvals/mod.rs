@@ -26,7 +26,11 @@ pub enum Store {
 /// The shipped config, for this site and these stand-ins.
 fn shipped_config(site: &Site, store: Store, stand_ins: &StandIns, rules: &str) -> String {
     let mut config = include_str!("../../../config/apiman.toml").to_owned();
-    let store = if store == Store::Search { format!("url = '{SEARCH_ENGINE}'") } else { String::new() };
+    let store = if store == Store::Search {
+        format!("url = '{SEARCH_ENGINE}'")
+    } else {
+        String::new()
+    };
     for (old, new) in [
         ("name = \"apiman\"", format!("name = '{}'", site.name)),
         ("apiman.events", site.topic.clone()),
@@ -52,29 +56,45 @@ fn request(contract: usize, plan: &str) -> Value {
     let mut event: Value = serde_json::from_str(STORY.lines().nth(1).unwrap()).unwrap();
     event["id"] = contract.to_string().into();
     let data = &mut event["data"];
-    (data["contractId"], data["clientId"]) = (contract.to_string().into(), format!("app{contract}").into());
+    (data["contractId"], data["clientId"]) =
+        (contract.to_string().into(), format!("app{contract}").into());
     data["planId"] = plan.into();
     event
 }
 
 /// A field of a process's JSON log.
 async fn logged(process: &Process, field: &str) -> String {
-    let value_in = |line: &str| Some(serde_json::from_str::<Value>(line).ok()?[field].as_str()?.to_owned());
+    let value_in = |line: &str| {
+        Some(
+            serde_json::from_str::<Value>(line).ok()?[field]
+                .as_str()?
+                .to_owned(),
+        )
+    };
     eventually(field, async || process.log().lines().find_map(value_in)).await
 }
 
 fn link_templates(site: &Site) {
-    std::os::unix::fs::symlink(concat!(env!("CARGO_MANIFEST_DIR"), "/templates"), site.dir.path().join("templates"))
-        .unwrap();
+    std::os::unix::fs::symlink(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/templates"),
+        site.dir.path().join("templates"),
+    )
+    .unwrap();
 }
 
 pub fn link_in(text: &str) -> Option<String> {
-    text.split_whitespace().find(|word| word.contains("/decide/")).map(Into::into)
+    text.split_whitespace()
+        .find(|word| word.contains("/decide/"))
+        .map(Into::into)
 }
 
 pub async fn delete_indices(site: &Site) {
     for path in ["", "_index_template/"] {
-        reqwest::Client::new().delete(format!("{SEARCH_ENGINE}/{path}{}-*", site.name)).send().await.unwrap();
+        reqwest::Client::new()
+            .delete(format!("{SEARCH_ENGINE}/{path}{}-*", site.name))
+            .send()
+            .await
+            .unwrap();
     }
 }
 

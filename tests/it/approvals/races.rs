@@ -52,30 +52,47 @@ async fn decided_once(store: Store, workers: usize) {
         stand_ins: StandIns::start(Manager::default()).await.unwrap(),
         rules: Endpoint::start(|_| async { StatusCode::ACCEPTED }).await,
         addresses: Mutex::new(vec![None; workers]),
-        client: reqwest::Client::builder().timeout(Duration::from_secs(30)).build().unwrap(),
+        client: reqwest::Client::builder()
+            .timeout(Duration::from_secs(30))
+            .build()
+            .unwrap(),
     };
     let (site, apiman) = (&race.site, &race.stand_ins.apiman);
     let config = shipped_config(site, store, &race.stand_ins, &race.rules.url);
     // With no step after it, the service's answer is the decision.
-    let [people_step, calls, routes] =
-        ["# Then one of those", "[sinks.signup.on_approved]", "[[routes]]"].map(|start| config.find(start).unwrap());
-    site.write("eventfan.toml", &[&config[..people_step], &config[calls..routes], ROUTES].concat());
+    let [people_step, calls, routes] = [
+        "# Then one of those",
+        "[sinks.signup.on_approved]",
+        "[[routes]]",
+    ]
+    .map(|start| config.find(start).unwrap());
+    site.write(
+        "eventfan.toml",
+        &[&config[..people_step], &config[calls..routes], ROUTES].concat(),
+    );
     let mut processes = Vec::new();
     for place in 0..workers {
         processes.push(race.start_worker(place).await);
     }
 
     // Each request comes twice, on different partitions, so that workers race to open it.
-    let requests: Vec<_> = (0..count).map(|contract| request(contract, "Free")).collect();
-    requests.iter().for_each(|request| apiman.lock().request(&request["data"]));
-    site.produce(requests.iter().flat_map(|request| [request; 2]).enumerate()).await;
+    let requests: Vec<_> = (0..count)
+        .map(|contract| request(contract, "Free"))
+        .collect();
+    requests
+        .iter()
+        .for_each(|request| apiman.lock().request(&request["data"]));
+    site.produce(requests.iter().flat_map(|request| [request; 2]).enumerate())
+        .await;
     let (decided, is_over) = (Mutex::new(HashMap::new()), AtomicBool::new(false));
     let deciding = async {
         let decide = async |contract| {
             let winner = race.decide_both_ways(contract).await;
             decided.lock().insert(contract, winner);
         };
-        futures::stream::iter(0..count).for_each_concurrent(4, decide).await;
+        futures::stream::iter(0..count)
+            .for_each_concurrent(4, decide)
+            .await;
     };
     let killing = async {
         for fifth in 1..5 {
@@ -95,7 +112,9 @@ async fn decided_once(store: Store, workers: usize) {
     tokio::join!(racing, race.trouble_apiman(&is_over));
 
     let all_applied = async || {
-        let applied = site.json(&["approvals", "list", "--state", "applied"]).await;
+        let applied = site
+            .json(&["approvals", "list", "--state", "applied"])
+            .await;
         sleep(Duration::from_millis(500)).await;
         (applied.len() == count).then_some(applied)
     };
@@ -103,17 +122,44 @@ async fn decided_once(store: Store, workers: usize) {
     site.drain().await;
 
     let mut announced: HashMap<String, HashSet<String>> = HashMap::new();
-    for event in ["approved", "rejected"].iter().flat_map(|kind| site.activity(&format!("eventfan.approval.{kind}"))) {
-        announced.entry(event["case"].as_str().unwrap().into()).or_default().insert(event["id"].to_string());
+    for event in ["approved", "rejected"]
+        .iter()
+        .flat_map(|kind| site.activity(&format!("eventfan.approval.{kind}")))
+    {
+        announced
+            .entry(event["case"].as_str().unwrap().into())
+            .or_default()
+            .insert(event["id"].to_string());
     }
     let actions = apiman.lock().actions.clone();
     for approval in &approvals {
         let contract = approval["event"]["data"]["contractId"].as_str().unwrap();
-        let status = if approval["decision"] == "approve" { "Created" } else { "Rejected" };
-        let calls: Vec<_> = actions.iter().filter(|(body, _)| body["contractId"] == contract).collect();
-        assert!(calls.iter().all(|(body, _)| body["status"] == status), "{calls:?} for {approval}");
-        assert_eq!(calls.iter().filter(|(_, result)| result.is_success()).count(), 1, "{calls:?}");
-        assert_eq!(announced[approval["case"].as_str().unwrap()].len(), 1, "{approval}");
+        let status = if approval["decision"] == "approve" {
+            "Created"
+        } else {
+            "Rejected"
+        };
+        let calls: Vec<_> = actions
+            .iter()
+            .filter(|(body, _)| body["contractId"] == contract)
+            .collect();
+        assert!(
+            calls.iter().all(|(body, _)| body["status"] == status),
+            "{calls:?} for {approval}"
+        );
+        assert_eq!(
+            calls
+                .iter()
+                .filter(|(_, result)| result.is_success())
+                .count(),
+            1,
+            "{calls:?}"
+        );
+        assert_eq!(
+            announced[approval["case"].as_str().unwrap()].len(),
+            1,
+            "{approval}"
+        );
         if let Some(winner) = decided.lock()[&contract.parse().unwrap()] {
             assert_eq!(approval["decision"], winner);
         }
@@ -134,16 +180,29 @@ impl Race {
     async fn decide_both_ways(&self, contract: usize) -> Option<&'static str> {
         let mention = format!("\"case\":\"contract/{contract}\"");
         let find = async || {
-            self.rules.answered().into_iter().find(|ask| memchr::memmem::find(&ask.body, mention.as_bytes()).is_some())
+            self.rules
+                .answered()
+                .into_iter()
+                .find(|ask| memchr::memmem::find(&ask.body, mention.as_bytes()).is_some())
         };
         let ask = eventually("the rules to be asked", find).await.json();
         let callback = url::Url::parse(ask["data"]["callback_url"].as_str().unwrap()).unwrap();
-        let [service, operator] =
-            if contract.is_multiple_of(2) { ["approve", "reject"] } else { ["reject", "approve"] };
-        let api = format!("/api/approvals/{}/{operator}", ask["data"]["approval"]["id"].as_str().unwrap());
+        let [service, operator] = if contract.is_multiple_of(2) {
+            ["approve", "reject"]
+        } else {
+            ["reject", "approve"]
+        };
+        let api = format!(
+            "/api/approvals/{}/{operator}",
+            ask["data"]["approval"]["id"].as_str().unwrap()
+        );
         match tokio::join!(
             self.post(contract, callback.path(), json!({ "decision": service })),
-            self.post(contract + 1, &api, json!({ "overrule": true, "reason": "To race the service" }))
+            self.post(
+                contract + 1,
+                &api,
+                json!({ "overrule": true, "reason": "To race the service" })
+            )
         ) {
             (true, true) => panic!("both decisions on contract {contract} were taken"),
             (true, false) => Some(service),
@@ -156,13 +215,27 @@ impl Race {
     async fn post(&self, mut turn: usize, path: &str, body: Value) -> bool {
         let attempt = async || {
             turn += 1;
-            let address = self.addresses.lock().iter().cycle().nth(turn % 6).cloned()??;
-            let response =
-                self.client.post(format!("http://{address}{path}")).bearer_auth(TOKEN).json(&body).send().await;
+            let address = self
+                .addresses
+                .lock()
+                .iter()
+                .cycle()
+                .nth(turn % 6)
+                .cloned()??;
+            let response = self
+                .client
+                .post(format!("http://{address}{path}"))
+                .bearer_auth(TOKEN)
+                .json(&body)
+                .send()
+                .await;
             Some(response.ok()?.status()).filter(|status| !status.is_server_error())
         };
         let status = eventually("a worker to answer", attempt).await;
-        assert!([StatusCode::OK, StatusCode::CONFLICT].contains(&status), "{status}");
+        assert!(
+            [StatusCode::OK, StatusCode::CONFLICT].contains(&status),
+            "{status}"
+        );
         status.is_success()
     }
 
@@ -176,7 +249,14 @@ impl Race {
                 apiman.outbox[echoed..].to_vec()
             };
             echoed += outbox.len();
-            self.site.produce(outbox.iter().filter(|_| random.bool()).map(|event| ("", event))).await;
+            self.site
+                .produce(
+                    outbox
+                        .iter()
+                        .filter(|_| random.bool())
+                        .map(|event| ("", event)),
+                )
+                .await;
             sleep(Duration::from_millis(100)).await;
         }
         let mut apiman = self.stand_ins.apiman.lock();

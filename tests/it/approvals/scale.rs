@@ -33,13 +33,18 @@ async fn idle_among_many(store: Store) {
         ));
     };
     configure("7d");
-    site.produce([("", event("first", "request", json!({})))]).await;
+    site.produce([("", event("first", "request", json!({})))])
+        .await;
     site.drain().await;
 
     // Copies of that approval stand for the crowd.
     let config = eventfan_core::settings::read(&json!({ "url": url })).unwrap();
     let documents = eventfan_store::open(&config, &site.name, site.dir.path()).unwrap();
-    let query = DocumentQuery { limit: 1, fresh: true, ..DocumentQuery::default() };
+    let query = DocumentQuery {
+        limit: 1,
+        fresh: true,
+        ..DocumentQuery::default()
+    };
     let (first, _) = documents.list("approvals", &query).await.unwrap().remove(0);
     let pending = size("EVENTFAN_PENDING", 500);
     let copy = async |number| {
@@ -48,16 +53,25 @@ async fn idle_among_many(store: Store) {
         copy.body = first.body.replace(&first.id, &copy.id);
         documents.put("approvals", &copy, None).await.unwrap();
     };
-    futures::stream::iter(1..pending).for_each_concurrent(32, copy).await;
+    futures::stream::iter(1..pending)
+        .for_each_concurrent(32, copy)
+        .await;
 
     configure("2s");
     let worker = site.worker();
-    site.produce((0..20).map(|id| ("", event(id, "request", json!({}))))).await;
-    let all_expired = async || Some(site.activity("eventfan.approval.expired")).filter(|expired| expired.len() >= 20);
-    let time = |value: &serde_json::Value| value.as_str().unwrap().parse::<DateTime<Utc>>().unwrap();
+    site.produce((0..20).map(|id| ("", event(id, "request", json!({})))))
+        .await;
+    let all_expired = async || {
+        Some(site.activity("eventfan.approval.expired")).filter(|expired| expired.len() >= 20)
+    };
+    let time =
+        |value: &serde_json::Value| value.as_str().unwrap().parse::<DateTime<Utc>>().unwrap();
     let expired = eventually("the deadlines", all_expired).await;
-    let delay =
-        expired.iter().map(|event| time(&event["time"]) - time(&event["data"]["approval"]["deadline"])).max().unwrap();
+    let delay = expired
+        .iter()
+        .map(|event| time(&event["time"]) - time(&event["data"]["approval"]["deadline"]))
+        .max()
+        .unwrap();
 
     let (before, window) = (cpu_time(&worker), Duration::from_secs(10));
     tokio::time::sleep(window).await;
@@ -75,6 +89,14 @@ async fn idle_among_many(store: Store) {
 fn cpu_time(process: &Process) -> Duration {
     const TICK: Duration = Duration::from_millis(10);
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.id())).unwrap();
-    let user_and_system = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
-    TICK * user_and_system.map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
+    let user_and_system = stat
+        .rsplit(") ")
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(11)
+        .take(2);
+    TICK * user_and_system
+        .map(|ticks| ticks.parse::<u32>().unwrap())
+        .sum::<u32>()
 }

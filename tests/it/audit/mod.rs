@@ -26,12 +26,18 @@ impl Shop {
     async fn new(cluster: Cluster, audit: &str) -> Self {
         let crm = Endpoint::start(|request| async move {
             match request.json()["data"]["email"].as_str() {
-                Some(address @ "bo@example.com") => (StatusCode::BAD_REQUEST, format!("no account for {address}")),
+                Some(address @ "bo@example.com") => {
+                    (StatusCode::BAD_REQUEST, format!("no account for {address}"))
+                }
                 _ => (StatusCode::OK, String::new()),
             }
         });
         let (site, crm) = (Site::new(cluster, 2).await, crm.await);
-        let store = if site.cluster.is_mock() { String::new() } else { format!("[store]\nurl = '{ENGINE}'") };
+        let store = if site.cluster.is_mock() {
+            String::new()
+        } else {
+            format!("[store]\nurl = '{ENGINE}'")
+        };
         site.configure(&format!(
             "{store}
             [[cases]]\ntype = 'order.*'\nkey = 'order/{{{{data.order}}}}'
@@ -41,18 +47,28 @@ impl Shop {
             [sinks.audit]\nkind = 'audit'\n{audit}",
             crm.url
         ));
-        let mut first =
-            event(1, "order.placed", json!({ "order": 1, "name": "José Müller", "email": "jose@example.com" }));
+        let mut first = event(
+            1,
+            "order.placed",
+            json!({ "order": 1, "name": "José Müller", "email": "jose@example.com" }),
+        );
         first["time"] = "2025-03-01T10:00:00Z".into();
-        site.produce([("1", first.to_string()), ("2", ODD.into()), ("1", first.to_string()), ("3", "{broken".into())])
-            .await;
+        site.produce([
+            ("1", first.to_string()),
+            ("2", ODD.into()),
+            ("1", first.to_string()),
+            ("3", "{broken".into()),
+        ])
+        .await;
         site.drain().await;
         Self { site, _crm: crm }
     }
 
     /// The ids of the producers' events that a search finds.
     async fn search(&self, arguments: &[&str]) -> Vec<Value> {
-        let found = self.json(&[&["audit", "search", "--activity", "false"], arguments].concat()).await;
+        let found = self
+            .json(&[&["audit", "search", "--activity", "false"], arguments].concat())
+            .await;
         found.iter().map(|event| event["id"].clone()).collect()
     }
 }
@@ -68,8 +84,14 @@ impl Deref for Shop {
 impl Drop for Shop {
     fn drop(&mut self) {
         let remove = async {
-            for path in ["", "_index_template/"].iter().filter(|_| !self.cluster.is_mock()) {
-                let _ = reqwest::Client::new().delete(format!("{ENGINE}/{path}{}-*", self.name)).send().await;
+            for path in ["", "_index_template/"]
+                .iter()
+                .filter(|_| !self.cluster.is_mock())
+            {
+                let _ = reqwest::Client::new()
+                    .delete(format!("{ENGINE}/{path}{}-*", self.name))
+                    .send()
+                    .await;
             }
         };
         std::thread::scope(|scope| {

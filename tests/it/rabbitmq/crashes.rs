@@ -19,8 +19,14 @@ async fn under_way(worker: &Process) {
     let api = Api::of(worker).await;
     eventually("traffic both ways", async || {
         let status = api.get("/api/status").await.json();
-        let counts = [&status["sinks"][0]["counts"]["done"], &status["inputs"][0]["accepted"]];
-        counts.iter().all(|count| count.as_u64() > Some(0)).then_some(())
+        let counts = [
+            &status["sinks"][0]["counts"]["done"],
+            &status["inputs"][0]["accepted"],
+        ];
+        counts
+            .iter()
+            .all(|count| count.as_u64() > Some(0))
+            .then_some(())
     })
     .await;
 }
@@ -51,10 +57,20 @@ async fn nothing_is_lost_across_a_broker_restart_and_a_kill() {
     service.declare("out").await;
     service.declare("in").await;
     for id in 0..EVENTS {
-        service.send("in", BasicProperties::default().with_message_id(&id.to_string()), "{}").await;
+        service
+            .send(
+                "in",
+                BasicProperties::default().with_message_id(&id.to_string()),
+                "{}",
+            )
+            .await;
     }
-    eventually("the queue to fill", async || (service.declare("in").await as usize == EVENTS).then_some(())).await;
-    site.produce((0..EVENTS).map(|id| (id % 100, event(id, "outward", json!({}))))).await;
+    eventually("the queue to fill", async || {
+        (service.declare("in").await as usize == EVENTS).then_some(())
+    })
+    .await;
+    site.produce((0..EVENTS).map(|id| (id % 100, event(id, "outward", json!({})))))
+        .await;
 
     configure(8, 100, 100);
     let mut worker = site.worker();
@@ -65,7 +81,8 @@ async fn nothing_is_lost_across_a_broker_restart_and_a_kill() {
     let service = Service::connect(PORT).await;
     let before = (service.declare("out").await, service.declare("in").await);
     eventually("traffic after the restart", async || {
-        (service.declare("out").await > before.0 && service.declare("in").await + 16 < before.1).then_some(())
+        (service.declare("out").await > before.0 && service.declare("in").await + 16 < before.1)
+            .then_some(())
     })
     .await;
     worker.end("KILL").await;
@@ -73,11 +90,19 @@ async fn nothing_is_lost_across_a_broker_restart_and_a_kill() {
     configure(256, 1_000_000, 5);
     site.drain().await;
 
-    let id = |json: &[u8]| serde_json::from_slice::<Value>(json).unwrap()["id"].as_str().unwrap().parse().unwrap();
+    let id = |json: &[u8]| {
+        serde_json::from_slice::<Value>(json).unwrap()["id"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
     let records = site.cluster.read(&site.topic);
     let payloads = records.iter().map(|record| record.payload().unwrap());
-    let inward: HashSet<usize> =
-        payloads.filter(|json| str::from_utf8(json).unwrap().contains("inward")).map(id).collect();
+    let inward: HashSet<usize> = payloads
+        .filter(|json| str::from_utf8(json).unwrap().contains("inward"))
+        .map(id)
+        .collect();
     let (mut inbox, mut outward) = (service.listen("out").await, HashSet::new());
     while outward.len() < EVENTS {
         outward.insert(id(inbox.next().await.body.as_bytes()));

@@ -26,28 +26,50 @@ impl Api {
     /// Waits until the worker is ready, and then calls it as `admin`.
     pub async fn of(worker: &Process) -> Self {
         let api = Self::listening(worker).await;
-        eventually("readiness", async || (api.get("/readyz").await.status == 200).then_some(())).await;
+        eventually("readiness", async || {
+            (api.get("/readyz").await.status == 200).then_some(())
+        })
+        .await;
         api
     }
 
     pub async fn listening(worker: &Process) -> Self {
         let address = Self::logged(worker, "address").await;
-        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
-        Self { url: format!("http://{address}"), client, token: "admin-token".into() }
+        let client = Client::builder()
+            .no_proxy()
+            .timeout(PATIENCE)
+            .build()
+            .unwrap();
+        Self {
+            url: format!("http://{address}"),
+            client,
+            token: "admin-token".into(),
+        }
     }
 
     /// The first value of a field in the worker's log.
     pub async fn logged(worker: &Process, field: &str) -> String {
-        let value = |line: &str| Some(serde_json::from_str::<Value>(line).ok()?[field].as_str()?.to_owned());
+        let value = |line: &str| {
+            Some(
+                serde_json::from_str::<Value>(line).ok()?[field]
+                    .as_str()?
+                    .to_owned(),
+            )
+        };
         eventually(field, async || worker.log().lines().find_map(value)).await
     }
 
     pub fn with_token(&self, token: &str) -> Self {
-        Self { token: token.into(), ..self.clone() }
+        Self {
+            token: token.into(),
+            ..self.clone()
+        }
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+        self.client
+            .request(method, format!("{}{path}", self.url))
+            .bearer_auth(&self.token)
     }
 
     pub async fn get(&self, path: &str) -> Answered {
@@ -57,13 +79,23 @@ impl Api {
     /// Posts to `/events`.
     pub async fn publish(&self, headers: &[(&str, &str)], body: impl ToString) -> Answered {
         let request = self.request(Method::POST, "/events").body(body.to_string());
-        Answered::to(headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))).await
+        Answered::to(headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        }))
+        .await
     }
 
     /// Polls a status until no recipient is pending.
     pub async fn settled(&self, path: &str) -> Value {
-        let is_settled = |status: &Value| status["state"].as_str().is_some_and(|state| state != "pending");
-        eventually("every recipient", async || Some(self.get(path).await.json()).filter(is_settled)).await
+        let is_settled = |status: &Value| {
+            status["state"]
+                .as_str()
+                .is_some_and(|state| state != "pending")
+        };
+        eventually("every recipient", async || {
+            Some(self.get(path).await.json()).filter(is_settled)
+        })
+        .await
     }
 }
 
@@ -78,7 +110,11 @@ impl Answered {
     pub async fn to(request: RequestBuilder) -> Self {
         let response = request.send().await.unwrap();
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        Self { status, headers, body: response.text().await.unwrap() }
+        Self {
+            status,
+            headers,
+            body: response.text().await.unwrap(),
+        }
     }
 
     #[track_caller]
@@ -99,6 +135,9 @@ impl Answered {
 
     /// The path of the status URL, to ask any worker.
     pub fn status_path(&self) -> String {
-        reqwest::Url::parse(self.headers["location"].to_str().unwrap()).unwrap().path().into()
+        reqwest::Url::parse(self.headers["location"].to_str().unwrap())
+            .unwrap()
+            .path()
+            .into()
     }
 }

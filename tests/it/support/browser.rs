@@ -23,25 +23,51 @@ impl Browser {
     pub async fn start() -> Self {
         let (port, profile) = (free_port(), TempDir::new().unwrap());
         let mut command = Command::new("chromedriver");
-        command.arg(format!("--port={port}")).env("TMPDIR", profile.path()).stdout(Stdio::null()).kill_on_drop(true);
+        command
+            .arg(format!("--port={port}"))
+            .env("TMPDIR", profile.path())
+            .stdout(Stdio::null())
+            .kill_on_drop(true);
         let driver = command.spawn().expect("chromedriver is installed");
         // Over a pipe, Chromium exits when its driver is killed.
         let flags = "--remote-debugging-pipe --headless --window-size=1280,900 --disable-gpu --disable-quic \
             --no-first-run --disable-background-networking --disable-component-update --disable-sync \
             --disable-dev-shm-usage";
         let is_root = profile.path().metadata().unwrap().uid() == 0;
-        let args: Vec<_> = flags.split(' ').chain(is_root.then_some("--no-sandbox")).collect();
+        let args: Vec<_> = flags
+            .split(' ')
+            .chain(is_root.then_some("--no-sandbox"))
+            .collect();
         let wanted = json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": args } } } });
 
-        let (http, url) = (reqwest::Client::new(), format!("http://127.0.0.1:{port}/session"));
-        let answer = eventually("chromedriver", async || http.post(&url).json(&wanted).send().await.ok()).await;
+        let (http, url) = (
+            reqwest::Client::new(),
+            format!("http://127.0.0.1:{port}/session"),
+        );
+        let answer = eventually("chromedriver", async || {
+            http.post(&url).json(&wanted).send().await.ok()
+        })
+        .await;
         let answer: Value = answer.json().await.unwrap();
-        let id = answer["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("no browser: {answer}"));
-        Self { session: format!("{url}/{id}"), http, _driver: driver, _profile: profile }
+        let id = answer["value"]["sessionId"]
+            .as_str()
+            .unwrap_or_else(|| panic!("no browser: {answer}"));
+        Self {
+            session: format!("{url}/{id}"),
+            http,
+            _driver: driver,
+            _profile: profile,
+        }
     }
 
     async fn post(&self, command: &str, body: Value) -> Result<Value, Value> {
-        let response = self.http.post(format!("{}/{command}", self.session)).json(&body).send().await.unwrap();
+        let response = self
+            .http
+            .post(format!("{}/{command}", self.session))
+            .json(&body)
+            .send()
+            .await
+            .unwrap();
         let is_success = response.status().is_success();
         let value = response.json::<Value>().await.unwrap()["value"].take();
         if is_success { Ok(value) } else { Err(value) }
@@ -53,16 +79,28 @@ impl Browser {
 
     /// The value of a JavaScript expression.
     pub async fn eval(&self, expression: &str) -> Value {
-        self.post("execute/sync", json!({ "script": format!("return {expression}"), "args": [] })).await.unwrap()
+        self.post(
+            "execute/sync",
+            json!({ "script": format!("return {expression}"), "args": [] }),
+        )
+        .await
+        .unwrap()
     }
 
     pub async fn until(&self, condition: &str) {
-        eventually(condition, async || (self.eval(condition).await == true).then_some(())).await;
+        eventually(condition, async || {
+            (self.eval(condition).await == true).then_some(())
+        })
+        .await;
     }
 
     /// Waits until the page shows this text.
     pub async fn shows(&self, text: &str) {
-        self.until(&format!("document.body.innerText.includes({})", json!(text))).await;
+        self.until(&format!(
+            "document.body.innerText.includes({})",
+            json!(text)
+        ))
+        .await;
     }
 
     /// Waits until an element is there and takes the command.
@@ -80,7 +118,9 @@ impl Browser {
 
     /// Clicks the last link, button or row with this text, so that a dialog's comes before the page's.
     pub async fn click(&self, text: &str) {
-        let xpath = format!("(//*[self::a or self::button or self::summary][contains(., '{text}')])[last()]");
+        let xpath = format!(
+            "(//*[self::a or self::button or self::summary][contains(., '{text}')])[last()]"
+        );
         self.tell(&xpath, "click", json!({})).await;
     }
 
@@ -93,22 +133,36 @@ impl Browser {
 
     /// Presses keys, wherever the focus is.
     pub async fn press(&self, keys: &str) {
-        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|ty| json!({ "type": ty, "value": key })));
-        let keyboard = json!({ "type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>() });
-        self.post("actions", json!({ "actions": [keyboard] })).await.unwrap();
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|ty| json!({ "type": ty, "value": key })));
+        let keyboard =
+            json!({ "type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>() });
+        self.post("actions", json!({ "actions": [keyboard] }))
+            .await
+            .unwrap();
     }
 
     pub async fn become_a_phone(&self) {
-        let screen = json!({ "width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false });
+        let screen =
+            json!({ "width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false });
         let command = json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": screen });
         self.post("goog/cdp/execute", command).await.unwrap();
     }
 
     /// Uncaught exceptions and breaches of the page's policy, since the last call.
     pub async fn script_errors(&self) -> Vec<Value> {
-        let log = self.post("se/log", json!({ "type": "browser" })).await.unwrap();
+        let log = self
+            .post("se/log", json!({ "type": "browser" }))
+            .await
+            .unwrap();
         let is_error = |entry: &&Value| entry["level"] == "SEVERE" && entry["source"] != "network";
-        log.as_array().unwrap().iter().filter(is_error).cloned().collect()
+        log.as_array()
+            .unwrap()
+            .iter()
+            .filter(is_error)
+            .cloned()
+            .collect()
     }
 }
 
@@ -116,7 +170,15 @@ impl Drop for Browser {
     /// Waits until Chromium has quit, or it would write its profile again after that is removed.
     fn drop(&mut self) {
         let session = self.session.clone();
-        let quit = async move { reqwest::Client::new().delete(session).timeout(PATIENCE).send().await.map(drop) };
-        let _ = std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(quit)).join();
+        let quit = async move {
+            reqwest::Client::new()
+                .delete(session)
+                .timeout(PATIENCE)
+                .send()
+                .await
+                .map(drop)
+        };
+        let _ =
+            std::thread::spawn(|| tokio::runtime::Runtime::new().unwrap().block_on(quit)).join();
     }
 }

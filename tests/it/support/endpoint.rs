@@ -47,7 +47,11 @@ impl Endpoint {
         let fails = flag.clone();
         (
             Self::start(move |_| {
-                std::future::ready(if fails.load(SeqCst) { (status, body) } else { (StatusCode::OK, "") })
+                std::future::ready(if fails.load(SeqCst) {
+                    (status, body)
+                } else {
+                    (StatusCode::OK, "")
+                })
             })
             .await,
             flag,
@@ -61,26 +65,47 @@ impl Endpoint {
         let (answer, log) = (Arc::new(answer), Arc::new(Mutex::new(Vec::new())));
         let shared = log.clone();
         let handler = move |method, uri, headers, body| async move {
-            let request = Request { method, uri, headers, body };
+            let request = Request {
+                method,
+                uri,
+                headers,
+                body,
+            };
             let response = answer(request.clone()).await.into_response();
-            shared.lock().push((request, response.status().is_success()));
+            shared
+                .lock()
+                .push((request, response.status().is_success()));
             response
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(
-            axum::serve(listener, axum::Router::new().fallback(handler).layer(DefaultBodyLimit::disable()))
-                .into_future(),
+            axum::serve(
+                listener,
+                axum::Router::new()
+                    .fallback(handler)
+                    .layer(DefaultBodyLimit::disable()),
+            )
+            .into_future(),
         );
         Self { url, log }
     }
 
     pub fn answered(&self) -> Vec<Request> {
-        self.log.lock().iter().map(|(request, _)| request.clone()).collect()
+        self.log
+            .lock()
+            .iter()
+            .map(|(request, _)| request.clone())
+            .collect()
     }
 
     pub fn accepted(&self) -> Vec<Request> {
-        self.log.lock().iter().filter(|(_, accepted)| *accepted).map(|(request, _)| request.clone()).collect()
+        self.log
+            .lock()
+            .iter()
+            .filter(|(_, accepted)| *accepted)
+            .map(|(request, _)| request.clone())
+            .collect()
     }
 
     pub fn accepted_ids(&self) -> Vec<String> {
@@ -88,6 +113,10 @@ impl Endpoint {
     }
 
     pub fn accepted_count(&self) -> usize {
-        self.log.lock().iter().filter(|(_, accepted)| *accepted).count()
+        self.log
+            .lock()
+            .iter()
+            .filter(|(_, accepted)| *accepted)
+            .count()
     }
 }

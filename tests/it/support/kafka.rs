@@ -3,7 +3,9 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -29,13 +31,21 @@ impl Cluster {
     }
 
     pub fn at(brokers: &str) -> Self {
-        let producer =
-            client(brokers).set("enable.idempotence", "true").set("message.max.bytes", "50000000").create().unwrap();
-        Self { brokers: brokers.into(), producer, mock: None }
+        let producer = client(brokers)
+            .set("enable.idempotence", "true")
+            .set("message.max.bytes", "50000000")
+            .create()
+            .unwrap();
+        Self {
+            brokers: brokers.into(),
+            producer,
+            mock: None,
+        }
     }
 
     pub fn mock() -> Self {
-        let ((topics, requests), (started, address)) = (mpsc::channel::<MockTopic>(), mpsc::channel());
+        let ((topics, requests), (started, address)) =
+            (mpsc::channel::<MockTopic>(), mpsc::channel());
         std::thread::spawn(move || {
             let cluster = MockCluster::new(1).unwrap();
             started.send(cluster.bootstrap_servers()).unwrap();
@@ -43,7 +53,10 @@ impl Cluster {
                 cluster.create_topic(&topic, partitions, 1).unwrap();
             }
         });
-        Self { mock: Some(topics), ..Self::at(&address.recv().unwrap()) }
+        Self {
+            mock: Some(topics),
+            ..Self::at(&address.recv().unwrap())
+        }
     }
 
     pub fn is_mock(&self) -> bool {
@@ -68,32 +81,56 @@ impl Cluster {
         let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1))
             .set("retention.ms", "-1")
             .set("max.message.bytes", "50000000");
-        self.admin().create_topics([&new], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        self.admin()
+            .create_topics([&new], &AdminOptions::new())
+            .await
+            .unwrap()
+            .remove(0)
+            .unwrap();
         self.await_leaders(topic, partitions).await;
     }
 
     /// Replaces all of a topic's own settings.
     pub async fn set_topic(&self, topic: &str, settings: &[(&str, &str)]) {
-        let change = settings
-            .iter()
-            .fold(AlterConfig::new(ResourceSpecifier::Topic(topic)), |change, (key, value)| change.set(key, value));
-        self.admin().alter_configs([&change], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        let change = settings.iter().fold(
+            AlterConfig::new(ResourceSpecifier::Topic(topic)),
+            |change, (key, value)| change.set(key, value),
+        );
+        self.admin()
+            .alter_configs([&change], &AdminOptions::new())
+            .await
+            .unwrap()
+            .remove(0)
+            .unwrap();
     }
 
     pub async fn delete_topic(&self, topic: &str) {
-        self.admin().delete_topics(&[topic], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        self.admin()
+            .delete_topics(&[topic], &AdminOptions::new())
+            .await
+            .unwrap()
+            .remove(0)
+            .unwrap();
     }
 
     pub async fn await_leaders(&self, topic: &str, partitions: i32) {
         let consumer: BaseConsumer = self.client().create().unwrap();
         until("the new topic's leaders", || {
-            (0..partitions).all(|number| consumer.fetch_watermarks(topic, number, Duration::from_secs(2)).is_ok())
+            (0..partitions).all(|number| {
+                consumer
+                    .fetch_watermarks(topic, number, Duration::from_secs(2))
+                    .is_ok()
+            })
         })
         .await;
     }
 
     /// Writes keys and values in order. An empty key is no key.
-    pub async fn produce(&self, topic: &str, records: impl IntoIterator<Item = (impl ToString, impl ToString)>) {
+    pub async fn produce(
+        &self,
+        topic: &str,
+        records: impl IntoIterator<Item = (impl ToString, impl ToString)>,
+    ) {
         let mut acknowledgements = Vec::new();
         for (key, value) in records {
             let (key, value) = (key.to_string(), value.to_string());
@@ -118,23 +155,33 @@ impl Cluster {
             .set("fetch.wait.max.ms", "10")
             .create()
             .unwrap();
-        let mut unfinished = consumer.fetch_metadata(Some(topic), PATIENCE).unwrap().topics()[0]
+        let mut unfinished = consumer
+            .fetch_metadata(Some(topic), PATIENCE)
+            .unwrap()
+            .topics()[0]
             .partitions()
             .iter()
             .map(|one| one.id())
             .collect::<Vec<_>>();
         let mut assignment = TopicPartitionList::new();
-        unfinished
-            .iter()
-            .for_each(|number| assignment.add_partition_offset(topic, *number, Offset::Beginning).unwrap());
+        unfinished.iter().for_each(|number| {
+            assignment
+                .add_partition_offset(topic, *number, Offset::Beginning)
+                .unwrap()
+        });
         consumer.assign(&assignment).unwrap();
         let mut records = Vec::new();
         let deadline = std::time::Instant::now() + PATIENCE;
         while !unfinished.is_empty() {
-            assert!(std::time::Instant::now() < deadline, "gave up reading {topic}");
+            assert!(
+                std::time::Instant::now() < deadline,
+                "gave up reading {topic}"
+            );
             match consumer.poll(Duration::from_millis(100)) {
                 Some(Ok(message)) => records.push(message.detach()),
-                Some(Err(KafkaError::PartitionEOF(number))) => unfinished.retain(|other| *other != number),
+                Some(Err(KafkaError::PartitionEOF(number))) => {
+                    unfinished.retain(|other| *other != number)
+                }
                 _ => {}
             }
         }
@@ -143,5 +190,7 @@ impl Cluster {
 }
 
 fn client(brokers: &str) -> ClientConfig {
-    ClientConfig::new().set("bootstrap.servers", brokers).clone()
+    ClientConfig::new()
+        .set("bootstrap.servers", brokers)
+        .clone()
 }

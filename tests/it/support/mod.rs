@@ -45,7 +45,11 @@ pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 /// Runs `scripts/services`, for the shared servers (offset 0) or for a test's own, and gives what it prints.
@@ -56,12 +60,19 @@ pub async fn services(port_offset: u16, arguments: &[&str]) -> String {
 async fn output_of(command: std::process::Command) -> String {
     let mut command = tokio::process::Command::from(command);
     let output = command.output().await.unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
 fn services_command(port_offset: u16, arguments: &[&str]) -> std::process::Command {
-    let mut command = std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services"));
-    command.args(arguments).env("EVENTFAN_PORT_OFFSET", port_offset.to_string());
+    let mut command =
+        std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/services"));
+    command
+        .args(arguments)
+        .env("EVENTFAN_PORT_OFFSET", port_offset.to_string());
     command
 }

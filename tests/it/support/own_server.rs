@@ -16,21 +16,39 @@ impl OwnServer {
 
     /// `settings` are more lines for its config.
     pub async fn start_with(name: &'static str, port_offset: u16, settings: &str) -> Self {
-        Self::launch(name, port_offset, vec![("EVENTFAN_SETTINGS", settings.into())]).await
+        Self::launch(
+            name,
+            port_offset,
+            vec![("EVENTFAN_SETTINGS", settings.into())],
+        )
+        .await
     }
 
     /// Another broker of this Kafka, whose id is its port offset.
     pub async fn add_broker(&self, port_offset: u16) -> Self {
-        Self::launch(self.name, port_offset, vec![("EVENTFAN_KAFKA_JOINS", self.port_offset.to_string())]).await
+        Self::launch(
+            self.name,
+            port_offset,
+            vec![("EVENTFAN_KAFKA_JOINS", self.port_offset.to_string())],
+        )
+        .await
     }
 
     pub fn cluster(&self) -> Cluster {
         Cluster::at(&format!("127.0.0.1:{}", self.port(9092)))
     }
 
-    async fn launch(name: &'static str, port_offset: u16, variables: Vec<(&'static str, String)>) -> Self {
+    async fn launch(
+        name: &'static str,
+        port_offset: u16,
+        variables: Vec<(&'static str, String)>,
+    ) -> Self {
         services(port_offset, &["reset", name]).await;
-        let server = Self { name, port_offset, variables };
+        let server = Self {
+            name,
+            port_offset,
+            variables,
+        };
         server.resume().await;
         server
     }

@@ -23,11 +23,18 @@ impl Site {
     }
 
     pub async fn named(name: &str, cluster: Cluster, partitions: i32) -> Self {
-        let site = Self { dir: TempDir::new().unwrap(), topic: format!("{name}.in"), name: name.into(), cluster };
+        let site = Self {
+            dir: TempDir::new().unwrap(),
+            topic: format!("{name}.in"),
+            name: name.into(),
+            cluster,
+        };
         site.cluster.create_topic(&site.topic, partitions).await;
         if site.cluster.is_mock() {
             for own in ["activity", "dead"] {
-                site.cluster.create_topic(&format!("{}.{own}", site.name), 1).await;
+                site.cluster
+                    .create_topic(&format!("{}.{own}", site.name), 1)
+                    .await;
             }
         }
         site
@@ -35,7 +42,12 @@ impl Site {
 
     /// Writes `eventfan.toml`: the name, `[kafka]` with the site's topic, and then `rest`, which can go on in `[kafka]`.
     pub fn configure(&self, rest: &str) {
-        let Self { name, topic, cluster, .. } = self;
+        let Self {
+            name,
+            topic,
+            cluster,
+            ..
+        } = self;
         // The stand-in takes seconds to form a classic group, and sleeps through each empty fetch.
         let for_mock = if cluster.is_mock() {
             "properties = { 'group.protocol' = 'consumer', 'fetch.wait.max.ms' = 10 }"
@@ -63,7 +75,9 @@ impl Site {
     /// The activity events of one type, such as `eventfan.delivery.done`.
     pub fn activity(&self, ty: &str) -> Vec<Value> {
         let records = self.cluster.read(&format!("{}.activity", self.name));
-        let events = records.iter().map(|record| serde_json::from_slice::<Value>(record.payload().unwrap()).unwrap());
+        let events = records
+            .iter()
+            .map(|record| serde_json::from_slice::<Value>(record.payload().unwrap()).unwrap());
         events.filter(|event| event["type"] == ty).collect()
     }
 
@@ -78,7 +92,10 @@ impl Site {
 
     /// Runs a command that must succeed, with `--json`.
     pub async fn json(&self, arguments: &[&str]) -> Vec<Value> {
-        self.run(&[arguments, &["--json"]].concat()).await.succeeded().json_lines()
+        self.run(&[arguments, &["--json"]].concat())
+            .await
+            .succeeded()
+            .json_lines()
     }
 
     pub async fn drain(&self) -> Finished {
@@ -93,14 +110,27 @@ impl Site {
     pub fn spawn(&self, command: &mut Command) -> Process {
         let log = self.dir.path().join(unique("log"));
         let file = std::fs::File::create(&log).unwrap();
-        Process { child: command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log }
+        Process {
+            child: command
+                .stdout(file.try_clone().unwrap())
+                .stderr(file)
+                .spawn()
+                .unwrap(),
+            log,
+        }
     }
 }
 
 /// `EVENTFAN_BIN` names another build to test, such as a release.
 pub fn eventfan(dir: &std::path::Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new(std::env::var("EVENTFAN_BIN").unwrap_or(env!("CARGO_BIN_EXE_eventfan").into()));
-    command.args(arguments).current_dir(dir).stdin(Stdio::null()).kill_on_drop(true);
+    let mut command = Command::new(
+        std::env::var("EVENTFAN_BIN").unwrap_or(env!("CARGO_BIN_EXE_eventfan").into()),
+    );
+    command
+        .args(arguments)
+        .current_dir(dir)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
     command
 }
 
@@ -113,9 +143,16 @@ pub struct Finished {
 
 impl Finished {
     pub async fn of(command: &mut Command) -> Self {
-        let output = tokio::time::timeout(PATIENCE, command.output()).await.expect("the command ends").unwrap();
+        let output = tokio::time::timeout(PATIENCE, command.output())
+            .await
+            .expect("the command ends")
+            .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -125,7 +162,10 @@ impl Finished {
     }
 
     pub fn json_lines(&self) -> Vec<Value> {
-        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
@@ -143,13 +183,22 @@ impl Process {
     /// Sends a signal by name, such as `HUP`.
     pub fn signal(&self, name: &str) {
         let script = format!("kill -{name} {}", self.id());
-        assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", &script])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     /// Sends a signal, such as `TERM` or `KILL`, and waits for the exit.
     pub async fn end(&mut self, signal: &str) -> ExitStatus {
         self.signal(signal);
-        tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("the process exits").unwrap()
+        tokio::time::timeout(PATIENCE, self.child.wait())
+            .await
+            .expect("the process exits")
+            .unwrap()
     }
 
     /// Standard output and error so far.
@@ -158,7 +207,10 @@ impl Process {
     }
 
     pub async fn logs(&self, text: &str) {
-        until(&format!("`{text}` in the log"), || self.log().contains(text)).await;
+        until(&format!("`{text}` in the log"), || {
+            self.log().contains(text)
+        })
+        .await;
     }
 }
 

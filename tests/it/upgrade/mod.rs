@@ -45,7 +45,9 @@ async fn this_build_can_be_recorded_and_opens_its_own_recording() {
     for (name, store) in [("sqlite", Store::Sqlite), ("search", Store::Search)] {
         let deployment = Deployment::new(Site::new(Cluster::real(), 1).await, store).await;
         let notes = deployment.leave_work_behind().await;
-        Snapshot::take(&deployment.site, notes).await.write(&folder.join(name));
+        Snapshot::take(&deployment.site, notes)
+            .await
+            .write(&folder.join(name));
         opens(folder.join(name).to_str().unwrap(), store, 4300).await;
     }
 }

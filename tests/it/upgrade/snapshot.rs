@@ -54,16 +54,31 @@ impl Snapshot {
     pub async fn take(site: &Site, notes: Notes) -> Self {
         let topics = TOPICS.map(|(suffix, _)| format!("{}.{suffix}", site.name));
         let templates = search_engine(&format!("_index_template/{}-*", site.name)).await;
-        let templates = templates["index_templates"].as_array().into_iter().flatten();
+        let templates = templates["index_templates"]
+            .as_array()
+            .into_iter()
+            .flatten();
         search_engine(&format!("{}-*/_refresh", site.name)).await;
         let found = search_engine(&format!("{}-*/_search?size=10000", site.name)).await;
         Self {
             name: site.name.clone(),
             notes,
-            commits: SINKS.iter().flat_map(|sink| commits_of(site, sink)).collect(),
-            records: topics.iter().flat_map(|topic| site.cluster.read(topic)).map(Record::from).collect(),
+            commits: SINKS
+                .iter()
+                .flat_map(|sink| commits_of(site, sink))
+                .collect(),
+            records: topics
+                .iter()
+                .flat_map(|topic| site.cluster.read(topic))
+                .map(Record::from)
+                .collect(),
             index_templates: templates
-                .map(|found| (found["name"].as_str().unwrap().into(), found["index_template"].clone()))
+                .map(|found| {
+                    (
+                        found["name"].as_str().unwrap().into(),
+                        found["index_template"].clone(),
+                    )
+                })
                 .collect(),
             documents: found["hits"]["hits"].as_array().unwrap().clone(),
             sqlite: sqlite_file(site),
@@ -72,21 +87,31 @@ impl Snapshot {
 
     pub fn write(&self, folder: &Path) {
         fs::create_dir_all(folder).unwrap();
-        fs::write(folder.join("snapshot.json"), serde_json::to_string_pretty(self).unwrap() + "\n").unwrap();
+        fs::write(
+            folder.join("snapshot.json"),
+            serde_json::to_string_pretty(self).unwrap() + "\n",
+        )
+        .unwrap();
         if let Some(file) = &self.sqlite {
             fs::write(folder.join("store.sqlite"), file).unwrap();
         }
     }
 
     pub fn read(folder: &Path) -> Self {
-        let snapshot = serde_json::from_slice(&fs::read(folder.join("snapshot.json")).unwrap()).unwrap();
-        Self { sqlite: fs::read(folder.join("store.sqlite")).ok(), ..snapshot }
+        let snapshot =
+            serde_json::from_slice(&fs::read(folder.join("snapshot.json")).unwrap()).unwrap();
+        Self {
+            sqlite: fs::read(folder.join("store.sqlite")).ok(),
+            ..snapshot
+        }
     }
 
     pub async fn restore(&self, cluster: Cluster) -> Site {
         let site = Site::named(&self.name, cluster, 1).await;
         for (suffix, partitions) in &TOPICS[1..] {
-            site.cluster.create_topic(&format!("{}.{suffix}", self.name), *partitions).await;
+            site.cluster
+                .create_topic(&format!("{}.{suffix}", self.name), *partitions)
+                .await;
         }
         for record in &self.records {
             record.produce(&site.cluster).await;
@@ -103,7 +128,11 @@ impl Snapshot {
         }
         for document in &self.documents {
             let [index, id] = ["_index", "_id"].map(|field| document[field].as_str().unwrap());
-            put(&format!("{index}/_doc/{id}?refresh=true"), &document["_source"]).await;
+            put(
+                &format!("{index}/_doc/{id}?refresh=true"),
+                &document["_source"],
+            )
+            .await;
         }
         site
     }
@@ -111,14 +140,20 @@ impl Snapshot {
 
 impl From<OwnedMessage> for Record {
     fn from(message: OwnedMessage) -> Self {
-        let text = |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8(bytes.into()).unwrap());
-        let headers = message.headers().into_iter().flat_map(|headers| headers.iter());
+        let text =
+            |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8(bytes.into()).unwrap());
+        let headers = message
+            .headers()
+            .into_iter()
+            .flat_map(|headers| headers.iter());
         Self {
             topic: message.topic().into(),
             partition: message.partition(),
             timestamp: message.timestamp().to_millis().unwrap(),
             key: text(message.key()),
-            headers: headers.map(|header| (header.key.into(), text(header.value))).collect(),
+            headers: headers
+                .map(|header| (header.key.into(), text(header.value)))
+                .collect(),
             value: text(message.payload()),
         }
     }
@@ -128,11 +163,20 @@ impl Record {
     async fn produce(&self, cluster: &Cluster) {
         let mut headers = OwnedHeaders::new();
         for (key, value) in &self.headers {
-            headers = headers.insert(Header { key, value: value.as_ref() });
+            headers = headers.insert(Header {
+                key,
+                value: value.as_ref(),
+            });
         }
-        let record =
-            FutureRecord { key: self.key.as_ref(), payload: self.value.as_ref(), ..FutureRecord::to(&self.topic) };
-        let record = record.partition(self.partition).timestamp(self.timestamp).headers(headers);
+        let record = FutureRecord {
+            key: self.key.as_ref(),
+            payload: self.value.as_ref(),
+            ..FutureRecord::to(&self.topic)
+        };
+        let record = record
+            .partition(self.partition)
+            .timestamp(self.timestamp)
+            .headers(headers);
         cluster.producer.send(record, PATIENCE).await.unwrap();
     }
 }
@@ -143,7 +187,9 @@ impl Commit {
         let mut element = list.add_partition(&self.topic, self.partition);
         element.set_offset(Offset::Offset(self.offset)).unwrap();
         element.set_metadata(&self.metadata);
-        consumer_in(cluster, &self.group).commit(&list, CommitMode::Sync).unwrap();
+        consumer_in(cluster, &self.group)
+            .commit(&list, CommitMode::Sync)
+            .unwrap();
     }
 }
 
@@ -153,12 +199,20 @@ fn commits_of(site: &Site, sink: &str) -> Vec<Commit> {
     for (suffix, count) in TOPICS {
         partitions.add_partition_range(&format!("{}.{suffix}", site.name), 0, count - 1);
     }
-    let committed = consumer_in(&site.cluster, &group).committed_offsets(partitions, PATIENCE).unwrap();
+    let committed = consumer_in(&site.cluster, &group)
+        .committed_offsets(partitions, PATIENCE)
+        .unwrap();
     let mut commits = Vec::new();
     for element in committed.elements() {
         if let Offset::Offset(offset) = element.offset() {
             let (topic, metadata) = (element.topic().into(), element.metadata().into());
-            commits.push(Commit { group: group.clone(), topic, partition: element.partition(), offset, metadata });
+            commits.push(Commit {
+                group: group.clone(),
+                topic,
+                partition: element.partition(),
+                offset,
+                metadata,
+            });
         }
     }
     commits
@@ -170,16 +224,27 @@ fn consumer_in(cluster: &Cluster, group: &str) -> BaseConsumer {
 
 /// The file with its write-ahead log folded in.
 fn sqlite_file(site: &Site) -> Option<Vec<u8>> {
-    let path = Some(site.dir.path().join(format!("{}.db", site.name))).filter(|path| path.exists())?;
-    rusqlite::Connection::open(&path).unwrap().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    let path =
+        Some(site.dir.path().join(format!("{}.db", site.name))).filter(|path| path.exists())?;
+    rusqlite::Connection::open(&path)
+        .unwrap()
+        .execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")
+        .unwrap();
     Some(fs::read(path).unwrap())
 }
 
 async fn search_engine(path: &str) -> Value {
-    reqwest::get(format!("{SEARCH_ENGINE}/{path}")).await.unwrap().json().await.unwrap()
+    reqwest::get(format!("{SEARCH_ENGINE}/{path}"))
+        .await
+        .unwrap()
+        .json()
+        .await
+        .unwrap()
 }
 
 async fn put(path: &str, body: &Value) {
-    let request = reqwest::Client::new().put(format!("{SEARCH_ENGINE}/{path}")).json(body);
+    let request = reqwest::Client::new()
+        .put(format!("{SEARCH_ENGINE}/{path}"))
+        .json(body);
     request.send().await.unwrap().error_for_status().unwrap();
 }

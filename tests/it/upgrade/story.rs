@@ -15,7 +15,11 @@ use crate::support::*;
 const CONFIG: &str = include_str!("../../data/releases/eventfan.toml");
 const EMAIL: &str = "mira@example.com";
 const REPLY: &str = r#"{"stage": 2}"#;
-const LISTINGS: [&[&str]; 3] = [&["audit", "search"], &["approvals", "list"], &["dead", "list"]];
+const LISTINGS: [&[&str]; 3] = [
+    &["audit", "search"],
+    &["approvals", "list"],
+    &["dead", "list"],
+];
 
 /// What the users of the stopped deployment hold.
 #[derive(Serialize, Deserialize)]
@@ -54,7 +58,9 @@ fn answer(request: &Request, is_mended: bool) -> (StatusCode, &'static str) {
     match (request.uri.path(), request.id().as_str()) {
         ("/ask", _) => (StatusCode::ACCEPTED, ""),
         _ if is_mended => (StatusCode::OK, ""),
-        ("/pay", _) | (_, "refused") => (StatusCode::BAD_REQUEST, "no account for mira@example.com"),
+        ("/pay", _) | (_, "refused") => {
+            (StatusCode::BAD_REQUEST, "no account for mira@example.com")
+        }
         ("/orders", "stuck" | "half-done") => (StatusCode::INTERNAL_SERVER_ERROR, ""),
         _ => (StatusCode::OK, REPLY),
     }
@@ -64,8 +70,15 @@ impl Deployment {
     pub async fn new(site: Site, store: Store) -> Self {
         let is_mended = Arc::new(AtomicBool::new(false));
         let flag = is_mended.clone();
-        let receiver = Endpoint::start(move |request| std::future::ready(answer(&request, flag.load(SeqCst)))).await;
-        Self { site, store, receiver, is_mended }
+        let receiver =
+            Endpoint::start(move |request| std::future::ready(answer(&request, flag.load(SeqCst))))
+                .await;
+        Self {
+            site,
+            store,
+            receiver,
+            is_mended,
+        }
     }
 
     fn configure(&self, orders_route: &str) {
@@ -83,30 +96,53 @@ impl Deployment {
     pub async fn leave_work_behind(&self) -> Notes {
         let site = &self.site;
         self.configure("orders");
-        let orders = [("first", "placed"), ("stuck", "placed"), ("half-done", "split"), ("refused", "placed")];
-        site.produce(orders.map(|(id, what)| ("", dated(id, &format!("shop.order.{what}"), json!({}))))).await;
+        let orders = [
+            ("first", "placed"),
+            ("stuck", "placed"),
+            ("half-done", "split"),
+            ("refused", "placed"),
+        ];
+        site.produce(
+            orders.map(|(id, what)| ("", dated(id, &format!("shop.order.{what}"), json!({})))),
+        )
+        .await;
         site.produce(refunds().map(|request| ("", request))).await;
         site.produce([("", "not json")]).await;
 
         let mut worker = site.worker();
         let api = Api::of(&worker).await;
         let posted = dated("posted", "shop.order.placed", json!({}));
-        let request_path = api.publish(&[("prefer", "wait=60")], posted).await.expect(200).status_path();
+        let request_path = api
+            .publish(&[("prefer", "wait=60")], posted)
+            .await
+            .expect(200)
+            .status_path();
         let mut callback_paths = Vec::new();
         for id in ["pending", "caseless", "failed"] {
             callback_paths.push(eventually("the ask", async || self.callback_path(id)).await);
         }
         approve(&api, &callback_paths.pop().unwrap()).await;
-        eventually("the failure", async || site.json(&["approvals", "list", "--state", "failed"]).await.pop()).await;
+        eventually("the failure", async || {
+            site.json(&["approvals", "list", "--state", "failed"])
+                .await
+                .pop()
+        })
+        .await;
         self.until_lags_are([0, 2, 0, 0]).await;
         assert!(worker.end("TERM").await.success());
-        site.run(&["run", "--drain", "--only", "audit"]).await.succeeded();
+        site.run(&["run", "--drain", "--only", "audit"])
+            .await
+            .succeeded();
 
         let mut listings = Vec::new();
         for command in LISTINGS {
             listings.push(site.json(command).await);
         }
-        Notes { request_path, callback_paths, listings }
+        Notes {
+            request_path,
+            callback_paths,
+            listings,
+        }
     }
 
     pub async fn goes_on_from(&self, notes: &Notes) {
@@ -120,25 +156,59 @@ impl Deployment {
         site.produce(refunds().map(|request| ("", request))).await;
         let mut worker = site.worker();
         let api = Api::of(&worker).await;
-        assert_eq!(api.get(&format!("{}/reply", notes.request_path)).await.expect(200).body, REPLY);
-        assert_eq!(api.get(&notes.request_path).await.expect(200).json()["state"], "done");
+        assert_eq!(
+            api.get(&format!("{}/reply", notes.request_path))
+                .await
+                .expect(200)
+                .body,
+            REPLY
+        );
+        assert_eq!(
+            api.get(&notes.request_path).await.expect(200).json()["state"],
+            "done"
+        );
         self.until_lags_are([0; 4]).await;
         for path in &notes.callback_paths {
             approve(&api, path).await;
         }
-        Answered::to(api.request(Method::POST, "/api/approvals/refund%2F2/retry")).await.expect(200);
+        Answered::to(api.request(Method::POST, "/api/approvals/refund%2F2/retry"))
+            .await
+            .expect(200);
         assert!(worker.end("TERM").await.success());
         site.drain().await;
-        site.run(&["dead", "replay", "--sink", "hook"]).await.succeeded();
+        site.run(&["dead", "replay", "--sink", "hook"])
+            .await
+            .succeeded();
 
         assert_eq!(self.ids_at("/orders"), ["half-done", "refused", "stuck"]);
         assert_eq!(self.ids_at("/pay"), ["caseless", "failed", "pending"]);
-        assert!(self.ids_at("/stock").is_empty() && self.ids_at("/ask").is_empty(), "nothing finished is repeated");
-        let replayed = self.receiver.accepted().into_iter().find(|request| request.id() == "refused").unwrap();
-        assert_eq!(replayed.headers["webhook-id"], notes.listings[2][0]["id"].as_str().unwrap());
-        assert_eq!(site.json(&["approvals", "list", "--state", "applied"]).await.len(), 3);
+        assert!(
+            self.ids_at("/stock").is_empty() && self.ids_at("/ask").is_empty(),
+            "nothing finished is repeated"
+        );
+        let replayed = self
+            .receiver
+            .accepted()
+            .into_iter()
+            .find(|request| request.id() == "refused")
+            .unwrap();
+        assert_eq!(
+            replayed.headers["webhook-id"],
+            notes.listings[2][0]["id"].as_str().unwrap()
+        );
+        assert_eq!(
+            site.json(&["approvals", "list", "--state", "applied"])
+                .await
+                .len(),
+            3
+        );
         site.drain().await;
-        assert_eq!(site.json(&["audit", "search", "--activity", "false"]).await.len(), 8);
+        assert_eq!(
+            site.json(&["audit", "search", "--activity", "false"])
+                .await
+                .len(),
+            8
+        );
     }
 
     async fn shows_what_was_stored(&self, notes: &Notes) {
@@ -153,7 +223,12 @@ impl Deployment {
                 }
             }
         }
-        assert_eq!(site.json(&["audit", "search", "--where", &format!("data.email={EMAIL}")]).await.len(), 8);
+        assert_eq!(
+            site.json(&["audit", "search", "--where", &format!("data.email={EMAIL}")])
+                .await
+                .len(),
+            8
+        );
         site.run(&["audit", "verify"]).await.succeeded();
         self.until_lags_are([0, 2, 0, 0]).await;
     }
@@ -161,19 +236,35 @@ impl Deployment {
     async fn until_lags_are(&self, wanted: [u64; 4]) {
         eventually("the commits", async || {
             let rows = self.site.json(&["status"]).await;
-            rows.iter().map(|row| &row["lag"]).eq(&wanted.map(Value::from)).then_some(())
+            rows.iter()
+                .map(|row| &row["lag"])
+                .eq(&wanted.map(Value::from))
+                .then_some(())
         })
         .await;
     }
 
     fn callback_path(&self, event_id: &str) -> Option<String> {
-        let mut asks = self.receiver.answered().into_iter().map(|request| request.json());
+        let mut asks = self
+            .receiver
+            .answered()
+            .into_iter()
+            .map(|request| request.json());
         let ask = asks.find(|ask| ask["data"]["event"]["id"] == event_id)?;
-        Some(url::Url::parse(ask["data"]["callback_url"].as_str()?).unwrap().path().into())
+        Some(
+            url::Url::parse(ask["data"]["callback_url"].as_str()?)
+                .unwrap()
+                .path()
+                .into(),
+        )
     }
 
     fn ids_at(&self, path: &str) -> Vec<String> {
-        let requests = self.receiver.answered().into_iter().filter(|request| request.uri.path() == path);
+        let requests = self
+            .receiver
+            .answered()
+            .into_iter()
+            .filter(|request| request.uri.path() == path);
         let mut ids: Vec<_> = requests.map(|request| request.id()).collect();
         ids.sort();
         ids
@@ -181,5 +272,10 @@ impl Deployment {
 }
 
 async fn approve(api: &Api, callback_path: &str) {
-    Answered::to(api.request(Method::POST, callback_path).json(&json!({ "decision": "approve" }))).await.expect(200);
+    Answered::to(
+        api.request(Method::POST, callback_path)
+            .json(&json!({ "decision": "approve" })),
+    )
+    .await
+    .expect(200);
 }

@@ -11,10 +11,26 @@ async fn only_what_was_kept_leaves_the_queue() {
     let (service, name) = (Service::connect(port()).await, unique("input"));
     service.declare(&name).await;
     for n in 0..500 {
-        service.send(&name, BasicProperties::default().with_message_id(&n.to_string()), "{}").await;
+        service
+            .send(
+                &name,
+                BasicProperties::default().with_message_id(&n.to_string()),
+                "{}",
+            )
+            .await;
     }
-    let broker = Broker::new(&url(port()).into(), None, &<_>::default(), <_>::default(), "test".into()).unwrap();
-    let (queue, stop) = (Name::try_from(name.clone()).unwrap(), CancellationToken::new());
+    let broker = Broker::new(
+        &url(port()).into(),
+        None,
+        &<_>::default(),
+        <_>::default(),
+        "test".into(),
+    )
+    .unwrap();
+    let (queue, stop) = (
+        Name::try_from(name.clone()).unwrap(),
+        CancellationToken::new(),
+    );
     let problem = &Mutex::default();
     let consumer = Consumer {
         broker: &broker,
@@ -37,13 +53,25 @@ async fn only_what_was_kept_leaves_the_queue() {
         taken.cancel();
         std::future::pending().await
     };
-    assert!(taken.run_until_cancelled(consumer.run(&stop, never_keep)).await.is_none());
-    tokio::time::timeout(DEADLINE, all_wait()).await.expect("what was not kept goes back");
+    assert!(
+        taken
+            .run_until_cancelled(consumer.run(&stop, never_keep))
+            .await
+            .is_none()
+    );
+    tokio::time::timeout(DEADLINE, all_wait())
+        .await
+        .expect("what was not kept goes back");
 
     let kept = Mutex::new(Vec::<Incoming>::new());
-    consumer.run(&stop, |batch| async { kept.lock().extend(batch) }).await;
+    consumer
+        .run(&stop, |batch| async { kept.lock().extend(batch) })
+        .await;
     assert!(
-        kept.into_inner().into_iter().map(|message| message.message_id.unwrap()).eq((0..500).map(|n| n.to_string()))
+        kept.into_inner()
+            .into_iter()
+            .map(|message| message.message_id.unwrap())
+            .eq((0..500).map(|n| n.to_string()))
     );
     assert_eq!(service.declare(&name).await, 0);
 }

@@ -24,10 +24,25 @@ async fn keeps_the_sink_contract() {
         bodies.contains(delivery.event().json())
     };
     let (worker, with) = (Arc::default(), json!({ "routing_key": queue }));
-    contract::working::<Amqp>(&worker, json!({ "url": url(port()) }), with.clone(), arrived).await;
-    service.channel.queue_delete(QueueDeleteArguments::new(&queue)).await.unwrap();
+    contract::working::<Amqp>(
+        &worker,
+        json!({ "url": url(port()) }),
+        with.clone(),
+        arrived,
+    )
+    .await;
+    service
+        .channel
+        .queue_delete(QueueDeleteArguments::new(&queue))
+        .await
+        .unwrap();
 
     let held = tokio::net::TcpSocket::new_v4().unwrap();
     held.bind(([127, 0, 0, 1], 0).into()).unwrap();
-    contract::unreachable::<Amqp>(&worker, json!({ "url": url(held.local_addr().unwrap().port()) }), with).await;
+    contract::unreachable::<Amqp>(
+        &worker,
+        json!({ "url": url(held.local_addr().unwrap().port()) }),
+        with,
+    )
+    .await;
 }

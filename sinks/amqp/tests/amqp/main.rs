@@ -15,8 +15,15 @@ use eventfan_core::{ConfigError, Delivery, Setup, Sink, Verdict, settings};
 use serde_json::{Value, json};
 
 fn build(mut config: Value, timeout: Duration) -> Result<Amqp, ConfigError> {
-    config.as_object_mut().unwrap().entry("url").or_insert(service::url(service::port()).into());
-    let setup = Setup { timeout, ..Arc::new(TestWorker::default()).setup::<Amqp>("bus") };
+    config
+        .as_object_mut()
+        .unwrap()
+        .entry("url")
+        .or_insert(service::url(service::port()).into());
+    let setup = Setup {
+        timeout,
+        ..Arc::new(TestWorker::default()).setup::<Amqp>("bus")
+    };
     Amqp::build(settings::read(&config)?, &setup)
 }
 
@@ -32,5 +39,6 @@ fn order(id: impl ToString, data: Value) -> Delivery {
 }
 
 async fn deliver(sink: &Amqp, with: Value, delivery: &Delivery) -> Verdict {
-    sink.deliver(&settings::read(&with).unwrap(), delivery).await
+    sink.deliver(&settings::read(&with).unwrap(), delivery)
+        .await
 }

@@ -10,12 +10,18 @@ use super::summary::Summary;
 use super::task::Job;
 
 /// Why nobody has been asked.
-pub const NO_STEP: &str =
-    "no step applies to this request, so nobody was asked; anybody with the right `decide` can decide it";
+pub const NO_STEP: &str = "no step applies to this request, so nobody was asked; anybody with the right `decide` can decide it";
 
 impl Record {
     /// An approval that is about to be opened or settled.
-    pub fn new(id: &str, sink: &str, case: Option<&str>, plan: &Plan, status_url: String, now: Time) -> Self {
+    pub fn new(
+        id: &str,
+        sink: &str,
+        case: Option<&str>,
+        plan: &Plan,
+        status_url: String,
+        now: Time,
+    ) -> Self {
         Self {
             version: VERSION,
             id: id.into(),
@@ -50,7 +56,11 @@ impl Record {
             key: self.key.clone(),
             state: self.state,
             decision: self.outcome.as_ref().map(|outcome| outcome.decision),
-            reason: self.outcome.as_ref().map(|outcome| outcome.reason.clone()).unwrap_or_default(),
+            reason: self
+                .outcome
+                .as_ref()
+                .map(|outcome| outcome.reason.clone())
+                .unwrap_or_default(),
             deciders: self.deciders.clone(),
             opened: self.opened,
             deadline: self.deadline(),
@@ -58,7 +68,12 @@ impl Record {
             step: self.current().map(|(round, _)| round.step + 1),
             need: self.current().map_or(1, |(_, step)| step.quorum()),
             waiting_for: self.waiting_for(),
-            problem: self.shortage().into_iter().chain(problems).collect::<Vec<_>>().join("; "),
+            problem: self
+                .shortage()
+                .into_iter()
+                .chain(problems)
+                .collect::<Vec<_>>()
+                .join("; "),
         }
     }
 
@@ -67,8 +82,13 @@ impl Record {
     }
 
     pub fn standing(&self) -> Standing {
-        let is_stalled = self.state == State::Pending && self.tasks.iter().any(|task| task.due.is_none());
-        if is_stalled || self.lacks_a_step() { Standing::Stalled } else { Standing::In(self.state) }
+        let is_stalled =
+            self.state == State::Pending && self.tasks.iter().any(|task| task.due.is_none());
+        if is_stalled || self.lacks_a_step() {
+            Standing::Stalled
+        } else {
+            Standing::In(self.state)
+        }
     }
 
     /// Whether the sink has steps, and none of them applies.
@@ -80,12 +100,20 @@ impl Record {
     pub fn due(&self) -> Option<Time> {
         let deadline = (self.state == State::Pending).then(|| self.deadline());
         let timers = [deadline, self.next_reminder(), self.next_escalation()];
-        self.tasks.iter().map(|task| task.due).chain(timers).flatten().min()
+        self.tasks
+            .iter()
+            .map(|task| task.due)
+            .chain(timers)
+            .flatten()
+            .min()
     }
 
     /// Takes word of a decision from the management API: made there, or the echo of our call.
     pub fn settle(&mut self, by: &str, answer: &Answer, event: &str, now: Time) {
-        let is_echo = self.outcome.as_ref().is_some_and(|ours| ours.decision == answer.decision);
+        let is_echo = self
+            .outcome
+            .as_ref()
+            .is_some_and(|ours| ours.decision == answer.decision);
         if is_echo && self.has_expired() {
             // Kept, so that a repeat of it is not taken for the decision on a successor.
             self.settlement.get_or_insert_with(|| event.into());
@@ -94,11 +122,15 @@ impl Record {
         if matches!(self.state, State::Applied | State::Superseded) && self.outcome.is_some() {
             return;
         }
-        let was_sent = self.tasks.iter().any(|task| task.job == Job::Apply { sent: true });
+        let was_sent = self
+            .tasks
+            .iter()
+            .any(|task| task.job == Job::Apply { sent: true });
         if was_sent && is_echo {
             return self.enter(State::Applied, now);
         }
-        (self.outcome, self.deciders) = (Some(answer.clone()), vec![by.into()]);
+        self.outcome = Some(answer.clone());
+        self.deciders = vec![by.into()];
         self.settlement = Some(event.into());
         self.enter(State::Superseded, now);
     }
@@ -109,7 +141,14 @@ impl Record {
             self.enter(State::Expired, now);
             if self.plan.on_deadline == OnDeadline::Reject {
                 let reason = format!("Nobody decided within {}.", self.plan.deadline);
-                self.decide("deadline", &Answer { decision: Decision::Reject, reason }, now);
+                self.decide(
+                    "deadline",
+                    &Answer {
+                        decision: Decision::Reject,
+                        reason,
+                    },
+                    now,
+                );
             }
         }
         if self.next_reminder().is_some_and(|time| time <= now) {
@@ -130,7 +169,9 @@ impl Record {
 
     /// `applied` would not say which way it went.
     pub(super) fn outcome_or_state(&self) -> State {
-        self.outcome.as_ref().map_or(self.state, |outcome| outcome.decision.state())
+        self.outcome
+            .as_ref()
+            .map_or(self.state, |outcome| outcome.decision.state())
     }
 
     pub(super) fn requesters(&self) -> impl Iterator<Item = &String> {
@@ -139,7 +180,11 @@ impl Record {
 
     /// An approval is the work of all who approved; a rejection, of the one who rejected.
     pub(super) fn decide(&mut self, by: &str, answer: &Answer, now: Time) {
-        let earlier = self.votes.iter().filter(|_| answer.decision == Decision::Approve).map(|vote| &*vote.by);
+        let earlier = self
+            .votes
+            .iter()
+            .filter(|_| answer.decision == Decision::Approve)
+            .map(|vote| &*vote.by);
         for name in earlier.chain([by]) {
             if !self.deciders.iter().any(|known| known == name) {
                 self.deciders.push(name.into());
@@ -155,7 +200,8 @@ impl Record {
 
     /// Goes to a state in which nothing is asked any more.
     pub(super) fn enter(&mut self, state: State, now: Time) {
-        (self.state, self.round) = (state, None);
+        self.state = state;
+        self.round = None;
         self.tasks.retain(|task| task.job == Job::Announce);
         // Every announcement carries the request, so an early settlement is announced when that comes.
         if self.request.is_some() {
@@ -164,9 +210,15 @@ impl Record {
     }
 
     pub(super) fn announce_outcome(&mut self, now: Time) {
-        let actor = self.deciders.last().filter(|_| self.state != State::Applied).cloned();
+        let actor = self
+            .deciders
+            .last()
+            .filter(|_| self.state != State::Applied)
+            .cloned();
         let note = match (&self.outcome, self.state) {
-            (Some(Answer { decision, .. }), State::Superseded) => format!("{} elsewhere", decision.state()),
+            (Some(Answer { decision, .. }), State::Superseded) => {
+                format!("{} elsewhere", decision.state())
+            }
             (None, State::Superseded) => "decided or withdrawn elsewhere".into(),
             (Some(answer), State::Approved | State::Rejected) => answer.reason.clone(),
             _ => String::new(),
@@ -176,10 +228,21 @@ impl Record {
 
     pub(super) fn announce(&mut self, kind: &str, actor: Option<&str>, note: &str, now: Time) {
         // Times only rise, so that a timeline sorts rightly even if workers' clocks differ.
-        let earliest = self.history.last().map_or(self.opened, |last| last.time + TimeDelta::milliseconds(1));
+        let earliest = self
+            .history
+            .last()
+            .map_or(self.opened, |last| last.time + TimeDelta::milliseconds(1));
         let time = now.trunc_subsecs(3).max(earliest);
-        self.notices.push(Notice { change: self.history.len(), approval: self.summary() });
-        self.history.push(Change { kind: kind.into(), time, actor: actor.map(Into::into), note: note.into() });
+        self.notices.push(Notice {
+            change: self.history.len(),
+            approval: self.summary(),
+        });
+        self.history.push(Change {
+            kind: kind.into(),
+            time,
+            actor: actor.map(Into::into),
+            note: note.into(),
+        });
         self.see_to_notices(now);
     }
 }

@@ -31,19 +31,30 @@ impl Record {
             }
             return Opening::Taken;
         };
-        let (first, event) = (first.event(), request.event());
+        let first = first.event();
+        let event = request.event();
         if self.was_opened_by(&event) {
             return Opening::Taken;
         }
         let is_same = asks_the_same(&first, &event);
-        let note =
-            format!("event {} from {} asks for the same again, and opens no approval", event.id(), event.source());
-        let noted = || self.history.iter().filter(|change| change.kind == "duplicate");
+        let note = format!(
+            "event {} from {} asks for the same again, and opens no approval",
+            event.id(),
+            event.source()
+        );
+        let noted = || {
+            self.history
+                .iter()
+                .filter(|change| change.kind == "duplicate")
+        };
         if is_same && noted().any(|change| change.note == note) {
             return Opening::Taken;
         }
         // What was approved elsewhere after its deadline must not be asked for, and paid, once more.
-        let is_approved = self.outcome.as_ref().is_some_and(|outcome| outcome.decision == Decision::Approve);
+        let is_approved = self
+            .outcome
+            .as_ref()
+            .is_some_and(|outcome| outcome.decision == Decision::Approve);
         if self.has_expired() && !(is_approved && is_same) {
             return Opening::Expired;
         }
@@ -62,21 +73,33 @@ impl Record {
             return Event::parse(settlement).is_ok_and(|known| identity(&known) == identity(event));
         }
         let was_passed_on = self.plan.tell(decision).is_some()
-            && self.outcome.as_ref().is_some_and(|outcome| outcome.decision == decision);
+            && self
+                .outcome
+                .as_ref()
+                .is_some_and(|outcome| outcome.decision == decision);
         // Not every API echoes our call, so what it decides after the next request is about that one.
-        let last_change = self.history.last().map_or(self.opened, |change| change.time);
-        let is_in_time = event.time().is_none_or(|time| time <= successor.opened.max(last_change));
+        let last_change = self
+            .history
+            .last()
+            .map_or(self.opened, |change| change.time);
+        let is_in_time = event
+            .time()
+            .is_none_or(|time| time <= successor.opened.max(last_change));
         was_passed_on && (is_in_time || self.state != State::Applied)
     }
 
     /// Whether its request is this event, perhaps with another time.
     pub fn was_opened_by(&self, event: &Event) -> bool {
-        self.request.as_ref().is_some_and(|request| identity(&request.event()) == identity(event))
+        self.request
+            .as_ref()
+            .is_some_and(|request| identity(&request.event()) == identity(event))
     }
 
     /// That stays true when the deadline goes on to reject it, or it is decided elsewhere later.
     pub fn has_expired(&self) -> bool {
-        self.history.iter().any(|change| change.kind == State::Expired.word())
+        self.history
+            .iter()
+            .any(|change| change.kind == State::Expired.word())
     }
 }
 
@@ -85,6 +108,9 @@ fn identity(event: &Event) -> DeliveryId {
 }
 
 fn asks_the_same(a: &Event, b: &Event) -> bool {
-    let (a, b) = (a.to_value(), b.to_value());
-    ["type", "subject", "data", "data_base64"].iter().all(|member| a[member] == b[member])
+    let a = a.to_value();
+    let b = b.to_value();
+    ["type", "subject", "data", "data_base64"]
+        .iter()
+        .all(|member| a[member] == b[member])
 }

@@ -18,7 +18,12 @@ impl Record {
         }
         match self.seat_of(actor)? {
             Some((step, person)) => {
-                let vote = Vote { step, by: person, aliases: actor.person.clone(), answer: answer.clone() };
+                let vote = Vote {
+                    step,
+                    by: person,
+                    aliases: actor.person.clone(),
+                    answer: answer.clone(),
+                };
                 self.count(vote, now)?;
             }
             None => self.decide(&actor.name, answer, now),
@@ -33,7 +38,10 @@ impl Record {
 
     /// Whether it is pending with no step under way or to come.
     pub fn waits_for_an_operator(&self) -> bool {
-        let is_beginning = self.tasks.iter().any(|task| matches!(task.job, Job::Begin { .. }));
+        let is_beginning = self
+            .tasks
+            .iter()
+            .any(|task| matches!(task.job, Job::Begin { .. }));
         self.state == State::Pending && self.round.is_none() && !is_beginning
     }
 
@@ -56,9 +64,18 @@ impl Record {
         if self.tasks.iter().all(|task| task.due.is_some()) {
             return Err(Refusal::NothingFailed(self.outcome_or_state()));
         }
-        let is_step = |task: &Task| task.due.is_none() && matches!(task.job, Job::Begin { .. } | Job::Escalate { .. });
-        let note = if self.tasks.iter().any(is_step) { SAME_STEPS } else { "" };
-        self.tasks.iter_mut().filter(|task| task.due.is_none()).for_each(|task| task.revive(now));
+        let is_step = |task: &Task| {
+            task.due.is_none() && matches!(task.job, Job::Begin { .. } | Job::Escalate { .. })
+        };
+        let note = if self.tasks.iter().any(is_step) {
+            SAME_STEPS
+        } else {
+            ""
+        };
+        self.tasks
+            .iter_mut()
+            .filter(|task| task.due.is_none())
+            .for_each(|task| task.revive(now));
         if let Some(outcome) = &self.outcome {
             self.state = outcome.decision.state();
         }
@@ -74,11 +91,18 @@ impl Record {
         let not_asked = || Refusal::NotAsked(actor.name.clone());
         let (round, step) = self.current().ok_or_else(not_asked)?;
         // A service may be asked in several steps. A person with two addresses still has one vote.
-        let mut counted = self.votes.iter().filter(|vote| vote.step == round.step || step.people.is_some());
+        let mut counted = self
+            .votes
+            .iter()
+            .filter(|vote| vote.step == round.step || step.people.is_some());
         if counted.any(|vote| actor.is(&vote.by)) {
             return Err(Refusal::Answered);
         }
-        let person = round.people.iter().find(|person| actor.is(person)).ok_or_else(not_asked)?;
+        let person = round
+            .people
+            .iter()
+            .find(|person| actor.is(person))
+            .ok_or_else(not_asked)?;
         Ok(Some((round.step, person.clone())))
     }
 

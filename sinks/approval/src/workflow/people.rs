@@ -12,19 +12,28 @@ pub struct Actor {
 impl Actor {
     /// Somebody who is known by a name alone.
     pub fn named(name: &str) -> Self {
-        Self { name: name.into(), person: Vec::new() }
+        Self {
+            name: name.into(),
+            person: Vec::new(),
+        }
     }
 
     /// Whether this is one of their names. It takes that to answer for somebody.
     pub(super) fn is(&self, other: &str) -> bool {
-        let names = if self.person.is_empty() { std::slice::from_ref(&self.name) } else { &self.person };
+        let names = if self.person.is_empty() {
+            std::slice::from_ref(&self.name)
+        } else {
+            &self.person
+        };
         names.iter().any(|name| is_same_person(name, other))
     }
 
     /// Whether this could be they. That is enough to keep them from their own request, so a bare `ann` may be
     /// `ann@example.com` or `ann.lee@example.com`.
     pub(super) fn may_be(&self, other: &str) -> bool {
-        let is_first_name = || identity(other).split(['@', '.', '_', '+', ' ']).next() == Some(&identity(&self.name));
+        let is_first_name = || {
+            identity(other).split(['@', '.', '_', '+', ' ']).next() == Some(&identity(&self.name))
+        };
         let is_user_name = || identity(other).split('@').next() == Some(&identity(&self.name));
         self.is(other)
             || is_same_person(&self.name, other)
@@ -39,7 +48,11 @@ pub fn is_same_person(a: &str, b: &str) -> bool {
 /// The address in `Ann <ann@example.com> (de)`, or the text itself if it is a bare address or name.
 pub fn address_of(person: &str) -> &str {
     let from_address = person.rsplit('<').next().unwrap_or(person);
-    from_address.split(['>', '(']).next().unwrap_or(person).trim()
+    from_address
+        .split(['>', '('])
+        .next()
+        .unwrap_or(person)
+        .trim()
 }
 
 /// The `Ann` in `Ann <ann@example.com>`.

@@ -18,7 +18,9 @@ pub enum Refusal {
     #[error("a requester cannot decide their own request")]
     OwnRequest,
     /// The step under way does not ask the person whom this token names.
-    #[error("`{0}` is not among those who are asked; give the token their address as `person`, or overrule the steps")]
+    #[error(
+        "`{0}` is not among those who are asked; give the token their address as `person`, or overrule the steps"
+    )]
     NotAsked(String),
     /// Somebody tried to overrule without saying why.
     #[error("overruling takes a reason")]

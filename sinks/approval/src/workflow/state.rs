@@ -33,12 +33,27 @@ pub enum State {
 
 impl State {
     /// Every state.
-    pub const ALL: [Self; 7] =
-        [Self::Pending, Self::Approved, Self::Rejected, Self::Expired, Self::Applied, Self::Superseded, Self::Failed];
+    pub const ALL: [Self; 7] = [
+        Self::Pending,
+        Self::Approved,
+        Self::Rejected,
+        Self::Expired,
+        Self::Applied,
+        Self::Superseded,
+        Self::Failed,
+    ];
 
     /// The state's name.
     pub fn word(self) -> &'static str {
-        ["pending", "approved", "rejected", "expired", "applied", "superseded", "failed"][self as usize]
+        [
+            "pending",
+            "approved",
+            "rejected",
+            "expired",
+            "applied",
+            "superseded",
+            "failed",
+        ][self as usize]
     }
 }
 
@@ -114,7 +129,11 @@ impl Answer {
     /// Such as `rejected: Paid twice`.
     pub(crate) fn in_words(&self) -> String {
         let said = self.decision.state();
-        if self.reason.is_empty() { said.to_string() } else { format!("{said}: {}", self.reason) }
+        if self.reason.is_empty() {
+            said.to_string()
+        } else {
+            format!("{said}: {}", self.reason)
+        }
     }
 
     pub(crate) fn is_too_long(&self) -> bool {

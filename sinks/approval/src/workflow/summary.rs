@@ -52,7 +52,9 @@ impl Summary {
         let outcome = self.decision.map(Decision::state);
         match (outcome, self.state) {
             (Some(outcome), State::Applied) => format!("was {outcome}, and that has taken effect"),
-            (Some(outcome), State::Failed) => format!("was {outcome}, but that could not be passed on yet"),
+            (Some(outcome), State::Failed) => {
+                format!("was {outcome}, but that could not be passed on yet")
+            }
             (Some(outcome), State::Superseded) => format!("was {outcome} elsewhere"),
             (Some(outcome), _) => format!("was {outcome}, and that is being passed on"),
             (None, State::Pending) => "is not decided yet".into(),

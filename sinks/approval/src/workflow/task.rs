@@ -11,13 +11,9 @@ pub enum Job {
     /// Emit the notices.
     Announce,
     /// Find the first step from this one whose `when` holds.
-    Begin {
-        step: usize,
-    },
+    Begin { step: usize },
     /// Find the people to escalate to.
-    Escalate {
-        step: usize,
-    },
+    Escalate { step: usize },
     Ask {
         step: usize,
         person: String,
@@ -25,9 +21,7 @@ pub enum Job {
         escalated: bool,
     },
     /// Tell the management API. If `sent`, an earlier attempt may have got through.
-    Apply {
-        sent: bool,
-    },
+    Apply { sent: bool },
 }
 
 impl Job {
@@ -51,7 +45,10 @@ pub struct Task {
 
 impl Task {
     pub(super) fn revive(&mut self, now: Time) {
-        (self.due, self.problem, self.failing_since, self.budget_since) = (Some(now), None, None, None);
+        self.due = Some(now);
+        self.problem = None;
+        self.failing_since = None;
+        self.budget_since = None;
     }
 }
 

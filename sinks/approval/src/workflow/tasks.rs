@@ -14,7 +14,10 @@ use crate::links::Signer;
 
 /// How long after its holder's last sign of life a task goes to another worker.
 pub const LEASE: Duration = Duration::from_secs(15);
-const RETRIES: Backoff = Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(60) };
+const RETRIES: Backoff = Backoff {
+    first: Duration::from_millis(500),
+    longest: Duration::from_secs(60),
+};
 /// The most tasks of one approval that a holder works on at once.
 const MAX_HELD: usize = 8;
 
@@ -26,8 +29,17 @@ impl Record {
 
     pub(super) fn add(&mut self, job: Job, now: Time) {
         self.tasks_made += 1;
-        let (id, due) = (self.tasks_made, Some(now));
-        self.tasks.push(Task { id, job, due, holder: None, problem: None, failing_since: None, budget_since: None });
+        let id = self.tasks_made;
+        let due = Some(now);
+        self.tasks.push(Task {
+            id,
+            job,
+            due,
+            holder: None,
+            problem: None,
+            failing_since: None,
+            budget_since: None,
+        });
     }
 
     pub(super) fn see_to_notices(&mut self, now: Time) {
@@ -47,11 +59,16 @@ impl Record {
 
     /// Leases to `holder` the tasks that are due.
     pub fn claim(&mut self, holder: &str, signer: &Signer, now: Time) -> Vec<Task> {
-        let held = self.tasks.iter().filter(|task| task.holder.as_deref() == Some(holder)).count();
+        let held = self
+            .tasks
+            .iter()
+            .filter(|task| task.holder.as_deref() == Some(holder))
+            .count();
         let mut claimed = Vec::new();
         for task in &mut self.tasks {
             if task.due.is_some_and(|due| due <= now) && held + claimed.len() < MAX_HELD {
-                (task.holder, task.due) = (Some(holder.into()), Some(now + LEASE));
+                task.holder = Some(holder.into());
+                task.due = Some(now + LEASE);
                 claimed.push(task.clone());
                 // Whatever happens to the holder from here on, the record has already allowed for it.
                 match &mut task.job {
@@ -59,7 +76,11 @@ impl Record {
                     Job::Ask { step, person, .. } => {
                         let digest = links::digest(&signer.token(&self.id, *step, person));
                         if self.grants.iter().all(|grant| grant.digest != digest) {
-                            self.grants.push(Grant { digest, step: *step, person: person.clone() });
+                            self.grants.push(Grant {
+                                digest,
+                                step: *step,
+                                person: person.clone(),
+                            });
                         }
                     }
                     _ => {}
@@ -71,7 +92,13 @@ impl Record {
 
     /// Takes a task's outcome. A success counts whoever reports it; a failure, only from the task's holder.
     pub fn finish(&mut self, outcome: &TaskResult, now: Time) {
-        let Some(place) = self.tasks.iter().position(|task| task.id == outcome.task.id) else { return };
+        let Some(place) = self
+            .tasks
+            .iter()
+            .position(|task| task.id == outcome.task.id)
+        else {
+            return;
+        };
         match &outcome.result {
             Ok(progress) => {
                 let job = self.tasks.remove(place).job;
@@ -92,8 +119,12 @@ impl Record {
                 self.see_to_notices(now);
             }
             (Progress::NoStepLeft, _) => self.run_out_of_steps(now),
-            (Progress::Ruled { step, answer }, _) => self.decide(&format!("rule in step {}", step + 1), &answer, now),
-            (Progress::ToAsk { people, .. }, Job::Escalate { .. }) => self.ask("escalated", people, now),
+            (Progress::Ruled { step, answer }, _) => {
+                self.decide(&format!("rule in step {}", step + 1), &answer, now)
+            }
+            (Progress::ToAsk { people, .. }, Job::Escalate { .. }) => {
+                self.ask("escalated", people, now)
+            }
             (Progress::ToAsk { step, people }, _) => self.begin_round(step, people, now),
             (Progress::Asked(Some(answer)), Job::Ask { step, person, .. }) => {
                 // Whatever would refuse this vote has also removed the task.
@@ -102,8 +133,14 @@ impl Record {
             (Progress::Asked(_), _) => {}
             (Progress::Applied, _) => self.enter(State::Applied, now),
             (found @ (Progress::Forestalled | Progress::Superseded), _) => {
-                let same = self.outcome.take().filter(|_| found == Progress::Forestalled);
-                self.outcome = same.map(|ours| Answer { reason: String::new(), ..ours });
+                let same = self
+                    .outcome
+                    .take()
+                    .filter(|_| found == Progress::Forestalled);
+                self.outcome = same.map(|ours| Answer {
+                    reason: String::new(),
+                    ..ours
+                });
                 self.deciders.clear();
                 self.enter(State::Superseded, now);
             }
@@ -112,8 +149,13 @@ impl Record {
 
     fn fail(&mut self, place: usize, failure: &Failure, now: Time) {
         let task = &mut self.tasks[place];
-        let since = |start: &mut Option<Time>| (now - *start.get_or_insert(now)).to_std().unwrap_or_default();
-        (task.holder, task.problem) = (None, Some(failure.cause.clone()));
+        let since = |start: &mut Option<Time>| {
+            (now - *start.get_or_insert(now))
+                .to_std()
+                .unwrap_or_default()
+        };
+        task.holder = None;
+        task.problem = Some(failure.cause.clone());
         let gives_up = match failure.kind {
             _ if task.job == Job::Announce => false,
             FailureKind::Unavailable => {

@@ -44,12 +44,21 @@ impl Sink for Scripted {
         if *self.is_busy.lock() {
             delivery.withdrawn.as_ref().unwrap().cancelled().await;
         }
-        self.verdicts.lock().pop_front().unwrap_or(Ok(Done::default()))
+        self.verdicts
+            .lock()
+            .pop_front()
+            .unwrap_or(Ok(Done::default()))
     }
 }
 
 pub fn reply(status: u16, body: Value) -> Verdict {
-    Ok(Done { reply: Some(Reply { status: Some(status), content_type: None, body: body.to_string().into() }) })
+    Ok(Done {
+        reply: Some(Reply {
+            status: Some(status),
+            content_type: None,
+            body: body.to_string().into(),
+        }),
+    })
 }
 
 pub fn request(plan: &str) -> Value {
@@ -60,7 +69,7 @@ pub fn request(plan: &str) -> Value {
 pub struct Bench {
     pub worker: Arc<TestWorker>,
     pub sink: Arc<Approval>,
-    pub desk: Approvals,
+    pub approvals: Approvals,
     pub mail: Arc<Scripted>,
     pub rules: Arc<Scripted>,
     pub api: Arc<Scripted>,
@@ -77,47 +86,80 @@ fn start(worker: &Arc<TestWorker>, plan: &Value) -> (Arc<Approval>, Approvals, D
 
 impl Bench {
     pub fn new(plan: Value) -> Self {
-        let in_memory = eventfan_store::Config { path: Some(":memory:".into()), ..Default::default() };
+        let in_memory = eventfan_store::Config {
+            path: Some(":memory:".into()),
+            ..Default::default()
+        };
         let store = eventfan_store::open(&in_memory, "test", Path::new(".")).unwrap();
-        let worker = Arc::new(TestWorker { store: Some(store), ..TestWorker::default() });
-        let [mail, rules, api] = ["mail", "rules", "api"].map(|name| worker.add(name, &Value::Null).unwrap());
-        let (sink, desk, running) = start(&worker, &plan);
-        Self { worker, sink, desk, mail, rules, api, running }
+        let worker = Arc::new(TestWorker {
+            store: Some(store),
+            ..TestWorker::default()
+        });
+        let [mail, rules, api] =
+            ["mail", "rules", "api"].map(|name| worker.add(name, &Value::Null).unwrap());
+        let (sink, approvals, running) = start(&worker, &plan);
+        Self {
+            worker,
+            sink,
+            approvals,
+            mail,
+            rules,
+            api,
+            running,
+        }
     }
 
     pub fn restart(&mut self, plan: Value) {
-        (self.sink, self.desk, self.running) = start(&self.worker, &plan);
+        (self.sink, self.approvals, self.running) = start(&self.worker, &plan);
     }
 
     pub async fn open(&self, plan: &str) {
         let mut delivery = testkit::delivery(request(plan));
         delivery.scope.case = Some("case".into());
-        self.sink.deliver(&Default::default(), &delivery).await.unwrap();
+        self.sink
+            .deliver(&Default::default(), &delivery)
+            .await
+            .unwrap();
     }
 
     /// Tells of an approval made elsewhere, and gives the event that does so.
     pub async fn settle(&self) -> Value {
         let mut delivery = testkit::delivery(request("Settled"));
         delivery.scope.case = Some("case".into());
-        let with = eventfan_core::settings::read(&json!({ "settle": "true", "by": "'priya'" })).unwrap();
+        let with =
+            eventfan_core::settings::read(&json!({ "settle": "true", "by": "'priya'" })).unwrap();
         self.sink.deliver(&with, &delivery).await.unwrap();
         delivery.event().to_value()
     }
 
     pub fn link_of(&self, person: &str) -> String {
-        let (_, mail) = self.mail.calls().into_iter().find(|(_, to)| to.recipient.as_deref() == Some(person)).unwrap();
-        mail.scope.variable("approval").unwrap()["link"].as_str().unwrap().into()
+        let (_, mail) = self
+            .mail
+            .calls()
+            .into_iter()
+            .find(|(_, to)| to.recipient.as_deref() == Some(person))
+            .unwrap();
+        mail.scope.variable("approval").unwrap()["link"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     pub async fn vote(&self, link: &str, answer: &Answer) -> Result<(), Refusal> {
-        let [.., id, "decide", token] = link.split('/').collect::<Vec<_>>()[..] else { panic!("{link} is no link") };
-        self.desk.vote(id, token, answer).await.unwrap().1
+        let [.., id, "decide", token] = link.split('/').collect::<Vec<_>>()[..] else {
+            panic!("{link} is no link")
+        };
+        self.approvals.vote(id, token, answer).await.unwrap().1
     }
 
     /// The kinds of what was emitted.
     pub fn announced(&self) -> String {
         let emitted = self.worker.emitted.lock();
-        emitted.iter().map(|event| event.ty().trim_start_matches("eventfan.approval.")).collect::<Vec<_>>().join(" ")
+        emitted
+            .iter()
+            .map(|event| event.ty().trim_start_matches("eventfan.approval."))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub async fn until(&self, holds: impl Fn() -> bool) {
@@ -126,6 +168,8 @@ impl Bench {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        tokio::time::timeout(Duration::from_secs(60), wait).await.unwrap_or_else(|_| panic!("{}", self.announced()));
+        tokio::time::timeout(Duration::from_secs(60), wait)
+            .await
+            .unwrap_or_else(|_| panic!("{}", self.announced()));
     }
 }

@@ -9,7 +9,11 @@ use crate::{history, worker};
 async fn keeps_the_sink_contract() {
     let worker = worker();
     let reader = worker.add::<Audit>("reader", &json!({})).unwrap();
-    let arrived =
-        async |delivery: &Delivery| history(&reader).await.iter().any(|hit| hit.json.contains(delivery.event().id()));
+    let arrived = async |delivery: &Delivery| {
+        history(&reader)
+            .await
+            .iter()
+            .any(|hit| hit.json.contains(delivery.event().id()))
+    };
     contract::working::<Audit>(&worker, json!({}), json!({}), arrived).await;
 }

@@ -29,14 +29,27 @@ impl Route {
 
     fn over(templates: &Path, config: Value, with: Value) -> Self {
         let sink = sink(templates, config);
-        Self { with: sink.prepare_with(&with).unwrap(), sink }
+        Self {
+            with: sink.prepare_with(&with).unwrap(),
+            sink,
+        }
     }
 
     /// Splits the delivery as the engine does, and attempts each part.
     async fn deliver(&self, delivery: &Delivery) -> Vec<Verdict> {
         let mut verdicts = Vec::new();
-        for recipient in self.sink.split(&self.with, delivery).await.unwrap().unwrap() {
-            verdicts.extend(self.sink.attempt(&[(&self.with, &delivery.to(recipient))]).await);
+        for recipient in self
+            .sink
+            .split(&self.with, delivery)
+            .await
+            .unwrap()
+            .unwrap()
+        {
+            verdicts.extend(
+                self.sink
+                    .attempt(&[(&self.with, &delivery.to(recipient))])
+                    .await,
+            );
         }
         verdicts
     }
@@ -52,7 +65,12 @@ impl Route {
 }
 
 fn sink(templates: &Path, config: Value) -> Arc<Email> {
-    Arc::new(TestWorker { templates: templates.into(), ..TestWorker::default() }).add("mail", &config).unwrap()
+    Arc::new(TestWorker {
+        templates: templates.into(),
+        ..TestWorker::default()
+    })
+    .add("mail", &config)
+    .unwrap()
 }
 
 fn repository() -> PathBuf {
@@ -73,5 +91,7 @@ fn note_to(to: impl Into<Value>) -> Value {
 }
 
 fn event(data: Value) -> Delivery {
-    testkit::delivery(json!({ "specversion": "1.0", "id": "1", "source": "/shop", "type": "order", "data": data }))
+    testkit::delivery(
+        json!({ "specversion": "1.0", "id": "1", "source": "/shop", "type": "order", "data": data }),
+    )
 }

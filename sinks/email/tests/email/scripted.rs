@@ -19,7 +19,10 @@ pub struct Scripted {
 impl Scripted {
     pub async fn start() -> Arc<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let server = Arc::new(Self { url: format!("smtp://{}", listener.local_addr().unwrap()), ..Self::default() });
+        let server = Arc::new(Self {
+            url: format!("smtp://{}", listener.local_addr().unwrap()),
+            ..Self::default()
+        });
         let shared = server.clone();
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
@@ -36,7 +39,10 @@ impl Scripted {
         let place = self.dialogues.lock().len() - 1;
         let (mut reply, mut is_last) = ("220 ready", false);
         loop {
-            writer.write_all(format!("{reply}\r\n").as_bytes()).await.ok()?;
+            writer
+                .write_all(format!("{reply}\r\n").as_bytes())
+                .await
+                .ok()?;
             if reply == "354 go" {
                 let mut mail = String::new();
                 while let Some(line) = lines.next_line().await.ok()?.filter(|line| line != ".") {

@@ -37,18 +37,32 @@ async fn the_nearest_translation_is_chosen_for_each_part_and_partial() {
         (json!(null), "Hello", "Bye 1.5\n"),
     ] {
         let mail = route.preview(&event(locale)).await.unwrap();
-        assert_eq!((&mail["subject"], &mail["text"]), (&json!(subject), &json!(text)));
+        assert_eq!(
+            (&mail["subject"], &mail["text"]),
+            (&json!(subject), &json!(text))
+        );
     }
     let own_locale = event(json!("fr")).to("b@x.example (de)".into());
-    assert_eq!(route.preview(&own_locale).await.unwrap()["subject"], "Hallo");
+    assert_eq!(
+        route.preview(&own_locale).await.unwrap()["subject"],
+        "Hallo"
+    );
 }
 
 #[tokio::test]
 async fn only_html_is_escaped_and_a_missing_field_is_named() {
-    let root = folder(&["hi/subject.hbs", "hi/text.hbs", "hi/html.hbs"].map(|file| (file, "{{{data.name}}}")));
+    let root = folder(
+        &["hi/subject.hbs", "hi/text.hbs", "hi/html.hbs"].map(|file| (file, "{{{data.name}}}")),
+    );
     let route = Route::over(root.path(), offline(), json!({ "template": "hi" }));
-    let mail = route.preview(&event(json!({ "name": "<b>" }))).await.unwrap();
-    assert_eq!([&mail["subject"], &mail["text"], &mail["html"]], ["<b>", "<b>\n", "&lt;b&gt;\n"]);
+    let mail = route
+        .preview(&event(json!({ "name": "<b>" })))
+        .await
+        .unwrap();
+    assert_eq!(
+        [&mail["subject"], &mail["text"], &mail["html"]],
+        ["<b>", "<b>\n", "&lt;b&gt;\n"]
+    );
     let failure = route.preview(&event(json!({}))).await.unwrap_err();
     assert_eq!(failure.cause, "hi/subject.hbs: `data.name` is missing");
 }
@@ -68,7 +82,9 @@ fn a_broken_folder_is_refused_at_start_up() {
         ("void", "void/text.hbs: the template is empty"),
         ("torn", "torn/text.hbs: the template has an error at line"),
     ] {
-        let error = sink.prepare_with(&json!({ "template": template })).unwrap_err();
+        let error = sink
+            .prepare_with(&json!({ "template": template }))
+            .unwrap_err();
         assert!(error.message.contains(expected), "{error}");
     }
 }
@@ -97,15 +113,30 @@ async fn every_shipped_template_renders_the_sample_story_in_both_languages() {
             let original: Value = serde_json::from_str(line).unwrap();
             let mut delivery = testkit::delivery(line);
             delivery.scope = delivery.scope.with("approval", approval.clone());
-            let delivery =
-                if is_activity { event(json!({ "approval": approval, "event": original })) } else { delivery };
-            let mail =
-                async |locale| route.preview(&delivery.to(format!("a@x.example ({locale})"))).await.expect(&name);
+            let delivery = if is_activity {
+                event(json!({ "approval": approval, "event": original }))
+            } else {
+                delivery
+            };
+            let mail = async |locale| {
+                route
+                    .preview(&delivery.to(format!("a@x.example ({locale})")))
+                    .await
+                    .expect(&name)
+            };
             let (english, german) = (mail("en").await, mail("de").await);
             for part in ["subject", "text", "html"] {
-                assert_ne!(english[part], german[part], "{name}: the {part} is translated");
+                assert_ne!(
+                    english[part], german[part],
+                    "{name}: the {part} is translated"
+                );
             }
-            assert!(german["html"].as_str().unwrap().contains(r#"<html lang="de">"#));
+            assert!(
+                german["html"]
+                    .as_str()
+                    .unwrap()
+                    .contains(r#"<html lang="de">"#)
+            );
         }
     }
 }

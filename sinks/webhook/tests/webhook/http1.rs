@@ -26,7 +26,11 @@ async fn a_reply_may_come_in_any_framing_and_any_pieces() {
         "HTTP/1.0 200 OK\r\n\r\nyes",
     ] {
         for piece in [1, usize::MAX] {
-            assert_eq!(body(answered(answer, piece).await), "yes", "{answer:?} in pieces of {piece}");
+            assert_eq!(
+                body(answered(answer, piece).await),
+                "yes",
+                "{answer:?} in pieces of {piece}"
+            );
         }
     }
 }
@@ -52,7 +56,10 @@ async fn a_broken_answer_is_retried_and_its_server_named() {
     ] {
         let failure = answered(&answer, usize::MAX).await.unwrap_err();
         assert_eq!(failure.kind, FailureKind::Retry, "{failure}");
-        assert!(failure.cause.starts_with("http://127.0.0.1:"), "{answer:.80}: {failure}");
+        assert!(
+            failure.cause.starts_with("http://127.0.0.1:"),
+            "{answer:.80}: {failure}"
+        );
     }
 }
 
@@ -60,22 +67,46 @@ async fn a_broken_answer_is_retried_and_its_server_named() {
 async fn a_connection_is_used_again_only_if_its_answer_allows_it() {
     for (method, answer, is_kept) in [
         (GET, "HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\nyes", true),
-        (GET, "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\nyes\r\n0\r\n\r\n", true),
+        (
+            GET,
+            "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n3\r\nyes\r\n0\r\n\r\n",
+            true,
+        ),
         (GET, "HTTP/1.1 204 No Content\r\n\r\n", true),
-        (GET, "HTTP/1.1 304 Not Modified\r\ncontent-length: 3\r\n\r\n", true),
+        (
+            GET,
+            "HTTP/1.1 304 Not Modified\r\ncontent-length: 3\r\n\r\n",
+            true,
+        ),
         ("HEAD", "HTTP/1.1 200 OK\r\ncontent-length: 3\r\n\r\n", true),
-        (GET, "HTTP/1.0 204 No Content\r\nconnection: Keep-Alive\r\n\r\n", true),
+        (
+            GET,
+            "HTTP/1.0 204 No Content\r\nconnection: Keep-Alive\r\n\r\n",
+            true,
+        ),
         (GET, "HTTP/1.0 204 No Content\r\n\r\n", false),
         (GET, "HTTP/1.1 101 Switching Protocols\r\n\r\n", false),
-        (GET, "HTTP/1.1 204 No Content\r\nconnection: x, close\r\n\r\n", false),
-        (GET, "HTTP/1.1 204 No Content\r\n\r\nHTTP/1.1 500 For Nobody\r\n\r\n", false),
+        (
+            GET,
+            "HTTP/1.1 204 No Content\r\nconnection: x, close\r\n\r\n",
+            false,
+        ),
+        (
+            GET,
+            "HTTP/1.1 204 No Content\r\n\r\nHTTP/1.1 500 For Nobody\r\n\r\n",
+            false,
+        ),
     ] {
         let (listener, route) = listening(json!({ "method": method })).await;
         let serve = async {
             let mut connection = next_request(&listener).await;
             connection.write_all(answer.as_bytes()).await.unwrap();
             let is_used_again = !head_on(&mut connection).await.is_empty();
-            let mut connection = if is_used_again { connection } else { next_request(&listener).await };
+            let mut connection = if is_used_again {
+                connection
+            } else {
+                next_request(&listener).await
+            };
             connection.write_all(LAST.as_bytes()).await.unwrap();
             is_used_again
         };
@@ -89,12 +120,19 @@ async fn a_connection_is_used_again_only_if_its_answer_allows_it() {
 
 #[tokio::test]
 async fn a_request_names_its_host_and_the_length_of_even_an_empty_body() {
-    for (with, length) in [(json!({ "text": "" }), Some("0")), (json!({ "method": GET }), None)] {
+    for (with, length) in [
+        (json!({ "text": "" }), Some("0")),
+        (json!({ "method": GET }), None),
+    ] {
         let (listener, route) = listening(with).await;
-        let serve = async { head_on(&mut BufReader::new(listener.accept().await.unwrap().0)).await };
+        let serve =
+            async { head_on(&mut BufReader::new(listener.accept().await.unwrap().0)).await };
         let head = tokio::join!(serve, route.send(json!({}))).0;
         let header = |name| head.lines().find_map(|line| line.strip_prefix(name));
-        assert_eq!(header("host: "), Some(&*listener.local_addr().unwrap().to_string()));
+        assert_eq!(
+            header("host: "),
+            Some(&*listener.local_addr().unwrap().to_string())
+        );
         assert_eq!(header("content-length: "), length);
     }
 }
@@ -103,7 +141,13 @@ async fn a_request_names_its_host_and_the_length_of_even_an_empty_body() {
 async fn a_connection_that_the_server_has_closed_is_not_used() {
     let (listener, route) = listening(json!({ "method": GET })).await;
     for _ in 0..3 {
-        let serve = async { next_request(&listener).await.write_all(LAST.as_bytes()).await.unwrap() };
+        let serve = async {
+            next_request(&listener)
+                .await
+                .write_all(LAST.as_bytes())
+                .await
+                .unwrap()
+        };
         tokio::join!(route.send(json!({})), serve).0.unwrap();
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
@@ -117,16 +161,30 @@ async fn the_answer_to_a_cancelled_request_is_nobody_elses() {
         connection = next_request(&listener) => connection,
     };
     assert_eq!(head_on(&mut first).await, "", "the connection is closed");
-    let (delivery, serve) = (asking(), async { next_request(&listener).await.write_all(LAST.as_bytes()).await });
-    assert_eq!(body(tokio::join!(route.deliver(&delivery), serve).0), "last");
+    let (delivery, serve) = (asking(), async {
+        next_request(&listener)
+            .await
+            .write_all(LAST.as_bytes())
+            .await
+    });
+    assert_eq!(
+        body(tokio::join!(route.deliver(&delivery), serve).0),
+        "last"
+    );
 }
 
 #[tokio::test]
 async fn a_server_that_accepts_early_still_gets_the_whole_event() {
-    let ((listener, route), delivery) = (listening(json!({})).await, event(json!("x".repeat(16 << 20))));
+    let ((listener, route), delivery) = (
+        listening(json!({})).await,
+        event(json!("x".repeat(16 << 20))),
+    );
     let serve = async {
         let (mut connection, mut body) = (next_request(&listener).await, Vec::new());
-        connection.write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+        connection
+            .write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n")
+            .await
+            .unwrap();
         tokio::time::sleep(Duration::from_millis(100)).await;
         connection.read_to_end(&mut body).await.unwrap();
         body
@@ -138,10 +196,17 @@ async fn a_server_that_accepts_early_still_gets_the_whole_event() {
 
 #[tokio::test]
 async fn an_upload_goes_on_while_the_server_echoes_it() {
-    let ((listener, route), delivery) = (listening(json!({})).await, event(json!("x".repeat(32 << 20))));
+    let ((listener, route), delivery) = (
+        listening(json!({})).await,
+        event(json!("x".repeat(32 << 20))),
+    );
     let serve = async {
-        let (mut connection, mut piece, mut length) = (next_request(&listener).await, vec![0; 1 << 16], 0);
-        connection.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        let (mut connection, mut piece, mut length) =
+            (next_request(&listener).await, vec![0; 1 << 16], 0);
+        connection
+            .write_all(b"HTTP/1.1 200 OK\r\n\r\n")
+            .await
+            .unwrap();
         while let Ok(count @ 1..) = connection.read(&mut piece).await {
             length += count;
             let _ = connection.write_all(&piece[..count]).await;
@@ -160,12 +225,19 @@ async fn a_server_that_never_stops_talking_can_be_timed_out() {
     let listener = listener.into_std().unwrap();
     listener.set_nonblocking(false).unwrap();
     let server = tokio::task::spawn_blocking(move || {
-        let (mut connection, chatter) = (listener.accept().unwrap().0, "HTTP/1.1 102 Wait\r\n\r\n".repeat(10_000));
+        let (mut connection, chatter) = (
+            listener.accept().unwrap().0,
+            "HTTP/1.1 102 Wait\r\n\r\n".repeat(10_000),
+        );
         // Words before the request would be taken for a broken connection.
         assert!(std::io::Read::read(&mut connection, &mut [0; 64]).unwrap() > 0);
         while std::io::Write::write_all(&mut connection, chatter.as_bytes()).is_ok() {}
     });
-    assert!(tokio::time::timeout(Duration::from_millis(100), route.send(json!({}))).await.is_err());
+    assert!(
+        tokio::time::timeout(Duration::from_millis(100), route.send(json!({})))
+            .await
+            .is_err()
+    );
     server.await.unwrap();
 }
 
@@ -178,7 +250,9 @@ async fn a_parting_word_is_no_answer_even_when_the_task_has_spent_its_budget() {
         connection
     };
     let mut idle = tokio::join!(route.send(json!(1)), serve()).1;
-    idle.write_all(b"HTTP/1.1 400 Idle\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+    idle.write_all(b"HTTP/1.1 400 Idle\r\ncontent-length: 0\r\n\r\n")
+        .await
+        .unwrap();
     tokio::time::sleep(Duration::from_millis(20)).await;
     while coop::has_budget_remaining() {
         coop::consume_budget().await;
@@ -189,11 +263,23 @@ async fn a_parting_word_is_no_answer_even_when_the_task_has_spent_its_budget() {
 
 #[tokio::test]
 async fn a_server_that_refuses_early_and_hangs_up_is_heard() {
-    let ((listener, route), delivery) = (listening(json!({})).await, event(json!("x".repeat(16 << 20))));
+    let ((listener, route), delivery) = (
+        listening(json!({})).await,
+        event(json!("x".repeat(16 << 20))),
+    );
     let answer = b"HTTP/1.1 413 Payload Too Large\r\ncontent-length: 0\r\n\r\n";
-    let serve = async { next_request(&listener).await.write_all(answer).await.unwrap() };
+    let serve = async {
+        next_request(&listener)
+            .await
+            .write_all(answer)
+            .await
+            .unwrap()
+    };
     let failure = tokio::join!(route.deliver(&delivery), serve).0.unwrap_err();
-    assert_eq!((failure.kind, &*failure.cause), (FailureKind::Reject, "HTTP 413 Payload Too Large"));
+    assert_eq!(
+        (failure.kind, &*failure.cause),
+        (FailureKind::Reject, "HTTP 413 Payload Too Large")
+    );
 }
 
 /// The verdict on an answer that comes in pieces of this size, before the server hangs up.
@@ -212,7 +298,10 @@ async fn answered(answer: &str, piece: usize) -> Verdict {
 }
 
 fn asking() -> Delivery {
-    Delivery { wants_reply: true, ..event(json!({})) }
+    Delivery {
+        wants_reply: true,
+        ..event(json!({}))
+    }
 }
 
 fn body(verdict: Verdict) -> bytes::Bytes {

@@ -25,8 +25,13 @@ struct Route {
 
 impl Route {
     fn new(config: Value, with: Value) -> Self {
-        let sink = Arc::new(TestWorker::default()).add::<Webhook>("hook", &config).unwrap();
-        Self { with: sink.prepare_with(&with).unwrap(), sink }
+        let sink = Arc::new(TestWorker::default())
+            .add::<Webhook>("hook", &config)
+            .unwrap();
+        Self {
+            with: sink.prepare_with(&with).unwrap(),
+            sink,
+        }
     }
 
     async fn deliver(&self, delivery: &Delivery) -> Verdict {
@@ -39,7 +44,9 @@ impl Route {
 }
 
 fn event(data: Value) -> Delivery {
-    testkit::delivery(json!({ "specversion": "1.0", "id": "1", "source": "/shop", "type": "order", "data": data }))
+    testkit::delivery(
+        json!({ "specversion": "1.0", "id": "1", "source": "/shop", "type": "order", "data": data }),
+    )
 }
 
 #[tokio::test]
@@ -48,10 +55,18 @@ async fn keeps_the_sink_contract() {
     for format in ["structured", "batch"] {
         let receiver = Receiver::answering(200, "").await;
         let arrived = async |delivery: &Delivery| {
-            receiver.seen().iter().any(|seen| seen.text().contains(delivery.event().json()))
+            receiver
+                .seen()
+                .iter()
+                .any(|seen| seen.text().contains(delivery.event().json()))
         };
-        contract::working::<Webhook>(&worker, json!({ "url": receiver.url, "format": format }), json!({}), arrived)
-            .await;
+        contract::working::<Webhook>(
+            &worker,
+            json!({ "url": receiver.url, "format": format }),
+            json!({}),
+            arrived,
+        )
+        .await;
     }
     let (_held, url) = receiver::refusing();
     contract::unreachable::<Webhook>(&worker, json!({ "url": url }), json!({})).await;
@@ -62,17 +77,48 @@ fn a_bad_config_names_its_key() {
     let worker = Arc::new(TestWorker::default());
     let url = "http://127.0.0.1";
     for (config, with, key) in [
-        (json!({ "url": "example.com/private-path" }), json!({}), "url"),
+        (
+            json!({ "url": "example.com/private-path" }),
+            json!({}),
+            "url",
+        ),
         (json!({ "url": "http://{{data.host}}/" }), json!({}), "url"),
-        (json!({ "url": url, "secret": "not base64!" }), json!({}), "secret"),
-        (json!({ "url": url, "auth": { "username": "a" } }), json!({}), "auth"),
-        (json!({ "url": url, "tls": { "ca": "ca.pem" } }), json!({}), "tls.ca"),
+        (
+            json!({ "url": url, "secret": "not base64!" }),
+            json!({}),
+            "secret",
+        ),
+        (
+            json!({ "url": url, "auth": { "username": "a" } }),
+            json!({}),
+            "auth",
+        ),
+        (
+            json!({ "url": url, "tls": { "ca": "ca.pem" } }),
+            json!({}),
+            "tls.ca",
+        ),
         (json!({ "url": url, "batch": 5 }), json!({}), "format"),
-        (json!({ "url": url }), json!({ "method": "FETCH" }), "method"),
-        (json!({ "url": url }), json!({ "path": "https://example.com" }), "path"),
-        (json!({ "url": url }), json!({ "headers": { "Host": "{{data.host}}" } }), "headers.Host"),
+        (
+            json!({ "url": url }),
+            json!({ "method": "FETCH" }),
+            "method",
+        ),
+        (
+            json!({ "url": url }),
+            json!({ "path": "https://example.com" }),
+            "path",
+        ),
+        (
+            json!({ "url": url }),
+            json!({ "headers": { "Host": "{{data.host}}" } }),
+            "headers.Host",
+        ),
     ] {
-        let error = worker.add::<Webhook>("hook", &config).and_then(|sink| sink.prepare_with(&with)).unwrap_err();
+        let error = worker
+            .add::<Webhook>("hook", &config)
+            .and_then(|sink| sink.prepare_with(&with))
+            .unwrap_err();
         assert_eq!(error.path.join("."), key, "{error}");
         assert!(!error.message.contains("private-path"));
     }

@@ -27,17 +27,32 @@ pub struct Seen {
 }
 
 impl Receiver {
-    pub async fn start<R: IntoResponse + 'static>(answer: impl Fn(&Seen) -> R + Send + Sync + 'static) -> Self {
+    pub async fn start<R: IntoResponse + 'static>(
+        answer: impl Fn(&Seen) -> R + Send + Sync + 'static,
+    ) -> Self {
         let (seen, answer) = (Arc::<Mutex<Vec<Seen>>>::default(), Arc::new(answer));
         let log = seen.clone();
-        let app = Router::new().fallback(async move |ConnectInfo(peer), method, uri, headers, body| {
-            let request = Seen { peer, method, uri, headers, body };
-            log.lock().push(request.clone());
-            answer(&request).into_response()
-        });
+        let app =
+            Router::new().fallback(async move |ConnectInfo(peer), method, uri, headers, body| {
+                let request = Seen {
+                    peer,
+                    method,
+                    uri,
+                    headers,
+                    body,
+                };
+                log.lock().push(request.clone());
+                answer(&request).into_response()
+            });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
+        tokio::spawn(
+            axum::serve(
+                listener,
+                app.into_make_service_with_connect_info::<SocketAddr>(),
+            )
+            .into_future(),
+        );
         Self { url, seen }
     }
 
@@ -64,7 +79,9 @@ impl Seen {
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 }
 

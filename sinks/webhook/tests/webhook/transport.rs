@@ -19,13 +19,18 @@ async fn connections_are_kept_alive() {
     }))
     .await;
     let peers: HashSet<_> = receiver.seen().iter().map(|seen| seen.peer).collect();
-    assert!(peers.len() <= 16, "640 requests, 16 at a time, took {} connections", peers.len());
+    assert!(
+        peers.len() <= 16,
+        "640 requests, 16 at a time, took {} connections",
+        peers.len()
+    );
 }
 
 #[tokio::test]
 async fn requests_go_through_the_proxy() {
     let (proxy, (_held, url)) = (Receiver::answering(200, "").await, refusing());
-    let config = json!({ "url": format!("{url}/hook"), "proxy": proxy.url.replace("//", "//a:b@") });
+    let config =
+        json!({ "url": format!("{url}/hook"), "proxy": proxy.url.replace("//", "//a:b@") });
     Route::new(config, json!({})).send(json!({})).await.unwrap();
     assert_eq!(proxy.last().uri.to_string(), format!("{url}/hook"));
     assert_eq!(proxy.last().header("proxy-authorization"), "Basic YTpi");
@@ -37,10 +42,22 @@ async fn a_gzipped_reply_is_read_up_to_the_limit() {
     std::io::Write::write_all(&mut encoder, "a".repeat(5000).as_bytes()).unwrap();
     let zipped = encoder.finish().unwrap();
     let receiver = Receiver::start(move |_| ([("content-encoding", "gzip")], zipped.clone())).await;
-    let asking = eventfan_core::Delivery { wants_reply: true, ..crate::event(json!({})) };
-    let ask =
-        async |limit| Route::new(json!({ "url": receiver.url, "max_reply": limit }), json!({})).deliver(&asking).await;
+    let asking = eventfan_core::Delivery {
+        wants_reply: true,
+        ..crate::event(json!({}))
+    };
+    let ask = async |limit| {
+        Route::new(
+            json!({ "url": receiver.url, "max_reply": limit }),
+            json!({}),
+        )
+        .deliver(&asking)
+        .await
+    };
 
-    assert_eq!(ask(5000).await.unwrap().reply.unwrap().body, "a".repeat(5000));
+    assert_eq!(
+        ask(5000).await.unwrap().reply.unwrap().body,
+        "a".repeat(5000)
+    );
     assert!(ask(4999).await.unwrap_err().cause.contains("max_reply"));
 }
