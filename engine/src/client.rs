@@ -15,7 +15,7 @@ use eventfan_core::{
 };
 use futures::FutureExt;
 use serde_json::Value;
-use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::config::{SinkSettings, resolve_with};
@@ -36,15 +36,17 @@ pub struct SinkClient {
     config_dir: PathBuf,
     is_paused: AtomicBool,
     /// One for each call that may be under way.
-    slots: Semaphore,
-    /// Held by the one caller who has taken a turn that is still to come.
-    next_caller: Mutex<()>,
+    pub(crate) slots: Arc<Semaphore>,
+    /// Other sinks queue here, so that only one of them at a time holds a slot while it waits for a turn.
+    sink_queue: Mutex<()>,
+    /// Callers queue here, so that they get their turns in order.
+    turn_queue: Mutex<()>,
 }
 
 /// Who calls a sink, other than its routes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Caller {
-    /// It runs inside a delivery that has a slot already. Waiting for a second one could be waiting for itself.
+    /// It takes no slot. The deliveries that wait for it may hold all of them.
     Lookup,
     Sink,
 }
@@ -83,8 +85,9 @@ impl SinkClient {
             sink,
             config_dir,
             is_paused: AtomicBool::new(false),
-            slots: Semaphore::new(setup.concurrency),
-            next_caller: Mutex::new(()),
+            slots: Arc::new(Semaphore::new(setup.concurrency)),
+            sink_queue: Mutex::new(()),
+            turn_queue: Mutex::new(()),
             settings,
         }
     }
@@ -160,28 +163,33 @@ impl SinkClient {
         self.sink.background_is_idle().await
     }
 
-    /// One attempt at each of some deliveries whose turns the scheduler has taken.
-    pub async fn deliver(&self, batch: &[(&AnyWith, &Delivery)]) -> Vec<Verdict> {
-        let _slot = self.slot().await;
-        self.attempt(batch).await
-    }
-
-    /// One attempt at a delivery that no route has scheduled. It takes the next turn, ahead of the routes.
-    pub async fn call(&self, caller: Caller, with: &AnyWith, delivery: &Delivery) -> Verdict {
+    /// Fails while the sink is paused.
+    pub fn require_unpaused(&self) -> Result<(), Failure> {
         if self.is_paused() {
             return Err(Failure::unavailable(format_args!(
                 "the sink `{}` is paused",
                 self.name
             )));
         }
+        Ok(())
+    }
+
+    /// One attempt at a delivery that no route has scheduled.  Waiting for a slot and a turn is not timed.
+    pub async fn call(&self, caller: Caller, with: &AnyWith, delivery: &Delivery) -> Verdict {
+        self.require_unpaused()?;
         let admission = async {
-            let slot = if caller == Caller::Sink {
-                Some(self.slot().await)
-            } else {
-                None
-            };
+            if caller == Caller::Lookup {
+                self.turn().await;
+                return None;
+            }
+            let _is_next = self.sink_queue.lock().await;
+            let slot = self
+                .slots
+                .acquire()
+                .await
+                .expect("the semaphore is never closed");
             self.turn().await;
-            slot
+            Some(slot)
         };
         let withdrawn = delivery.withdrawn.clone().unwrap_or_default();
         let Some(_slot) = withdrawn.run_until_cancelled(admission).await else {
@@ -213,8 +221,8 @@ impl SinkClient {
         }
     }
 
-    /// One verdict for each delivery, whatever the sink does.
-    async fn attempt(&self, batch: &[(&AnyWith, &Delivery)]) -> Vec<Verdict> {
+    /// One verdict for each delivery, whatever the sink does. The dispatcher has taken a slot and the turns for it.
+    pub(crate) async fn attempt(&self, batch: &[(&AnyWith, &Delivery)]) -> Vec<Verdict> {
         let began = Instant::now();
         let verdicts = self
             .guard(async { Ok(self.sink.attempt(batch).await) })
@@ -228,25 +236,10 @@ impl SinkClient {
         }
     }
 
-    async fn slot(&self) -> SemaphorePermit<'_> {
-        // There nearly always is one, and this way it costs none of the task's budget.
-        match self.slots.try_acquire() {
-            Ok(slot) => slot,
-            Err(_) => self
-                .slots
-                .acquire()
-                .await
-                .expect("the semaphore is never closed"),
-        }
-    }
-
-    /// Callers queue, so that those who give up waiting waste one turn at most.
     async fn turn(&self) {
-        let _is_next = self.next_caller.lock().await;
-        let now = Instant::now();
-        let turn = self.pace.take(now);
-        if turn > now {
-            tokio::time::sleep_until(turn.into()).await;
+        let _is_next = self.turn_queue.lock().await;
+        while let Err(later) = self.pace.take_for_caller(Instant::now()) {
+            tokio::time::sleep_until(later.into()).await;
         }
     }
 }

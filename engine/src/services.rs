@@ -75,6 +75,7 @@ impl Worker for SinkServices {
             .routing()
             .callee(sink, with)
             .map_err(Failure::unavailable)?;
+        sink.require_unpaused()?;
         let mut verdict = Ok(Done::default());
         for part in sink.expand(&with, delivery).await?.or_whole(delivery) {
             let of_part = sink.call(Caller::Sink, &with, &part).await;

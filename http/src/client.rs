@@ -10,8 +10,10 @@ use eventfan_core::{ConfigError, Failure, Tls, root_cause};
 use native_tls::TlsConnector;
 use parking_lot::Mutex;
 use reqwest::{Proxy, Request, redirect, retry};
+use tower::util::MapFutureLayer;
 use url::Url;
 
+use crate::dials::Dials;
 use crate::response::Response;
 
 const USER_AGENT: &str = concat!("eventfan/", env!("CARGO_PKG_VERSION"));
@@ -52,6 +54,7 @@ struct Connector {
     tls: TlsConnector,
     proxy: Option<Proxy>,
     timeout: Duration,
+    dials: Dials,
 }
 
 /// reqwest cannot be told to close a connection, so its client is replaced as a whole.
@@ -71,6 +74,7 @@ impl Client {
             tls: crate::tls::connector(settings.tls)?,
             proxy: settings.proxy.clone(),
             timeout: settings.timeout / 2,
+            dials: Dials::default(),
         };
         let pool = connector
             .new_pool()
@@ -90,9 +94,11 @@ impl Client {
 
     /// Sends a request. Unless the caller `wants_body`, a slow body is left unread.
     pub async fn send(&self, request: Request, wants_body: bool) -> Result<Response, Failure> {
+        self.connector.dials.have_room().await;
         let pool = self.current_pool()?;
         let watchdog = Watchdog::start(&pool, self.connector.timeout);
-        // All of a sink's calls share one task's budget. Once that is spent, each further call would be polled in vain.
+        // All of a sink's calls share one task, and so its cooperative budget in tokio.
+        // Once that is spent, each further call would be polled in vain.
         let sent = tokio::task::unconstrained(pool.client.execute(request)).await;
         let mut incoming = sent.map_err(|error| self.failure(error))?;
         pool.answers.fetch_add(1, Relaxed);
@@ -180,7 +186,9 @@ impl Connector {
                 exchange.success()
             }
         });
+        let dials = self.dials.clone();
         let mut builder = reqwest::Client::builder()
+            .connector_layer(MapFutureLayer::new(move |dial| dials.count(dial)))
             .tls_backend_preconfigured(self.tls.clone())
             .user_agent(USER_AGENT)
             .redirect(redirect::Policy::none())

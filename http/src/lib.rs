@@ -1,6 +1,7 @@
 //! The HTTP client of webhooks, and the OAuth2 client that webhooks and Kafka share.
 
 mod client;
+mod dials;
 mod oauth;
 mod response;
 mod tls;

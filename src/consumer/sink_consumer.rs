@@ -113,7 +113,9 @@ impl SinkConsumer {
     pub async fn serve(&mut self) -> Result<()> {
         loop {
             let may_have_more = self.read_records()?;
-            self.begin_rebalance();
+            while self.begin_rebalance() {
+                self.perform_actions()?;
+            }
             self.perform_actions()?;
             if self.wait(may_have_more).await? == Wake::Tick
                 && self.member.is_reading()
@@ -136,7 +138,7 @@ impl SinkConsumer {
                 .collect(),
         );
         loop {
-            // If the client has broken, the member's deadlines end this.
+            // Leaving goes on whatever fails. If the client has broken, the member's deadlines end this.
             let has_performed_all = self.perform_actions().is_ok();
             if has_performed_all && self.member.is_reading() {
                 break;
@@ -193,6 +195,8 @@ impl SinkConsumer {
                 None => return Ok(false),
                 Some(Ok(message)) => self.take(&message, now),
                 Some(Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset))) => {
+                    // After the seek, the same positions would be taken for stale ones.
+                    self.pass_on_positions();
                     self.member.on_offset_out_of_range();
                 }
                 Some(Err(KafkaError::MessageConsumptionFatal(code))) => {
@@ -231,12 +235,13 @@ impl SinkConsumer {
             .on_admitted(&self.dispatcher.scheduler, assignment, now);
     }
 
-    fn begin_rebalance(&mut self) {
+    /// Says whether one was waiting, and the member was free for it.
+    fn begin_rebalance(&mut self) -> bool {
         if !self.member.is_reading() {
-            return;
+            return false;
         }
         let Some(rebalance) = self.client.context().next_rebalance() else {
-            return;
+            return false;
         };
         let partitions_in =
             |list: &TopicPartitionList| list.elements().iter().map(partition_of).collect();
@@ -247,6 +252,7 @@ impl SinkConsumer {
             Rebalance::Revoke(list) => self.revoke(partitions_in(list)),
         }
         self.rebalance = Some(rebalance);
+        true
     }
 
     fn revoke(&mut self, partitions: Vec<Partition>) {
@@ -325,10 +331,10 @@ impl SinkConsumer {
     }
 
     fn begin_fetching(&mut self, assigned: &Offsets) {
-        for (partition, position) in self.positions() {
-            if assigned.contains_key(&partition) {
-                self.member.on_stale_position(&partition, position);
-            }
+        let positions = self.positions();
+        for partition in assigned.keys() {
+            self.member
+                .on_fetch_began(partition, positions.get(partition).copied());
         }
         self.has_more.notify_one();
     }

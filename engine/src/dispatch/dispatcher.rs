@@ -15,6 +15,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::Sleep;
+use tokio_util::sync::PollSemaphore;
 
 use super::alarm::Alarm;
 use super::reporter::Reporter;
@@ -41,6 +42,8 @@ pub struct Dispatcher {
     engine: Arc<Engine>,
     sink: Arc<SinkClient>,
     calls: FuturesUnordered<BoxFuture<'static, Answered>>,
+    /// The sink's, which approvals and replays use too.
+    slots: PollSemaphore,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -83,6 +86,7 @@ impl Dispatcher {
             reporter: Reporter::new(engine.clone(), sink.clone()),
             alarm: Alarm::default(),
             replay: None,
+            slots: PollSemaphore::new(sink.slots.clone()),
             engine,
             sink,
             calls: FuturesUnordered::new(),
@@ -152,24 +156,37 @@ impl Dispatcher {
         tokio::time::timeout_at(deadline.into(), work).await.is_ok()
     }
 
+    /// Starts the calls that are due, and says when more may be. With no free slot, the end of a call wakes it instead.
+    fn start_calls(&mut self, context: &mut Context, now: Instant) -> Option<Instant> {
+        // The slot comes first, so that a call which the scheduler counts as under way really is.
+        while self.calls.len() < self.sink.concurrency
+            && let Poll::Ready(Some(slot)) = self.slots.poll_acquire(context)
+        {
+            let Some(mut call) = self.scheduler.next_call(now) else {
+                return self.scheduler.wake_at(now);
+            };
+            for task in call.retried_payloads() {
+                task.planned.delivery.is_retry = true;
+            }
+            let sink = self.sink.clone();
+            self.calls.push(Box::pin(async move {
+                let outcomes = task::attempt(&sink, call.payloads().collect()).await;
+                drop(slot);
+                (call, outcomes)
+            }));
+        }
+        None
+    }
+
     fn poll_step(&mut self, context: &mut Context) -> Poll<()> {
         loop {
-            let now = Instant::now();
-            while let Some(mut call) = self.scheduler.next_call(now) {
-                call.retried_payloads()
-                    .for_each(|task| task.planned.delivery.is_retry = true);
-                let sink = self.sink.clone();
-                self.calls.push(Box::pin(async move {
-                    let outcomes = task::attempt(&sink, call.payloads().collect()).await;
-                    (call, outcomes)
-                }));
-            }
+            let next_call_at = self.start_calls(context, Instant::now());
             let mut progressed = false;
             while let Poll::Ready(Some((call, outcomes))) = self.calls.poll_next_unpin(context) {
                 self.settle(call, outcomes);
                 progressed = true;
             }
-            while let Poll::Ready(Some(reports)) = self.reporter.poll_safe(context) {
+            while let Poll::Ready(Some(reports)) = self.reporter.poll_written(context) {
                 reports
                     .into_iter()
                     .for_each(|pending| self.scheduler.release(pending));
@@ -178,9 +195,7 @@ impl Dispatcher {
             if progressed {
                 return Poll::Ready(());
             }
-            let Some(wake_at) = self
-                .scheduler
-                .wake_at(now)
+            let Some(wake_at) = next_call_at
                 .into_iter()
                 .chain(self.reporter.wake_at())
                 .min()

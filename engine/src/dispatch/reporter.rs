@@ -62,7 +62,7 @@ impl Reporter {
         let journal = self.engine.journal.clone();
         let notice =
             (self.sink.traits.takes_activity && !is_activity).then(|| letter.notice(&journal.name));
-        self.report_by(pending, async move {
+        self.keep_pending_during(pending, async move {
             journal.write_dead_letter(letter).await;
             if let Some(notice) = notice {
                 journal.emit_with_retries(&notice, 0).await;
@@ -71,7 +71,7 @@ impl Reporter {
     }
 
     /// The report stays pending until the work is done.
-    fn report_by(
+    fn keep_pending_during(
         &mut self,
         pending: PendingReport,
         work: impl Future<Output = ()> + Send + 'static,
@@ -110,7 +110,7 @@ impl Reporter {
         }
         let engine = self.engine.clone();
         let sink = self.sink.clone();
-        self.report_by(pending, async move {
+        self.keep_pending_during(pending, async move {
             let route = &task.planned.route;
             if let Err(failure) = &verdict {
                 engine
@@ -148,13 +148,13 @@ impl Reporter {
             .spawn(async move { engine.requests.note(request.id, &delivery, ending).await });
     }
 
-    /// When [`poll_safe`](Self::poll_safe) must be called again. It sets no timer itself.
+    /// When [`poll_written`](Self::poll_written) must be called again. It sets no timer itself.
     pub fn wake_at(&self) -> Option<Instant> {
         self.due
     }
 
     /// Writes what is due, and gives back the reports that are safe.
-    pub fn poll_safe(&mut self, context: &mut Context) -> Poll<Option<Vec<PendingReport>>> {
+    pub fn poll_written(&mut self, context: &mut Context) -> Poll<Option<Vec<PendingReport>>> {
         if self.due.take_if(|due| *due <= Instant::now()).is_some() {
             self.write_gathered();
         }

@@ -170,7 +170,7 @@ pub async fn attempt(sink: &SinkClient, tasks: Vec<&Task>) -> Vec<Attempted<Task
     let mut verdicts = if batch.is_empty() {
         Vec::new()
     } else {
-        sink.deliver(&batch).await
+        sink.attempt(&batch).await
     }
     .into_iter();
     decided

@@ -30,7 +30,7 @@ pub struct Tally {
 /// Keeps key order across all that it is given, whatever partitions that came from.
 pub struct Replay {
     pub tally: Tally,
-    /// By the number that [`add`](Self::add) gave: the deliveries  that have ended.
+    /// By the number that [`add`](Self::add) gave: the deliveries that have ended.
     /// The caller takes them out.
     pub endings: HashMap<i64, Vec<Ended>>,
     engine: Arc<Engine>,

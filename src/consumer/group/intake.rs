@@ -7,7 +7,7 @@ use eventfan_engine::{AssignmentId, Partition, Scheduler};
 
 use super::member::{FullWindow, Member};
 use super::messages::Action;
-use super::partitions::{PartitionState, Pause, PauseCause};
+use super::partitions::{ClientPosition, PartitionState, Pause, PauseCause};
 use crate::kafka::Bounds;
 
 /// How long the client goes unpolled before its partitions are paused instead.
@@ -49,11 +49,11 @@ impl Member {
         if record.leader_epoch > state.seen_epoch {
             // A new leader may have cut the log, so the record is fetched again once that is known.
             state.seen_epoch = record.leader_epoch;
-            state.stale_position = Some(record.offset + 1);
+            state.client_position = ClientPosition::AwaitsSeek;
             self.in_doubt.insert(state.partition.clone());
             return None;
         }
-        state.stale_position = None;
+        state.client_position = ClientPosition::Trusted;
         state.read_epoch = state.read_epoch.max(record.leader_epoch);
 
         let offsets = scheduler.offsets(state.assignment);
@@ -112,16 +112,17 @@ impl Member {
     ) {
         if self.is_reading()
             && let Some(state) = self.partitions.get(partition)
-            && state.stale_position != Some(position)
+            && state.client_position != ClientPosition::AwaitsSeek
+            && state.client_position != ClientPosition::Stale(Some(position))
         {
             scheduler.advance(state.assignment, position);
         }
     }
 
-    /// Where the client says that it stands right after an `Assign` or `Seek`, before it has fetched anything.
-    pub fn on_stale_position(&mut self, partition: &Partition, position: i64) {
+    /// An `Assign` or `Seek` has worked. The client has fetched nothing yet, but may report an older `position`.
+    pub fn on_fetch_began(&mut self, partition: &Partition, position: Option<i64>) {
         if let Some(state) = self.partitions.get_mut(partition) {
-            state.stale_position = Some(position);
+            state.client_position = ClientPosition::Stale(position);
         }
     }
 

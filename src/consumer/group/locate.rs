@@ -8,7 +8,7 @@ use eventfan_engine::{Checkpoint, Offsets, Partition, Scheduler};
 use super::drain::Drain;
 use super::member::{Member, Occasion, Phase};
 use super::messages::{Action, Gap, Notice, Survey, SurveyRequest};
-use super::partitions::PartitionState;
+use super::partitions::{ClientPosition, PartitionState};
 use crate::kafka::{Bounds, ReadSoFar};
 
 impl Member {
@@ -75,9 +75,10 @@ impl Member {
             );
             let state = self.state_of(partition);
             state.seen_epoch = state.seen_epoch.max(bounds.leader_epoch);
-            // All that has been read is in the log that this leader has.
+            // No record that has been read is from a later leader. Without this, a partition whose commit has no epoch
+            // and that stays quiet would never get one, and a cut of its log would go unseen.
             state.read_epoch = state.read_epoch.max(bounds.leader_epoch);
-            state.stale_position = None;
+            state.client_position = ClientPosition::AwaitsSeek;
         }
         positions
     }
@@ -139,12 +140,10 @@ impl Member {
         bounds: Bounds,
         now: Instant,
     ) -> i64 {
-        let &mut PartitionState {
-            assignment,
-            commit_vanished,
-            seen_end,
-            ..
-        } = self.state_of(partition);
+        let state = self.state_of(partition);
+        let assignment = state.assignment;
+        let commit_vanished = state.commit_vanished;
+        let seen_end = state.seen_end;
         let offsets = scheduler.offsets(assignment);
         let position = offsets.read_position();
         let checkpoint = offsets.checkpoint();

@@ -25,8 +25,8 @@ pub struct Member {
 
 /// Records are read only while `Reading`. Deliveries go on in every phase, except those that a drain holds back.
 ///
-/// An assignment or a doubt goes through `Surveying`, and `Rewinding` if a log was cut. A revocation goes through
-/// `Draining` and `Committing`.
+/// An assignment or a doubt goes through `Surveying`, which asks the broker for commits and offsets, and `Rewinding`,
+/// which ends at once unless a log was cut. A revocation goes through `Draining` and `Committing`.
 pub enum Phase {
     Reading,
     Surveying(Occasion),

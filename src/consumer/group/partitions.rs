@@ -21,8 +21,17 @@ pub struct PartitionState {
     /// Where the partition ended a few seconds ago.
     pub seen_end: i64,
     pub pause: Option<Pause>,
-    /// The client's position when fetching began. Until it changes, it may stem from an older assignment.
-    pub stale_position: Option<i64>,
+    pub client_position: ClientPosition,
+}
+
+/// Whether the position that the client reports may be taken as read.
+#[derive(PartialEq)]
+pub enum ClientPosition {
+    /// No: the client has yet to be told where to fetch from.
+    AwaitsSeek,
+    /// Not until it differs from this, which stems from an older assignment.
+    Stale(Option<i64>),
+    Trusted,
 }
 
 pub struct Pause {
@@ -49,7 +58,7 @@ impl PartitionState {
             seen_epoch: None,
             seen_end: 0,
             pause: None,
-            stale_position: None,
+            client_position: ClientPosition::AwaitsSeek,
         }
     }
 }

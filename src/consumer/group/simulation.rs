@@ -1,6 +1,6 @@
 //! Two members, their clients, a group and a broker on virtual time, in seeded random schedules.
 //!
-//! Partitions move, commits fail, workers crash, and unclean elections cut the logs. Each check names its promise.
+//! Partitions move, commits and seeks fail, workers crash, and unclean elections cut the logs. Each check names its promise.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
@@ -94,14 +94,25 @@ impl Worker {
         }
     }
 
+    fn report_positions(&mut self) {
+        for (partition, fetcher) in self
+            .fetchers
+            .iter()
+            .filter(|(_, fetcher)| fetcher.is_assigned)
+        {
+            if let Some(position) = fetcher.reported {
+                self.member
+                    .on_position(&mut self.scheduler, partition, position);
+            }
+        }
+    }
+
     fn fetch_from(&mut self, positions: Offsets) {
         for (partition, position) in positions {
             let fetcher = self.fetchers.entry(partition.clone()).or_default();
             fetcher.position = position;
             fetcher.is_assigned = true;
-            if let Some(stale) = fetcher.reported {
-                self.member.on_stale_position(&partition, stale);
-            }
+            self.member.on_fetch_began(&partition, fetcher.reported);
         }
     }
 }
@@ -233,17 +244,7 @@ impl World {
                     .collect(),
             );
         }
-        for (partition, fetcher) in worker
-            .fetchers
-            .iter()
-            .filter(|(_, fetcher)| fetcher.is_assigned)
-        {
-            if let Some(position) = fetcher.reported {
-                worker
-                    .member
-                    .on_position(&mut worker.scheduler, partition, position);
-            }
-        }
+        worker.report_positions();
         worker.member.on_tick(&worker.scheduler, None, self.now);
     }
 
@@ -263,7 +264,9 @@ impl World {
             let log = &self.logs[&partition];
             let offset = fetcher.position;
             if offset > log.bounds().end {
+                worker.report_positions();
                 worker.member.on_offset_out_of_range();
+                break;
             }
             let Some(&(id, epoch)) = log.records.get(offset as usize) else {
                 continue;
@@ -421,6 +424,20 @@ impl World {
         while let Some(action) = worker.member.next_action(&mut worker.scheduler, self.now) {
             match action {
                 Action::Survey(request) => worker.survey_asked = Some(request),
+                // The client has broken, so the worker reports where that stands, and leaves.
+                Action::Seek(_) if self.random.u8(..4) == 0 => {
+                    worker.report_positions();
+                    worker.revoking = worker
+                        .member
+                        .partitions()
+                        .map(|state| state.partition.clone())
+                        .collect();
+                    worker.member.on_revoke(
+                        &mut worker.scheduler,
+                        worker.revoking.clone(),
+                        self.now,
+                    );
+                }
                 Action::Assign(positions) | Action::Seek(positions) => worker.fetch_from(positions),
                 Action::Unassign => {
                     for partition in worker.revoking.drain(..) {
@@ -430,7 +447,8 @@ impl World {
                             "seed {}: no pause outlasts its assignment",
                             self.seed
                         );
-                        fetcher.is_assigned = false;
+                        // librdkafka forgets the position when it has stopped fetching. A seek does not wait for that.
+                        *fetcher = Fetcher::default();
                         self.logs.get_mut(&partition).unwrap().owner = None;
                     }
                 }

@@ -184,6 +184,30 @@ async fn an_http2_connection_that_answers_nothing_is_replaced() {
     assert!(peers[0] == peers[1] && peers[1] != peers[2], "{peers:?}");
 }
 
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn slow_handshakes_leave_few_spare_connections_behind() {
+    let server = Server::speaking(b"\x08http/1.1").await;
+    let route = Route::new(
+        json!({ "url": server.url, "tls": credentials() }),
+        json!({}),
+    );
+    join_all((0..32).map(async |_| {
+        for n in 0..200 {
+            route.send(json!(n)).await.unwrap();
+        }
+    }))
+    .await;
+    tokio::time::sleep(200 * HANDSHAKE).await;
+    let accepted = *server.accepted.lock();
+    assert!(
+        accepted <= 2 * 32 + 16,
+        "32 requests at a time opened {accepted} connections"
+    );
+}
+
+const HANDSHAKE: Duration = Duration::from_millis(10);
+
 fn acceptor(protocol: &'static [u8]) -> SslAcceptor {
     let mut acceptor = SslAcceptor::mozilla_intermediate_v5(SslMethod::tls()).unwrap();
     acceptor
@@ -204,6 +228,7 @@ fn acceptor(protocol: &'static [u8]) -> SslAcceptor {
 /// until it has seen more than N requests, and never answers `/hang`.
 struct Server {
     url: String,
+    accepted: Arc<Mutex<usize>>,
     seen: Arc<Mutex<Vec<(SocketAddr, Version, String)>>>,
 }
 
@@ -217,12 +242,15 @@ impl Server {
         let server = Self {
             url: format!("https://{}", listener.local_addr().unwrap()),
             seen: Arc::default(),
+            accepted: Arc::default(),
         };
-        let seen = server.seen.clone();
+        let (seen, accepted) = (server.seen.clone(), server.accepted.clone());
         tokio::spawn(async move {
             // Closing a socket with unread data would reset it, and the client might not see the alert.
             let mut refused = Vec::new();
             while let Ok((socket, peer)) = listener.accept().await {
+                *accepted.lock() += 1;
+                tokio::time::sleep(HANDSHAKE).await;
                 let mut stream =
                     SslStream::new(Ssl::new(acceptor.context()).unwrap(), socket).unwrap();
                 if Pin::new(&mut stream).accept().await.is_err() {
