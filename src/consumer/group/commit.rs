@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::member::Member;
 use super::messages::{Action, CommitEntry, CommitResult};
+use super::partitions::ClientPosition;
 
 /// How often the commits are looked at when there is nothing to commit. That shows a deleted topic.
 const IDLE_CHECK: Duration = Duration::from_secs(3);
@@ -21,6 +22,11 @@ impl Member {
         self.commits.has_just_failed = results.is_none();
         let mut results: FxHashMap<_, _> = results.into_iter().flatten().collect();
         for state in self.partitions.iter_mut() {
+            if !self.commits.has_just_failed
+                && matches!(state.client_position, ClientPosition::StaleUntilCommit(_))
+            {
+                state.client_position = ClientPosition::Trusted;
+            }
             match results.remove(&state.assignment) {
                 Some(CommitResult::Written(checkpoint)) => {
                     state.committed = Some(checkpoint);
@@ -61,6 +67,15 @@ impl Member {
             });
         }
         if entries.iter().any(|entry| entry.is_due) || now - self.commits.last_round > IDLE_CHECK {
+            for state in self
+                .partitions
+                .iter_mut()
+                .filter(|state| !state.commit_vanished)
+            {
+                if let ClientPosition::Stale(old) = state.client_position {
+                    state.client_position = ClientPosition::StaleUntilCommit(old);
+                }
+            }
             self.commits.is_under_way = true;
             self.commits.last_round = now;
             self.actions.push_back(Action::Commit(entries));

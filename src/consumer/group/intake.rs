@@ -110,11 +110,18 @@ impl Member {
         partition: &Partition,
         position: i64,
     ) {
-        if self.is_reading()
-            && let Some(state) = self.partitions.get(partition)
-            && state.client_position != ClientPosition::AwaitsSeek
-            && state.client_position != ClientPosition::Stale(Some(position))
-        {
+        let is_reading = self.is_reading();
+        let Some(state) = self.partitions.get(partition).filter(|_| is_reading) else {
+            return;
+        };
+        let is_trusted = match state.client_position {
+            ClientPosition::AwaitsSeek => false,
+            ClientPosition::Stale(old) | ClientPosition::StaleUntilCommit(old) => {
+                old != Some(position)
+            }
+            ClientPosition::Trusted => true,
+        };
+        if is_trusted {
             scheduler.advance(state.assignment, position);
         }
     }

@@ -25,12 +25,14 @@ pub struct PartitionState {
 }
 
 /// Whether the position that the client reports may be taken as read.
-#[derive(PartialEq)]
 pub enum ClientPosition {
     /// No: the client has yet to be told where to fetch from.
     AwaitsSeek,
-    /// Not until it differs from this, which stems from an older assignment.
+    /// Not while it is this one, which stems from before the seek. The client drops that a moment later.
     Stale(Option<i64>),
+    /// The same, until the round of commits that is under way succeeds. The client works in order, so by then it has
+    /// dropped the old position, and an equal one is new.
+    StaleUntilCommit(Option<i64>),
     Trusted,
 }
 

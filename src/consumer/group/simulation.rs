@@ -38,6 +38,7 @@ struct Fetcher {
     position: i64,
     /// What the client reports, which lags until something has been fetched.
     reported: Option<i64>,
+    has_fetched: bool,
     is_paused: bool,
     is_assigned: bool,
 }
@@ -112,6 +113,7 @@ impl Worker {
             let fetcher = self.fetchers.entry(partition.clone()).or_default();
             fetcher.position = position;
             fetcher.is_assigned = true;
+            fetcher.has_fetched = false;
             self.member.on_fetch_began(&partition, fetcher.reported);
         }
     }
@@ -272,6 +274,7 @@ impl World {
                 continue;
             };
             fetcher.position += 1;
+            fetcher.has_fetched = true;
             fetcher.reported = Some(fetcher.position);
             let Some(id) = id else { continue };
 
@@ -453,6 +456,14 @@ impl World {
                     }
                 }
                 Action::Commit(entries) => {
+                    // This is the latest that the client can drop a position from before a seek.
+                    for fetcher in worker
+                        .fetchers
+                        .values_mut()
+                        .filter(|fetcher| !fetcher.has_fetched)
+                    {
+                        fetcher.reported = None;
+                    }
                     assert!(
                         worker.commit.replace(entries).is_none(),
                         "seed {}: one commit at a time",
