@@ -18,6 +18,15 @@ pub fn kinds() -> Kinds {
     Kinds::default().with::<Files>("file")
 }
 
+async fn drain(app: Arc<App>) {
+    let options = RunOptions {
+        drain: true,
+        ..RunOptions::default()
+    };
+    let run = eventfan::run(app, options);
+    tokio::time::timeout(PATIENCE, run).await.unwrap().unwrap();
+}
+
 #[tokio::test]
 async fn the_example_keeps_the_sink_contract() {
     let (dir, worker) = (tempfile::TempDir::new().unwrap(), Arc::default());
@@ -53,17 +62,7 @@ async fn the_example_gets_routing_receipts_and_dead_letters() {
     .await;
 
     let app = App::load(&site.dir.path().join("eventfan.toml"), &kinds()).unwrap();
-    let drain = eventfan::run(
-        app,
-        RunOptions {
-            drain: true,
-            ..RunOptions::default()
-        },
-    );
-    tokio::time::timeout(PATIENCE, drain)
-        .await
-        .unwrap()
-        .unwrap();
+    drain(app).await;
 
     let files = fs::read_dir(out.path())
         .unwrap()
@@ -118,17 +117,7 @@ async fn a_sink_that_panics_hangs_or_gives_no_verdict_has_not_delivered() {
         &Kinds::default().with::<Unruly>("unruly"),
     )
     .unwrap();
-    let drain = eventfan::run(
-        app,
-        RunOptions {
-            drain: true,
-            ..RunOptions::default()
-        },
-    );
-    tokio::time::timeout(PATIENCE, drain)
-        .await
-        .unwrap()
-        .unwrap();
+    drain(app).await;
 
     let causes: Vec<_> = site
         .activity("eventfan.delivery.dead")
