@@ -21,7 +21,7 @@ mod signals;
 mod worker;
 
 pub use eventfan_core::{
-    Condition, ConfigError, Data, Delivery, DeliveryId, Done, Event, Failure, FailureKind,
+    Basis, Condition, ConfigError, Data, Delivery, DeliveryId, Done, Event, Failure, FailureKind,
     JsonTemplate, Position, Reply, Scope, Secret, Setup, Sink, Template, Traits, Verdict, testkit,
 };
 

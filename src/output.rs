@@ -42,13 +42,24 @@ pub fn time(time: DateTime<Utc>) -> String {
 pub fn table<const N: usize>(
     head: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let rows = rows.into_iter().map(|row| row.map(|cell| plain(&cell)));
-    let rows: Vec<_> = std::iter::once(head.map(str::to_owned))
-        .chain(rows)
-        .collect();
+) -> anyhow::Result<()> {
+    long_table(head, rows.into_iter().map(Ok))
+}
+
+/// Like [`table`], for rows that are read while it prints. The first ones decide how wide the columns are.
+pub fn long_table<const N: usize>(
+    head: [&str; N],
+    rows: impl Iterator<Item = anyhow::Result<[String; N]>>,
+) -> anyhow::Result<()> {
+    const MEASURED_ROWS: usize = 10_000;
+    let mut rows = rows.map(|row| anyhow::Ok(row?.map(|cell| plain(&cell))));
+    let mut first = vec![head.map(str::to_owned)];
+    for row in rows.by_ref().take(MEASURED_ROWS) {
+        first.push(row?);
+    }
     let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
+        first
+            .iter()
             .map(|row| measure_text_width(&row[column]))
             .max()
             .unwrap_or(0)
@@ -57,12 +68,13 @@ pub fn table<const N: usize>(
         .size_checked()
         .map_or(usize::MAX, |(_, columns)| columns.into());
     let mut out = BufWriter::new(io::stdout().lock());
-    for (number, row) in rows.iter().enumerate() {
+    for (number, row) in first.into_iter().map(Ok).chain(rows).enumerate() {
+        let row = row?;
         let (last, padded) = row.split_last().expect("a table has columns");
         let cells = padded
             .iter()
             .zip(widths)
-            .map(|(cell, width)| pad_str(cell, width + 2, Alignment::Left, None));
+            .map(|(cell, width)| pad_str(cell, width, Alignment::Left, None) + "  ");
         let line = cells.collect::<String>() + last;
         let line = console::truncate_str(line.trim_end(), room, "…");
         writeln!(
@@ -75,7 +87,7 @@ pub fn table<const N: usize>(
             }
         )?;
     }
-    out.flush()
+    Ok(out.flush()?)
 }
 
 /// A bar on standard error, which shows only on a terminal.

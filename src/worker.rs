@@ -1,20 +1,22 @@
-//! Runs a worker: the server, the inputs and the sinks' threads, from start to a bounded stop.
+//! Runs a worker: the server, the inputs and the consumers, from start to a bounded stop.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use eventfan_engine::{SinkClient, UnknownSink};
 use eventfan_stand_ins::Mailbox;
+use futures::FutureExt;
 use futures::future::FusedFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::app::App;
-use crate::consumer::{ConsumerSetup, Health, SHUTDOWN_TIMEOUT, Watch, drained, spawn_sink_thread};
+use crate::consumer::{Group, Health, SHUTDOWN_TIMEOUT, Setup, Watch, drained, run_group};
+use crate::dead::DeadMirror;
 use crate::inputs::read_queues;
 use crate::server::{Listening, Server, Serving, Totals};
 
@@ -24,7 +26,7 @@ const LAST_ACTIVITY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How to [`run`].
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
-    /// The sinks to run, or all if there are none.
+    /// The sinks to run, or all if there are none. With each must come the others of its `group`.
     pub only: Vec<String>,
     /// Return once all that is in Kafka has been handled, with all the activity that it causes.
     pub drain: bool,
@@ -44,13 +46,14 @@ pub async fn run_with_mailbox(
     mailbox: Option<Arc<Mailbox>>,
 ) -> Result<()> {
     let sinks = chosen_sinks(app, &options.only)?;
+    let groups = Group::all_of(&app.engine, &sinks)?;
     let stop = options.stop.child_token();
-    let all_done = CancellationToken::new();
-    // However this ends, even by being dropped, the threads end too.
-    let _end_threads = [stop.clone().drop_guard(), all_done.clone().drop_guard()];
+    // However this ends, even by being dropped, the consumers drain and leave their groups.
+    let _end_consumers = stop.clone().drop_guard();
 
     let mut watch = Watch::new(app.kafka.clone(), app.engine.journal.clone());
-    let server = serve(app, &watch.health, mailbox, !options.drain).await?;
+    let dead = Arc::new(DeadMirror::new(app.kafka.clone()));
+    let server = serve(app, &watch.health, &dead, mailbox, !options.drain).await?;
     // A drain does not wait for its topics.
     let connect = async {
         if options.drain {
@@ -64,21 +67,24 @@ pub async fn run_with_mailbox(
     };
     connected?;
 
-    let setup = Arc::new(ConsumerSetup {
+    let setup = Arc::new(Setup {
         kafka: app.kafka.clone(),
         engine: app.engine.clone(),
         drain_for: app.config.drain_for.0,
         bounds: watch.bounds.subscribe(),
     });
-    let mut threads = FuturesUnordered::new();
+    let consumers = groups
+        .into_iter()
+        .map(|group| tokio::spawn(run_group(setup.clone(), group, stop.clone())));
+    let mut consumers = futures::future::try_join_all(consumers).fuse();
+    let deliveries_ended = CancellationToken::new();
+    let mut sinks_work = JoinSet::new();
     for sink in &sinks {
-        threads.push(spawn_sink_thread(
-            setup.clone(),
-            sink.clone(),
-            stop.clone(),
-            all_done.clone(),
-        )?);
+        sinks_work.spawn(work_in_background(sink.clone(), deliveries_ended.clone()));
     }
+    // A drain is soon over, and may never be asked for its dead letters.
+    let following = (!options.drain).then(|| dead.follow(app.engine.journal.clone()));
+    let _following = following.map(|following| AbortOnDropHandle::new(tokio::spawn(following)));
     tracing::info!(
         name = app.config.name,
         sinks = sinks.len(),
@@ -104,7 +110,7 @@ pub async fn run_with_mailbox(
         () = stop.cancelled() => Ok(()),
         drained = drained_if_asked => drained,
         () = watch.follow(&sinks) => Ok(()),
-        Some(Err(_)) = threads.next() => Err(anyhow!("a sink's thread panicked")),
+        Err(_) = &mut consumers => Err(anyhow!("a consumer panicked")),
     };
 
     *watch.health.not_ready.lock() = Some("stopping".into());
@@ -112,13 +118,17 @@ pub async fn run_with_mailbox(
     let background = &app.engine.journal.background;
     background.close();
     let stopped = async {
-        threads.count().await;
+        if !consumers.is_terminated() {
+            let _ = consumers.await;
+        }
+        deliveries_ended.cancel();
+        sinks_work.join_all().await;
         if !inputs.is_terminated() {
             let _ = inputs.await;
         }
         let _ = timeout(LAST_ACTIVITY_TIMEOUT, background.wait()).await;
     };
-    // After its drain, a sink commits, leaves its group, and ends its background work.
+    // After its drain, a consumer commits and leaves its group, and then the sinks end their background work.
     if timeout(setup.drain_for + 3 * SHUTDOWN_TIMEOUT, stopped)
         .await
         .is_err()
@@ -129,6 +139,24 @@ pub async fn run_with_mailbox(
     }
     server.stop().await;
     result
+}
+
+async fn work_in_background(sink: Arc<SinkClient>, stop: CancellationToken) {
+    const RETRY: Duration = Duration::from_secs(2);
+    while AssertUnwindSafe(sink.run_background(stop.clone()))
+        .catch_unwind()
+        .await
+        .is_err()
+    {
+        tracing::error!(sink = sink.name, "the sink's background work panicked");
+        if stop
+            .run_until_cancelled(tokio::time::sleep(RETRY))
+            .await
+            .is_none()
+        {
+            return;
+        }
+    }
 }
 
 fn chosen_sinks(app: &App, names: &[String]) -> Result<Vec<Arc<SinkClient>>, UnknownSink> {
@@ -145,6 +173,7 @@ fn chosen_sinks(app: &App, names: &[String]) -> Result<Vec<Arc<SinkClient>>, Unk
 async fn serve(
     app: &App,
     health: &Arc<Health>,
+    dead: &Arc<DeadMirror>,
     mailbox: Option<Arc<Mailbox>>,
     is_attended: bool,
 ) -> Result<Serving> {
@@ -154,12 +183,12 @@ async fn serve(
     let server = Server {
         config: app.config.clone(),
         public_url,
-        kafka: app.kafka.clone(),
         engine: app.engine.clone(),
         inputs: app.inputs.clone(),
         history: app.history.clone(),
         approvals: app.approvals.clone(),
         health: health.clone(),
+        dead: dead.clone(),
         mailbox,
         tokens: crate::server::Tokens::new(&app.config.server),
         totals: Totals::default(),

@@ -24,10 +24,7 @@ impl DeliveryId {
     /// An event's identity is its source, id, type, subject and data. Its time does not count, since an SDK stamps an
     /// event anew when it is sent again. Its data does, since some producers reuse their ids.
     pub fn new(event: &Event, sink: &str, with: &str) -> Self {
-        let data = event
-            .member("data_base64")
-            .or(event.member("data"))
-            .unwrap_or("null");
+        let data = event.data_as_written();
         // Data can be large, and need only be told from other data of the same source and id, so a fast hash will do.
         let data = xxh3_128(data.as_bytes()).to_be_bytes();
         let subject = event.attribute("subject").unwrap_or_default();
@@ -77,6 +74,14 @@ impl fmt::Display for DeliveryId {
         let mut digits = [0; 32];
         hex::encode_to_slice(self.0.to_be_bytes(), &mut digits).map_err(|_| fmt::Error)?;
         f.write_str(str::from_utf8(&digits).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl std::str::FromStr for DeliveryId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(digits: &str) -> Result<Self, Self::Err> {
+        u128::from_str_radix(digits, 16).map(Self)
     }
 }
 

@@ -162,6 +162,14 @@ impl Event {
             .map_or(data.map_or(Data::None, Data::Json), Data::Bytes)
     }
 
+    /// The JSON text of `data` or `data_base64`, as it counts for the event's identity.
+    #[doc(hidden)]
+    pub fn data_as_written(&self) -> &str {
+        self.member("data_base64")
+            .or(self.member("data"))
+            .unwrap_or("null")
+    }
+
     /// The payload as the body of a message in binary mode.
     pub fn body(&self) -> Cow<'_, [u8]> {
         let is_text = self

@@ -47,6 +47,6 @@ pub use self::sink::{CallSite, Setup, Sink, Traits};
 pub use self::template::{JsonTemplate, Template};
 pub use self::throttle::Throttle;
 pub use self::tls::Tls;
-pub use self::verdict::{Done, Failure, FailureKind, Verdict, root_cause};
+pub use self::verdict::{Basis, Done, Failure, FailureKind, Verdict, root_cause};
 pub use self::vocabulary::Vocabulary;
 pub use self::worker::Worker;

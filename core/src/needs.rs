@@ -30,10 +30,7 @@ impl Needs {
     }
 
     pub fn lookups(&self) -> &[(String, Needs)] {
-        self.fields
-            .iter()
-            .find(|(name, _)| name == "lookups")
-            .map_or(&[], |(_, lookups)| &lookups.fields)
+        self.field("lookups").map_or(&[], |lookups| &lookups.fields)
     }
 
     pub fn check_lookups(&self) -> Result<(), String> {
@@ -60,6 +57,24 @@ impl Needs {
                 .into(),
             _ => json::to_value(text),
         }
+    }
+
+    /// About how many bytes [`of_json`](Self::of_json) would take.
+    pub fn tree_size(&self, text: &str) -> usize {
+        match (!self.whole && text.starts_with('{')).then(|| json::members(text)) {
+            Some(Ok(members)) => self
+                .fields
+                .iter()
+                .filter_map(|(name, needs)| Some(needs.tree_size(json::member(&members, name)?)))
+                .sum(),
+            _ => json::tree_size(text),
+        }
+    }
+
+    /// What is needed under this name.
+    pub fn field(&self, name: &str) -> Option<&Needs> {
+        let (_, needs) = self.fields.iter().find(|(field, _)| field == name)?;
+        Some(needs)
     }
 
     /// The needed part of a tree.

@@ -3,11 +3,24 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use eventfan_json as json;
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use crate::event::Event;
 use crate::needs::Needs;
 use crate::verdict::Failure;
+
+/// The tree of an event up to this size is too small to be worth measuring.
+const SMALL_EVENT: usize = 64 << 10;
+/// The most memory that the values which one template or condition reads may take.
+const MAX_TREE: usize = 160 << 20;
+
+/// Held while a large event's values are in use, so that more cores do not mean more such trees.
+static LARGE_TREE: Mutex<()> = Mutex::new(());
+
+/// The needed parts of the lookups' replies, by name.
+pub(crate) type Replies = Option<Map<String, Value>>;
 
 /// Answers `lookups.<name>`.
 #[async_trait]
@@ -71,8 +84,47 @@ impl Scope {
             .map(|(_, value)| &**value)
     }
 
+    /// Parses what is needed, and hands it to `read`. It is not async, so no tree stays in memory during a wait.
+    pub(crate) fn read<T>(
+        &self,
+        needs: &Needs,
+        replies: Replies,
+        read: impl FnOnce(Map<String, Value>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let event = self.about().json();
+        let mut _one_at_a_time = None;
+        if event.len() > SMALL_EVENT {
+            let under_event = needs.field("event").map(|needs| needs.tree_size(event));
+            if needs.tree_size(event) + under_event.unwrap_or(0) > MAX_TREE {
+                return Err(Failure::reject(format_args!(
+                    "the values that it reads would take over {} MiB of memory; name only the fields that it needs",
+                    MAX_TREE >> 20
+                )));
+            }
+            _one_at_a_time = Some(LARGE_TREE.lock());
+        }
+        let mut values = self.at_hand(needs);
+        values.extend(replies.map(|replies| ("lookups".into(), replies.into())));
+        read(values)
+    }
+
+    /// The object or list at a path such as `data.lines`, as it stands in the event.
+    pub(crate) fn json_at(&self, path: &[String]) -> Option<&str> {
+        let (first, rest) = path.split_first()?;
+        let mut text = match first.as_str() {
+            _ if self.variable(first).is_some() => return None,
+            "event" => self.about().json().trim_ascii_start(),
+            "data" => self.about().member("data")?,
+            _ => return None,
+        };
+        for name in rest {
+            text = json::member(&json::members(text).ok()?, name)?;
+        }
+        Some(text).filter(|text| text.starts_with(['{', '[']))
+    }
+
     /// What is needed, except for lookups.
-    pub(crate) fn at_hand(&self, needs: &Needs) -> Map<String, Value> {
+    fn at_hand(&self, needs: &Needs) -> Map<String, Value> {
         let member = |name: &str, needs: &Needs| Some(needs.of_json(self.about().member(name)?));
         let mut values = if needs.whole {
             self.whole_event()
@@ -98,31 +150,25 @@ impl Scope {
         values
     }
 
-    /// What is needed, fetching lookups.
-    pub(crate) async fn fetch(&self, needs: &Needs) -> Result<Map<String, Value>, Failure> {
-        let mut values = self.at_hand(needs);
-        if let Some(source) = self
-            .lookups
-            .as_ref()
-            .filter(|_| !needs.lookups().is_empty())
-        {
-            let mut fetched = Map::new();
-            for (name, needs) in needs.lookups() {
-                let reply = source
-                    .fetch(name, self)
-                    .await
-                    .map_err(|failure| failure.context(format!("lookups.{name}")))?;
-                fetched.insert(name.clone(), needs.of_value(&reply));
-            }
-            values.insert("lookups".into(), fetched.into());
+    /// Fetches the lookups that are needed.
+    pub(crate) async fn fetch(&self, needs: &Needs) -> Result<Replies, Failure> {
+        let Some(source) = &self.lookups else {
+            return Ok(None);
+        };
+        let mut replies = Vec::new();
+        for (name, _) in needs.lookups() {
+            let reply = source.fetch(name, self).await;
+            replies.push(reply.map_err(|failure| failure.context(format!("lookups.{name}")))?);
         }
-        Ok(values)
+        let named = needs.lookups().iter().zip(replies);
+        let parts = named.map(|((name, needs), reply)| (name.clone(), needs.of_value(&reply)));
+        Ok(Some(parts.collect()))
     }
 
     fn whole_event(&self) -> Map<String, Value> {
         self.about()
             .members()
-            .map(|(name, value)| (name.to_owned(), eventfan_json::to_value(value)))
+            .map(|(name, value)| (name.to_owned(), json::to_value(value)))
             .collect()
     }
 }

@@ -177,6 +177,10 @@ pub struct Traits {
     pub starts_at_earliest: bool,
     /// It goes through every value of every event, so the engine notes their places while it checks the JSON.
     pub reads_every_value: bool,
+    /// It recognises an event that was sent again, so by default the engine suppresses none.
+    pub knows_repeats: bool,
+    /// It keeps to [`Setup::timeout`] itself, for each request of a batch, so the engine cancels no call.
+    pub times_its_requests: bool,
 }
 
 impl Default for Traits {
@@ -190,6 +194,8 @@ impl Default for Traits {
             takes_activity: false,
             starts_at_earliest: false,
             reads_every_value: false,
+            knows_repeats: false,
+            times_its_requests: false,
         }
     }
 }

@@ -22,12 +22,27 @@ pub struct Done {
 /// What the engine does about a failure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FailureKind {
-    /// No event would get through. The whole sink backs off, and nothing becomes a dead letter.
+    /// It seems that no event would get through. The failure's [`Basis`] says how sure that is.
     Unavailable,
     /// This event may get through later. It is retried until its budget ends.
     Retry,
     /// This event will never get through. It becomes a dead letter.
     Reject,
+}
+
+/// What an [`Unavailable`](FailureKind::Unavailable) verdict rests on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Basis {
+    /// The receiver cannot be reached or logged in to. The whole sink waits, and nothing becomes a dead letter.
+    #[default]
+    Outage,
+    /// An answer such as 502, which may be about this delivery alone. It becomes a dead letter only if others succeed.
+    Answer,
+    /// The receiver asks for fewer calls. The delivery never becomes a dead letter for that.
+    Throttling,
+    /// The receiver was not called, so nothing is known of it. With a `retry_after` of zero, no attempt is counted.
+    NotSent,
 }
 
 /// The receiver does not have the event, or may not have it.
@@ -36,6 +51,8 @@ pub enum FailureKind {
 pub struct Failure {
     /// What happens next.
     pub kind: FailureKind,
+    /// It counts only if the kind is `Unavailable`.
+    pub basis: Basis,
     /// What went wrong, in the receiver's own words where it gave any.
     pub cause: String,
     /// How long the receiver asked to be left alone.
@@ -51,6 +68,7 @@ impl Failure {
         cause.truncate(cause.floor_char_boundary(MAX_CAUSE));
         Self {
             kind,
+            basis: Basis::default(),
             cause,
             retry_after: None,
             reply: None,
@@ -70,6 +88,19 @@ impl Failure {
     /// See [`FailureKind::Reject`].
     pub fn reject(cause: impl fmt::Display) -> Self {
         Self::new(FailureKind::Reject, cause)
+    }
+
+    /// The delivery was not sent, and can be in this long.
+    pub fn not_sent(cause: impl fmt::Display, wait: Duration) -> Self {
+        Self {
+            retry_after: Some(wait),
+            ..Self::unavailable(cause).based_on(Basis::NotSent)
+        }
+    }
+
+    /// The same failure, on another basis.
+    pub fn based_on(self, basis: Basis) -> Self {
+        Self { basis, ..self }
     }
 
     /// The same failure, with `place` said before its cause.

@@ -70,6 +70,10 @@ impl Reading<'_> {
                 .map(|(_, value)| &**value)
         };
         if find("type").is_some_and(|ty| !(self.wanted)(ty)) {
+            self.pass_over(
+                find("source").unwrap_or_default(),
+                find("id").unwrap_or_default(),
+            );
             return Ok(());
         }
         let Some(bytes) = value else {

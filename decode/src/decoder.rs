@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use eventfan_core::{EventError, MAX_DEPTH, MAX_SIZE};
 use eventfan_json as json;
 use eventfan_json::Kind::PlainString;
-use eventfan_json::{Detail, Member, Object};
+use eventfan_json::{Detail, Member, Object, Token};
 use serde_json::value::RawValue;
 
 use crate::outbox::Outbox;
@@ -52,7 +52,7 @@ impl Decoder {
         self.decode_wanted(record, Detail::Members, &mut |_| true)
     }
 
-    /// The events whose type is wanted. A record is read no further than it takes to see that it holds none.
+    /// Like [`decode`](Self::decode), but a record is read no further once it is seen to hold no wanted type.
     pub fn decode_wanted(
         &self,
         record: &Record,
@@ -106,7 +106,8 @@ impl Reading<'_> {
         let Some(value) = value else {
             return self.skip(Skip::Tombstone);
         };
-        if leading_type(value).is_some_and(|ty| !(self.wanted)(ty)) {
+        if let Some((source, id)) = unwanted_event(value, self.wanted) {
+            self.pass_over(source, id);
             return Ok(());
         }
         let text = json_text(value)?;
@@ -191,21 +192,31 @@ impl Reading<'_> {
     }
 }
 
-/// The type of a structured event that names it before its data, as nearly all do. Every sink reads every record,
-/// so one that it does not want must cost next to nothing.
-fn leading_type(json: &[u8]) -> Option<&str> {
+/// The source and id of a structured event that names them and an unwanted type before its data, as nearly all do.
+/// A record that no sink wants must cost next to nothing.
+fn unwanted_event<'a>(
+    json: &'a [u8],
+    wanted: &mut dyn FnMut(&str) -> bool,
+) -> Option<(&'a str, &'a str)> {
+    let text = |value: Token| {
+        let text = str::from_utf8(&json[value.span()]).ok();
+        text.filter(|text| value.kind == PlainString && !text.is_empty())
+    };
     let mut is_event = false;
-    let mut ty = None;
+    let mut is_unwanted = false;
+    let mut source = None;
+    let mut id = None;
     for (name, value) in json::leading_members(json) {
         match &json[name.span()] {
             b"specversion" => is_event = true,
-            b"type" => ty = ty.or(Some(value)),
+            b"source" => source = source.or(Some(value)),
+            b"id" => id = id.or(Some(value)),
+            b"type" if !is_unwanted && wanted(text(value)?) => return None,
+            b"type" => is_unwanted = true,
             _ => {}
         }
-        if let Some(ty) = ty.filter(|_| is_event) {
-            return str::from_utf8(&json[ty.span()])
-                .ok()
-                .filter(|text| ty.kind == PlainString && !text.is_empty());
+        if let (true, true, Some(source), Some(id)) = (is_event, is_unwanted, source, id) {
+            return text(source).zip(text(id));
         }
     }
     None

@@ -12,5 +12,5 @@ mod wrapping;
 
 pub use self::decoder::Decoder;
 pub use self::outbox::Outbox;
-pub use self::record::{Decoded, Record, Skip};
+pub use self::record::{Decoded, Record, Skip, name_of};
 pub use self::wrapping::json_text;

@@ -7,7 +7,7 @@ use eventfan_json as json;
 use eventfan_json::{Detail, Object};
 
 use crate::outbox::Outbox;
-use crate::record::{Decoded, Record, Skip};
+use crate::record::{Decoded, Record, Skip, name_of};
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -39,17 +39,19 @@ impl Reading<'_> {
                 "types that start with `eventfan.` are eventfan's own".into(),
             ));
         }
-        // Checked whether wanted or not, since all sinks must agree on what a batch's dead letter holds.
         if depth > self.settings.max_depth {
             return Err(EventError(format!(
                 "the event's nesting depth is over the limit of {}",
                 self.settings.max_depth
             )));
         }
-        if (self.wanted)(event.ty()) {
-            self.found.events.push(event);
-        }
+        self.found.events.push(event);
         Ok(())
+    }
+
+    /// Reads no further, since the record's one event is not wanted.
+    pub fn pass_over(&mut self, source: &str, id: &str) {
+        self.found.passed_over = Some(name_of(source, id));
     }
 
     /// An event put together from attributes, and a last member whose value is JSON text.

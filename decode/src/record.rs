@@ -1,6 +1,7 @@
 //! A record, and what it turns out to hold.
 
 use eventfan_core::{Event, EventError};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// A Kafka record, or any other message with headers.
 #[derive(Debug, Clone, Default)]
@@ -49,11 +50,18 @@ impl Skip {
     ];
 }
 
+/// A hash of an event's source and id.
+pub fn name_of(source: &str, id: &str) -> u64 {
+    xxh3_64_with_seed(id.as_bytes(), xxh3_64(source.as_bytes()))
+}
+
 /// What a record holds.
 #[derive(Debug, Default)]
 pub struct Decoded {
-    /// Its events of the wanted types, in order.
+    /// Its events, in order.
     pub events: Vec<Event>,
+    /// The [name](name_of) of its one event, if that was not read since its type is not wanted.
+    pub passed_over: Option<u64>,
     /// Why it holds none.
     pub skipped: Option<Skip>,
     /// Why it, or part of it, cannot be read.

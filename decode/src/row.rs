@@ -79,7 +79,7 @@ impl Reading<'_> {
                     record: self.record,
                     members,
                 };
-                if self.can_pass_over(&row, payload) {
+                if self.passes_over(&row, payload) {
                     return Ok(());
                 }
                 match self.event_of_row(&row, json::text_of(payload)) {
@@ -105,7 +105,7 @@ impl Reading<'_> {
             members: &[],
         };
         let value = json_text(value)?;
-        if self.can_pass_over(&row, value) {
+        if self.passes_over(&row, value) {
             return Ok(());
         }
         let value = unwrap_connect(value);
@@ -129,11 +129,18 @@ impl Reading<'_> {
 
     /// A payload that is a CloudEvent has its own type. However often it was quoted, it then shows the word
     /// `specversion`, or the escape of some letter. Only base64 hides it, and that has no brace.
-    fn can_pass_over(&mut self, row: &Row, payload: &str) -> bool {
-        row.required().is_ok_and(|[_, _, ty]| !(self.wanted)(&ty))
+    fn passes_over(&mut self, row: &Row, payload: &str) -> bool {
+        let Ok([id, source, ty]) = row.required() else {
+            return false;
+        };
+        let is_unwanted = !(self.wanted)(&ty)
             && !payload.contains("specversion")
             && !payload.contains("u00")
-            && payload.contains('{')
+            && payload.contains('{');
+        if is_unwanted {
+            self.pass_over(&source, &id);
+        }
+        is_unwanted
     }
 
     fn event_of_row(&mut self, row: &Row, payload: Cow<str>) -> Result<(), EventError> {

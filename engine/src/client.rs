@@ -3,11 +3,9 @@
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
 use std::time::Instant;
 
 use eventfan_core::{
@@ -15,12 +13,12 @@ use eventfan_core::{
 };
 use futures::FutureExt;
 use serde_json::Value;
-use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use crate::admission::Admission;
 use crate::config::{SinkSettings, resolve_with};
-use crate::pace::Pace;
 use crate::status::SinkStatus;
+use crate::waits;
 
 /// A sink, behind its rate, its concurrency and its time-out.
 pub struct SinkClient {
@@ -29,26 +27,11 @@ pub struct SinkClient {
     pub concurrency: usize,
     pub traits: Traits,
     pub status: SinkStatus,
-    /// The scheduler takes turns from it for the routes' deliveries, and [`call`](Self::call) for all others.
-    pub pace: Pace,
+    pub(crate) admission: Arc<Admission>,
     sink: Arc<dyn AnySink>,
     /// The folder that `${file:...}` starts from.
     config_dir: PathBuf,
     is_paused: AtomicBool,
-    /// One for each call that may be under way.
-    pub(crate) slots: Arc<Semaphore>,
-    /// Other sinks queue here, so that only one of them at a time holds a slot while it waits for a turn.
-    sink_queue: Mutex<()>,
-    /// Callers queue here, so that they get their turns in order.
-    turn_queue: Mutex<()>,
-}
-
-/// Who calls a sink, other than its routes.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Caller {
-    /// It takes no slot. The deliveries that wait for it may hold all of them.
-    Lookup,
-    Sink,
 }
 
 /// What a delivery turns out to be.
@@ -81,13 +64,13 @@ impl SinkClient {
             concurrency: setup.concurrency,
             traits: sink.declared_traits(),
             status: SinkStatus::default(),
-            pace: Pace::new(settings.rate.map(|rate| rate.0), Instant::now()),
+            admission: Arc::new(Admission::new(
+                setup.concurrency,
+                settings.rate.map(|rate| rate.0),
+            )),
             sink,
             config_dir,
             is_paused: AtomicBool::new(false),
-            slots: Arc::new(Semaphore::new(setup.concurrency)),
-            sink_queue: Mutex::new(()),
-            turn_queue: Mutex::new(()),
             settings,
         }
     }
@@ -101,6 +84,12 @@ impl SinkClient {
 
     pub fn is_paused(&self) -> bool {
         self.is_paused.load(Relaxed)
+    }
+
+    pub fn suppresses_repeats(&self) -> bool {
+        self.settings
+            .suppress_repeats
+            .unwrap_or(!self.traits.knows_repeats)
     }
 
     pub(crate) fn set_paused(&self, is_paused: bool) {
@@ -174,28 +163,17 @@ impl SinkClient {
         Ok(())
     }
 
-    /// One attempt at a delivery that no route has scheduled.  Waiting for a slot and a turn is not timed.
-    pub async fn call(&self, caller: Caller, with: &AnyWith, delivery: &Delivery) -> Verdict {
+    /// One attempt at a delivery that no route has scheduled. Waiting for a slot and a turn is not timed.
+    pub async fn call(&self, with: &AnyWith, delivery: &Delivery) -> Verdict {
         self.require_unpaused()?;
-        let admission = async {
-            if caller == Caller::Lookup {
-                self.turn().await;
-                return None;
-            }
-            let _is_next = self.sink_queue.lock().await;
-            let slot = self
-                .slots
-                .acquire()
-                .await
-                .expect("the semaphore is never closed");
-            self.turn().await;
-            Some(slot)
-        };
         let withdrawn = delivery.withdrawn.clone().unwrap_or_default();
-        let Some(_slot) = withdrawn.run_until_cancelled(admission).await else {
+        let Some(slot) = withdrawn.run_until_cancelled(self.admission.admit()).await else {
             return Err(Failure::reject("the call was withdrawn"));
         };
-        let verdict = self.attempt(&[(with, delivery)]).await.remove(0);
+        let batch = [(with, delivery)];
+        let verdict = waits::holding(self.admission.clone(), slot, None, self.attempt(&batch))
+            .await
+            .remove(0);
         self.status.route(SinkStatus::CALLS).count(&verdict);
         verdict
     }
@@ -205,28 +183,20 @@ impl SinkClient {
         &self,
         work: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
-        let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
-        // Much of what is guarded ends at once, and then needs no timer.
-        let ended = match futures::poll!(&mut work) {
-            Poll::Ready(ended) => Ok(ended),
-            Poll::Pending => tokio::time::timeout(self.settings.timeout.0, work).await,
-        };
-        match ended {
-            Ok(Ok(result)) => result,
-            Ok(Err(_)) => Err(Failure::retry("the sink panicked")),
-            Err(_) => Err(Failure::retry(format_args!(
-                "timed out after {}",
-                self.settings.timeout
-            ))),
-        }
+        let timeout = self.settings.timeout;
+        let ended = waits::timed(timeout.0, caught(work)).await;
+        ended.unwrap_or_else(|| Err(Failure::retry(format_args!("timed out after {timeout}"))))
     }
 
     /// One verdict for each delivery, whatever the sink does. The dispatcher has taken a slot and the turns for it.
     pub(crate) async fn attempt(&self, batch: &[(&AnyWith, &Delivery)]) -> Vec<Verdict> {
         let began = Instant::now();
-        let verdicts = self
-            .guard(async { Ok(self.sink.attempt(batch).await) })
-            .await;
+        let work = async { Ok(self.sink.attempt(batch).await) };
+        let verdicts = if self.traits.times_its_requests {
+            caught(work).await
+        } else {
+            self.guard(work).await
+        };
         self.status.latency.observe(began.elapsed().as_secs_f64());
         match verdicts {
             Ok(verdicts) if verdicts.len() == batch.len() => verdicts,
@@ -235,11 +205,9 @@ impl SinkClient {
             Err(failure) => vec![Err(failure); batch.len()],
         }
     }
+}
 
-    async fn turn(&self) {
-        let _is_next = self.turn_queue.lock().await;
-        while let Err(later) = self.pace.take_for_caller(Instant::now()) {
-            tokio::time::sleep_until(later.into()).await;
-        }
-    }
+async fn caught<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let ended = AssertUnwindSafe(work).catch_unwind().await;
+    ended.unwrap_or_else(|_| Err(Failure::retry("the sink panicked")))
 }

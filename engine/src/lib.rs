@@ -1,9 +1,10 @@
 //! eventfan's engine: it turns records into deliveries, makes them, and writes down how they ended.
 //!
-//! It knows no Kafka client, no HTTP and no kind of sink. Records come in through a [`Dispatcher`]'s [`Scheduler`], and
-//! receipts and dead letters go out through a [`Producer`]. It is no part of eventfan's public API.
+//! It knows no Kafka client, no HTTP and no kind of sink. Records come in through a [`Dispatcher`], and
+//! receipts, parked deliveries and dead letters go out through a [`Producer`]. It is no part of eventfan's public API.
 #![allow(missing_docs)]
 
+mod admission;
 mod client;
 mod config;
 mod dead;
@@ -12,32 +13,39 @@ mod dispatch;
 mod engine;
 mod journal;
 mod pace;
+mod parked;
 mod partition;
+mod past;
 mod random;
 mod replay;
 mod requests;
 mod routing;
 mod scheduler;
+pub mod scratch;
 mod services;
 mod sinks;
 mod status;
+mod waits;
 
 pub use self::client::SinkClient;
 pub use self::config::{
     CaseConfig, LookupConfig, Rate, RouteConfig, Rules, SinkSettings, Start, resolve_config,
 };
-pub use self::dead::{DeadLetter, Kept, Omitted, StandingLetters};
+pub use self::dead::{DeadLetter, Omitted, Original, SharedCopies, is_piece_key};
 pub use self::decoders::Decoders;
-pub use self::dispatch::{Dispatcher, Task, hops_in};
+pub use self::dispatch::{Arrival, Dispatcher, Rider, Task, hops_in};
 pub use self::engine::Engine;
 pub use self::journal::{Journal, Outgoing, Producer, SendError, Sending};
+pub use self::parked::{Loaded, Loading, Name, Order, OrderKind, Parked, RowKey, copy_of};
 pub use self::partition::{Offsets, Partition};
+pub use self::past::Past;
 pub use self::random::random_id;
 pub use self::replay::{Recovered, Replay, Replayed, Tally, drop_letters, replay_letters};
 pub use self::requests::{Answer, Ending, Expected, Listener, Request, RequestTag, Requests};
 pub use self::routing::{Planned, Route, Router, Routing};
 pub use self::scheduler::{
-    AssignmentId, Attempted, Call, Checkpoint, Job, Limits, RecordInfo, Scheduler,
+    AssignmentId, Attempted, Call, Checkpoint, Chore, Job, Limits, Lot, PastStart, RecordInfo,
+    Scheduler,
 };
 pub use self::services::SinkServices;
 pub use self::sinks::{Sinks, UnknownSink};

@@ -71,7 +71,7 @@ impl Pace {
     /// Takes a turn for a lookup or another sink, or says when to ask again.
     ///
     /// Callers and routes alternate, so neither can starve the other. After a route, a caller takes the next turn
-    /// early: it may be a lookup for that very delivery, whose time-out is running.
+    /// early, and the one after that comes so much later.
     pub fn take_for_caller(&self, now: Instant) -> Result<(), Instant> {
         let Self::Limited(turns) = self else {
             return Ok(());

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{Caller, SinkClient};
+use crate::client::SinkClient;
 use crate::journal::{Journal, Receipt};
 use crate::routing::Routing;
 
@@ -78,7 +78,7 @@ impl Worker for SinkServices {
         sink.require_unpaused()?;
         let mut verdict = Ok(Done::default());
         for part in sink.expand(&with, delivery).await?.or_whole(delivery) {
-            let of_part = sink.call(Caller::Sink, &with, &part).await;
+            let of_part = sink.call(&with, &part).await;
             let was_withdrawn = of_part.is_err()
                 && part
                     .withdrawn

@@ -37,7 +37,11 @@ pub struct Snapshot {
     pub last_error_at: Option<DateTime<Utc>>,
     /// Unfinished offsets on this worker's partitions, as of a few seconds ago.
     pub lag: u64,
-    /// The time of the oldest of them that has been read.
+    /// Parked deliveries of those partitions.
+    pub parked: usize,
+    /// How many of those partitions the sink does not read together with the most advanced sink.
+    pub detached: usize,
+    /// The time of the oldest unfinished record that has been read.
     pub oldest: Option<DateTime<Utc>>,
     /// For each of this worker's partitions: the next offset to read, less the unfinished records before it.
     #[serde(skip)]
@@ -65,6 +69,8 @@ pub struct RouteCounts {
     pub retry: AtomicU64,
     pub reject: AtomicU64,
     pub dead: AtomicU64,
+    /// Deliveries that were not made, since their event was a repeat.
+    pub suppressed: AtomicU64,
 }
 
 impl Default for SinkStatus {

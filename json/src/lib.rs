@@ -147,6 +147,19 @@ pub fn to_value(json: &str) -> Value {
     next_value(&mut tokens(json).filter(|token| !matches!(*token, "," | ":"))).unwrap_or_default()
 }
 
+/// About how many bytes [`to_value`] would take. For a list of small objects, that is 80 times their text.
+pub fn tree_size(json: &str) -> usize {
+    // A map allocates room for eleven members at once, and a list may have twice the room that it needs.
+    const MAP: usize = 11 * (size_of::<String>() + size_of::<Value>());
+    const VALUE: usize = 2 * size_of::<Value>();
+    let size_of_token = |token: &str| match token {
+        "," | ":" | "}" | "]" => 0,
+        "{" => VALUE + MAP,
+        scalar_or_list => VALUE + scalar_or_list.len(),
+    };
+    tokens(json).map(size_of_token).sum()
+}
+
 /// `None` at a closing bracket.
 fn next_value<'a>(tokens: &mut impl Iterator<Item = &'a str>) -> Option<Value> {
     Some(match tokens.next()? {

@@ -60,6 +60,8 @@ impl App {
             name: config.name.clone(),
             activity_topic: config.activity_topic(),
             dead_topic: config.dead_topic(),
+            parked_topic: config.parked_topic(),
+            shared_copies: Default::default(),
             masks: audit::masks(&config)?,
             producer: Arc::new(KafkaProducer::new(kafka.clients.clone())),
             background: TaskTracker::new(),

@@ -266,5 +266,5 @@ fn show(details: &Details) -> Result<()> {
             change.note,
         ]
     });
-    Ok(output::table(["TIME", "CHANGE", "BY", "NOTE"], rows)?)
+    output::table(["TIME", "CHANGE", "BY", "NOTE"], rows)
 }

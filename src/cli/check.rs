@@ -120,16 +120,11 @@ async fn kafka(app: &App) -> Result<String> {
     app.kafka.check_input_topics().await?;
     let inspector = app.kafka.inspector()?;
     let partitions = inspector.partitions(&app.config.kafka.topics).await?;
-    for sink in reading_sinks(app) {
-        let offsets = app
-            .kafka
-            .group_inspector(sink)?
-            .committed(&partitions)
-            .await;
-        offsets.map_err(|error| error.context(format!("the group {}", app.kafka.group(sink))))?;
-    }
+    inspector
+        .commits_of_groups(groups(app), &partitions)
+        .await?;
     let mut found = format!("the input topics exist; partitions: {}", partitions.len());
-    for topic in [&app.kafka.activity_topic, &app.kafka.dead_topic] {
+    for topic in app.kafka.own_topics() {
         if inspector.partitions_of(topic).await?.is_none() {
             found += &format!("; `run` will create {topic}");
         }
@@ -141,14 +136,25 @@ async fn kafka(app: &App) -> Result<String> {
     Ok(found)
 }
 
-/// Those that have a consumer group.
-fn reading_sinks(app: &App) -> Vec<&str> {
-    let readers = app
+/// The consumer groups that workers join or commit to.
+fn groups(app: &App) -> Vec<String> {
+    let kafka = &app.kafka;
+    let reading = app
         .engine
         .sinks
         .iter()
         .filter(|sink| !app.topics_of(&sink.name).is_empty());
-    readers.map(|sink| sink.name.as_str()).collect()
+    let groups = reading.flat_map(|sink| {
+        [
+            kafka.group(&sink.settings.group),
+            kafka.copy_group(&sink.name),
+            kafka.position_group(&sink.name),
+        ]
+    });
+    groups
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 /// Kafka's ACL operations and Elasticsearch's privileges: on what, its name, and which.
@@ -169,13 +175,15 @@ fn permissions(app: &App) -> Vec<[String; 3]> {
         &app.kafka.activity_topic,
         "Read, Write, Describe, DescribeConfigs; Create unless it exists",
     );
-    need(
-        "Kafka topic",
-        &app.kafka.dead_topic,
-        "Read, Write, Describe, DescribeConfigs; Create unless it exists, compacted",
-    );
-    for sink in reading_sinks(app) {
-        need("Kafka group", &app.kafka.group(sink), "Read, Describe");
+    for table in [&app.kafka.dead_topic, &app.kafka.parked_topic] {
+        need(
+            "Kafka topic",
+            table,
+            "Read, Write, Describe, DescribeConfigs; Create unless it exists, compacted",
+        );
+    }
+    for group in groups(app) {
+        need("Kafka group", &group, "Read, Describe");
     }
     need("Kafka group", &app.kafka.reader_group(), "Describe");
     if config.store.url.is_some() {

@@ -1,13 +1,21 @@
 //! `eventfan dead`.
 
-use anyhow::{Result, bail, ensure};
-use eventfan_engine::{DeadLetter, Rate, Recovered, Replayed, drop_letters, replay_letters};
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use eventfan_engine::{
+    DeadLetter, Omitted, Rate, Recovered, Replayed, drop_letters, replay_letters,
+};
 use serde_json::json;
 
-use crate::dead::Selection;
+use crate::dead::{DeadIndex, Depth, Order, Selection};
 use crate::invocation::Invocation;
+use crate::output;
 use crate::output::{plain, say};
-use crate::{dead, output};
+
+/// Letters are replayed or dropped this many at a time, or fewer if they are larger than that together.
+const CHUNK_LETTERS: usize = 50_000;
+const CHUNK_BYTES: usize = 64 << 20;
 
 /// List, show, replay or drop dead letters
 #[derive(clap::Subcommand)]
@@ -57,32 +65,50 @@ impl Dead {
         | Self::Show(selection)
         | Self::Replay { selection, .. }
         | Self::Drop { selection, .. }) = &self;
-        let letters = dead::find(&app.kafka, selection).await?;
-        if letters.is_empty()
+        let index = DeadIndex::read(&app.kafka, Depth::Records).await?;
+        let letters = Letters {
+            rows: index.find(selection, Order::AsRecords, 0, usize::MAX)?,
+            index,
+        };
+        if letters.rows.is_empty()
             && let Some(sink) = &selection.sink
         {
             // The letters of a sink that has left the config are still found. With none, it may be a typo.
             app.engine.sinks.named(sink)?;
         }
-        if let Some(id) = selection
-            .ids
-            .iter()
-            .find(|id| !letters.iter().any(|letter| letter.id.starts_with(*id)))
-        {
-            bail!("found no dead letter whose id starts with `{id}`; see `eventfan dead list`");
+        for id in &selection.ids {
+            let one = Selection {
+                ids: vec![id.clone()],
+                ..selection.clone()
+            };
+            ensure!(
+                letters.index.count(&one)? > 0,
+                "found no dead letter whose id starts with `{id}`; see `eventfan dead list`"
+            );
         }
         let actor = invocation.actor();
-        let bar = || output::progress_bar(letters.len() as u64);
+        let bar = || output::progress_bar(letters.rows.len() as u64);
         match self {
             Self::List(_) => list(&letters, invocation.json),
             Self::Replay { dry_run: true, .. } => rehearse("replay", &letters, invocation.json),
             Self::Drop { dry_run: true, .. } => rehearse("drop", &letters, invocation.json),
-            Self::Show(_) if invocation.json => Ok(output::json_lines(&letters)?),
-            Self::Show(_) => letters.iter().try_for_each(show),
+            Self::Show(_) if invocation.json => list(&letters, true),
+            Self::Show(_) => letters.whole().try_for_each(|letter| show(&letter?)),
             Self::Replay { rate, .. } => {
                 let bar = bar();
-                let replayed =
-                    replay_letters(&app.engine, &letters, rate, &actor, &|| bar.inc(1)).await?;
+                let mut replayed = Replayed::default();
+                for rows in letters.chunks()? {
+                    let chunk = letters.read(rows)?;
+                    replay_letters(
+                        &app.engine,
+                        &chunk,
+                        rate,
+                        &actor,
+                        &|| bar.inc(1),
+                        &mut replayed,
+                    )
+                    .await?;
+                }
                 bar.finish_and_clear();
                 summarize(replayed, invocation.json)
             }
@@ -92,20 +118,65 @@ impl Dead {
                     "say which dead letters to drop, or pass --all"
                 );
                 let bar = bar();
-                drop_letters(&app.engine, &letters, &actor, &|| bar.inc(1)).await?;
+                for rows in letters.chunks()? {
+                    drop_letters(&app.engine, &letters.read(rows)?, &actor, &|| bar.inc(1)).await?;
+                }
                 bar.finish_and_clear();
                 Ok(if invocation.json {
-                    say!("{}", json!({ "dropped": letters.len() }))
+                    say!("{}", json!({ "dropped": letters.rows.len() }))
                 } else {
-                    say!("Dropped {}.", letters.len())
+                    say!("Dropped {}.", letters.rows.len())
                 }?)
             }
         }
     }
 }
 
-fn list(letters: &[DeadLetter], json: bool) -> Result<()> {
-    let cells = |letter: &DeadLetter| {
+/// The selected letters. Only a few are in memory at a time.
+struct Letters {
+    index: DeadIndex,
+    rows: Vec<i64>,
+}
+
+impl Letters {
+    fn whole(&self) -> impl Iterator<Item = Result<DeadLetter>> {
+        self.rows.iter().map(|row| self.index.letter(*row))
+    }
+
+    fn read(&self, rows: Range<usize>) -> Result<Vec<DeadLetter>> {
+        self.rows[rows]
+            .iter()
+            .map(|row| self.index.letter(*row))
+            .collect()
+    }
+
+    fn chunks(&self) -> Result<Vec<Range<usize>>> {
+        let mut chunks = Vec::new();
+        let mut start = 0;
+        let mut bytes = 0;
+        for (place, row) in self.rows.iter().enumerate() {
+            bytes += self.index.size(*row)?;
+            let end = place + 1;
+            if end == self.rows.len() || end - start == CHUNK_LETTERS || bytes >= CHUNK_BYTES {
+                chunks.push(start..end);
+                start = end;
+                bytes = 0;
+            }
+        }
+        Ok(chunks)
+    }
+}
+
+fn list(letters: &Letters, json: bool) -> Result<()> {
+    if json {
+        return letters
+            .whole()
+            .try_for_each(|letter| Ok(output::json_lines([letter?])?));
+    }
+    if letters.rows.is_empty() {
+        return Ok(say!("No dead letters.")?);
+    }
+    let cells = |letter: DeadLetter<Omitted>| {
         let (sink, event) = match &letter.delivery {
             Some(refused) => (
                 refused.sink.clone(),
@@ -125,36 +196,36 @@ fn list(letters: &[DeadLetter], json: bool) -> Result<()> {
             letter.cause.clone(),
         ]
     };
-    Ok(match letters {
-        _ if json => output::json_lines(letters),
-        [] => say!("No dead letters."),
-        _ => output::table(
-            ["ID", "REFUSED", "SINK", "EVENT", "CAUSE"],
-            letters.iter().map(cells),
-        ),
-    }?)
+    let rows = letters
+        .rows
+        .iter()
+        .map(|row| letters.index.summary(*row).map(cells));
+    output::long_table(["ID", "REFUSED", "SINK", "EVENT", "CAUSE"], rows)
 }
 
-fn rehearse(verb: &str, letters: &[DeadLetter], json: bool) -> Result<()> {
+fn rehearse(verb: &str, letters: &Letters, json: bool) -> Result<()> {
     list(letters, json)?;
     if !json {
-        say!("Would {verb} {}.", letters.len())?;
+        say!("Would {verb} {}.", letters.rows.len())?;
     }
     Ok(())
 }
 
 fn show(letter: &DeadLetter) -> Result<()> {
+    show_fields(letter, vec![("refused", output::time(letter.time))])
+}
+
+/// Prints a letter, or a parked delivery in the form of one.
+pub fn show_fields(letter: &DeadLetter, times: Vec<(&str, String)>) -> Result<()> {
     let text = |bytes: Option<&[u8]>| {
         bytes.map_or("(none)".into(), |bytes| {
             String::from_utf8_lossy(bytes).into_owned()
         })
     };
     let record = letter.as_record();
-    let mut fields = vec![
-        ("id", letter.id.clone()),
-        ("refused", output::time(letter.time)),
-        ("cause", letter.cause.clone()),
-    ];
+    let mut fields = vec![("id", letter.id.clone())];
+    fields.extend(times);
+    fields.push(("cause", letter.cause.clone()));
     if let Some(refused) = &letter.delivery {
         fields.extend([
             ("sink", refused.sink.clone()),
@@ -206,7 +277,7 @@ fn summarize(
     ensure!(
         problems.is_empty(),
         "some letters stay: {}",
-        problems.join("; ")
+        problems.into_values().collect::<Vec<_>>().join("; ")
     );
     ensure!(
         refused + unrouted == 0,

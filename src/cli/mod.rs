@@ -7,6 +7,7 @@ mod dead;
 mod explain;
 mod init;
 mod logging;
+mod parked;
 mod replay;
 mod run;
 mod schema;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use eventfan_core::redact;
+use eventfan_core::{ConfigError, redact};
 use eventfan_engine::UnknownSink;
 
 use crate::app::Kinds;
@@ -71,6 +72,8 @@ enum Command {
     Audit(audit::Audit),
     #[command(subcommand)]
     Dead(dead::Dead),
+    #[command(subcommand)]
+    Parked(parked::ParkedCommand),
     Replay(replay::Replay),
     Schema(schema::PrintSchema),
     #[command(subcommand)]
@@ -128,11 +131,13 @@ pub fn main(kinds: Kinds) -> ExitCode {
         "error: {}",
         redact(&format!("{error:#}"))
     );
-    ExitCode::from(if error.is::<LoadError>() || error.is::<UnknownSink>() {
-        2
-    } else {
-        1
-    })
+    ExitCode::from(
+        if error.is::<LoadError>() || error.is::<UnknownSink>() || error.is::<ConfigError>() {
+            2
+        } else {
+            1
+        },
+    )
 }
 
 async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
@@ -149,6 +154,7 @@ async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
         Command::Status(command) => command.execute(invocation).await,
         Command::Audit(command) => command.execute(invocation).await,
         Command::Dead(command) => command.execute(invocation).await,
+        Command::Parked(command) => command.execute(invocation).await,
         Command::Replay(command) => command.execute(invocation).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

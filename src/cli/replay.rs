@@ -12,6 +12,9 @@ use crate::invocation::Invocation;
 use crate::output;
 use crate::output::say;
 
+/// So many refusals with no success between them are taken for an outage, which must not fill the dead letters.
+const OUTAGE: u64 = 2000;
+
 /// Send a time range of events to one sink again, by today's routes
 ///
 /// Workers can keep running. Deliveries keep their ids, and no committed offset changes.
@@ -64,6 +67,12 @@ impl Replay {
             if !self.dry_run {
                 replay.add(tasks).await?;
                 replay.endings.clear();
+                ensure!(
+                    replay.tally.refused_in_a_row < OUTAGE,
+                    "stopped after {} deliveries, since `{}` refused {OUTAGE} in a row; see `eventfan dead list --sink {1}`",
+                    replay.tally.delivered,
+                    self.sink
+                );
             }
             bar.inc(1);
         }
@@ -71,7 +80,9 @@ impl Replay {
             replay.step().await?;
         }
         bar.finish_and_clear();
-        let Tally { delivered, refused } = replay.tally;
+        let Tally {
+            delivered, refused, ..
+        } = replay.tally;
         match (self.dry_run, invocation.json) {
             (true, true) => say!("{}", json!({ "planned": planned })),
             (true, false) => say!(

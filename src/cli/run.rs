@@ -14,7 +14,7 @@ use crate::worker::{RunOptions, run};
     after_help = "Examples:\n  eventfan run\n  eventfan run --only mail --only crm\n  eventfan run --drain"
 )]
 pub struct Run {
-    /// Run only this sink; can be repeated
+    /// Run only this sink, which needs a `group` of its own; can be repeated
     #[arg(long, value_name = "SINK", value_delimiter = ',')]
     only: Vec<String>,
     /// Exit once all that is in Kafka has been handled

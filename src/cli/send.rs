@@ -49,9 +49,7 @@ impl Send {
             app.config.kafka.topic_or_first(self.topic.as_ref()),
         );
         let topic = entrance.topic;
-        let is_own = [&app.kafka.activity_topic, &app.kafka.dead_topic]
-            .iter()
-            .any(|own| *own == topic);
+        let is_own = app.kafka.own_topics().contains(&topic);
         ensure!(!is_own, "`{topic}` is one of eventfan's own topics");
         let exists = app.kafka.inspector()?.partitions_of(topic).await?.is_some();
         ensure!(

@@ -1,5 +1,6 @@
 //! `eventfan status`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,14 +9,15 @@ use eventfan_engine::{Offsets, SinkClient};
 use serde::Serialize;
 
 use crate::app::App;
-use crate::consumer::{GroupProgress, unasked_history};
+use crate::consumer::{progress_of, unasked_history};
+use crate::dead::{DeadIndex, Depth};
 use crate::invocation::Invocation;
-use crate::{dead, output};
+use crate::output;
 
 /// A store that is down must not hide what Kafka knows.
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Show each sink's lag, health and dead letters, over all workers
+/// Show each sink's lag, health, parked deliveries and dead letters, over all workers
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  eventfan status\n  eventfan status --json | jq 'select(.lag > 1000)'"
@@ -30,6 +32,7 @@ struct Row<'a> {
     /// Unknown if the broker does not list groups.
     workers: Option<usize>,
     lag: u64,
+    parked: usize,
     dead: usize,
     cause: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,13 +51,16 @@ impl Status {
         let app = invocation.app()?;
         app.kafka.check_input_topics().await?;
         let ends = app.kafka.ends_of(&app.kafka.routed_topics()).await?;
-        let dead = dead::count_by_sink(&app.kafka).await?;
-        let mut rows = futures::future::try_join_all(
-            app.engine.sinks.iter().map(|sink| row(&app, sink, &ends)),
-        )
-        .await?;
-        for row in &mut rows {
-            row.dead = dead.get(&Some(row.sink.into())).copied().unwrap_or(0);
+        let dead = DeadIndex::read(&app.kafka, Depth::Summaries)
+            .await?
+            .count_by_sink()?;
+        let sinks: Vec<_> = app.engine.sinks.iter().cloned().collect();
+        let unasked = unasked_history(&app.kafka, &app.engine.routing(), &sinks).await?;
+        let mut rows = Vec::new();
+        for (sink, unasked) in sinks.iter().zip(unasked) {
+            let mut row = row(&app, sink, &ends, !unasked.is_empty()).await?;
+            row.dead = dead.get(&Some(sink.name.clone())).copied().unwrap_or(0);
+            rows.push(row);
         }
         if invocation.json {
             return Ok(output::json_lines(rows)?);
@@ -66,12 +72,15 @@ impl Status {
                 row.state.into(),
                 or_unknown(row.workers),
                 row.lag.to_string(),
+                row.parked.to_string(),
                 row.dead.to_string(),
                 row.cause.clone().unwrap_or_default(),
             ]
         };
         output::table(
-            ["SINK", "KIND", "STATE", "WORKERS", "LAG", "DEAD", "CAUSE"],
+            [
+                "SINK", "KIND", "STATE", "WORKERS", "LAG", "PARKED", "DEAD", "CAUSE",
+            ],
             rows.iter().map(cells),
         )?;
         for row in &rows {
@@ -91,18 +100,24 @@ impl Status {
     }
 }
 
-async fn row<'a>(app: &'a App, sink: &'a SinkClient, ends: &Offsets) -> Result<Row<'a>> {
-    let group = app.kafka.group(&sink.name);
+async fn row<'a>(
+    app: &'a App,
+    sink: &'a Arc<SinkClient>,
+    ends: &Offsets,
+    needs_start: bool,
+) -> Result<Row<'a>> {
     let topics = app.topics_of(&sink.name);
-    let workers = app.kafka.inspector()?.members(group).await.ok();
-    let progress = GroupProgress::of(&app.kafka, &app.engine.routing(), sink)?
-        .read(ends)
-        .await?;
+    let workers = if topics.is_empty() {
+        Some(0)
+    } else {
+        app.kafka.workers_in(&sink.settings.group).await
+    };
+    let progress = progress_of(&app.kafka, &app.engine.routing(), sink, ends).await?;
     let state = match workers {
         _ if topics.is_empty() && !is_called(app, &sink.name) => "no routes",
         _ if sink.is_paused() => "paused",
         _ if topics.is_empty() => "called",
-        _ if !unasked_history(&app.kafka, sink, &topics).await?.is_empty() => "needs start",
+        _ if needs_start => "needs start",
         Some(0) => "stopped",
         _ if progress.failure.is_some() => "failing",
         Some(_) => "running",
@@ -120,6 +135,7 @@ async fn row<'a>(app: &'a App, sink: &'a SinkClient, ends: &Offsets) -> Result<R
         state,
         workers,
         lag,
+        parked: progress.parked,
         dead: 0,
         cause,
         approvals,

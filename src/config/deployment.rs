@@ -83,6 +83,14 @@ impl Config {
             .unwrap_or_else(|| format!("{}.dead", self.name))
     }
 
+    /// The topic of parked deliveries.
+    pub fn parked_topic(&self) -> String {
+        self.kafka
+            .parked_topic
+            .clone()
+            .unwrap_or_else(|| format!("{}.parked", self.name))
+    }
+
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         let fault = |message: &str| Err(ConfigError::new(message));
         let is_word = |name: &str| {
@@ -102,7 +110,25 @@ impl Config {
             return fault("name a sink with letters, digits, `-` and `_`")
                 .map_err(|error| error.at(name).at("sinks"));
         }
-        let own = [self.activity_topic(), self.dead_topic()];
+        let has_odd_group = |table: &Map<String, Value>| {
+            table
+                .get("group")
+                .and_then(Value::as_str)
+                .is_some_and(|group| !is_word(group))
+        };
+        if let Some((name, _)) = self.sinks.iter().find(|(_, table)| has_odd_group(table)) {
+            return fault("name a group with letters, digits, `-` and `_`")
+                .map_err(|error| error.at("group").at(name).at("sinks"));
+        }
+        let own = [
+            self.activity_topic(),
+            self.dead_topic(),
+            self.parked_topic(),
+        ];
+        if own[..2].contains(&own[2]) {
+            return fault("parked deliveries need a topic of their own")
+                .map_err(|error| error.at("parked_topic").at("kafka"));
+        }
         match &self.kafka.topics[..] {
             [] => fault("name at least one topic"),
             topics if topics.iter().any(|topic| own.contains(topic)) => fault(

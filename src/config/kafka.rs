@@ -22,6 +22,8 @@ pub struct KafkaConfig {
     pub activity_topic: Option<String>,
     /// The compacted topic of dead letters, if not `<name>.dead`.
     pub dead_topic: Option<String>,
+    /// The compacted topic of parked deliveries, if not `<name>.parked`.
+    pub parked_topic: Option<String>,
 }
 
 /// An OAuth2 client that uses the client credentials grant.

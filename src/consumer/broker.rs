@@ -1,94 +1,220 @@
 //! The two things that a member asks of the broker: surveys and commits.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use eventfan_engine::{AssignmentId, Start};
+use anyhow::{Context, Result};
+use eventfan_engine::{Loaded, Loading, Name, Order, Partition, RowKey, Start, scratch};
+use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
-use rdkafka::{Offset, TopicPartitionList};
 
-use super::group::{CommitEntry, CommitResult, Survey, SurveyRequest};
-use crate::kafka::{Edge, Inspector, Kafka, set_leader_epoch_at};
+use super::group::{CommitRound, Found, Survey, SurveyRequest};
+use super::plan::Plan;
+use super::setup::{Group, Setup};
+use crate::kafka::{Edge, Inspector, partition_list};
 
 /// A partition that has just been made or moved takes a moment to answer. After this long, the consumer starts over.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(10);
 const SURVEY_RETRY: Duration = Duration::from_millis(200);
 
-pub type CommitResults = Vec<(AssignmentId, CommitResult)>;
+/// An operator's order, with the key of its row.
+pub type KeyedOrder = (String, Order);
 
-/// `start` is where the sink begins on a partition with no commit.
-pub async fn survey(
-    kafka: Arc<Kafka>,
-    inspector: Inspector,
-    request: SurveyRequest,
-    start: Option<Start>,
-) -> Result<Survey> {
-    let deadline = Instant::now() + SURVEY_TIMEOUT;
-    loop {
-        match survey_once(&kafka, &inspector, &request, start).await {
-            Err(_) if Instant::now() < deadline => tokio::time::sleep(SURVEY_RETRY).await,
-            survey => return survey,
-        }
-    }
+/// A survey, and the orders that wait for whoever holds its partitions.
+pub type Surveyed = (Survey, Vec<KeyedOrder>);
+
+/// Asks on behalf of one member.
+#[derive(Clone)]
+pub struct Broker {
+    pub setup: Arc<Setup>,
+    pub group: Arc<Group>,
+    /// It asks through the member's own client.
+    pub inspector: Inspector,
 }
 
-async fn survey_once(
-    kafka: &Kafka,
-    inspector: &Inspector,
-    request: &SurveyRequest,
-    start: Option<Start>,
-) -> Result<Survey> {
-    // Commits come first, so that none can lie beyond the ends.
-    let committed = inspector.committed(&request.partitions).await?;
-    let bounds = inspector.bounds(&request.partitions).await?;
-    let cuts = kafka
-        .find_cuts(&request.read_so_far(&committed), &bounds)
-        .await?;
-    let beginnings = match start {
-        Some(Start::At(time)) => {
-            inspector
-                .offsets(&request.partitions, Edge::At(time))
-                .await?
+impl Broker {
+    pub async fn survey(self, plan: Arc<Plan>, request: SurveyRequest) -> Result<Surveyed> {
+        let deadline = Instant::now() + SURVEY_TIMEOUT;
+        loop {
+            match self.survey_once(&plan, &request).await {
+                Err(_) if Instant::now() < deadline => tokio::time::sleep(SURVEY_RETRY).await,
+                survey => return survey,
+            }
         }
-        _ => bounds
+    }
+
+    /// Gives the partitions whose commit had vanished.
+    pub async fn commit(self, round: Arc<CommitRound>) -> Result<BTreeSet<Partition>> {
+        let partitions: Vec<_> = round
+            .partitions
             .iter()
-            .map(|(partition, bounds)| (partition.clone(), bounds.start))
-            .collect(),
-    };
-    Ok(Survey {
-        committed,
-        bounds,
-        cuts,
-        beginnings,
-    })
-}
+            .map(|entry| entry.partition.clone())
+            .collect();
+        let found = self.inspector.committed(&partitions).await?;
+        let vanished = round.vanished(|partition| found.contains_key(partition));
 
-pub async fn commit(inspector: Inspector, entries: Vec<CommitEntry>) -> Result<CommitResults> {
-    let partitions: Vec<_> = entries
-        .iter()
-        .map(|entry| entry.partition.clone())
-        .collect();
-    let found = inspector.committed(&partitions).await?;
-
-    let mut results = Vec::new();
-    let mut list = TopicPartitionList::new();
-    for entry in entries {
-        let Some(result) = entry.decide(found.contains_key(&entry.partition)) else {
-            continue;
-        };
-        if let CommitResult::Written(checkpoint) = &result {
-            let index = list.count();
-            let mut element = list.add_partition(&entry.partition.topic, entry.partition.number);
-            element.set_offset(Offset::Offset(checkpoint.offset()))?;
-            element.set_metadata(checkpoint.encode());
-            set_leader_epoch_at(&mut list, index, entry.leader_epoch);
+        let kafka = &self.setup.kafka;
+        let mut commits = Vec::new();
+        for commit in &round.sinks {
+            let entries = commit
+                .entries
+                .iter()
+                .filter(|entry| !vanished.contains(&entry.partition));
+            let positions: BTreeMap<_, _> = entries
+                .map(|entry| (entry.partition.clone(), entry.commit()))
+                .collect();
+            if positions.is_empty() {
+                continue;
+            }
+            let sink = &self.group.sinks[commit.sink].name;
+            commits.extend(
+                commit
+                    .is_copied
+                    .then(|| (kafka.copy_group(sink), positions.clone())),
+            );
+            commits.push((kafka.position_group(sink), positions));
         }
-        results.push((entry.assignment, result));
+        if !commits.is_empty() {
+            let entries = round
+                .partitions
+                .iter()
+                .filter(|entry| !vanished.contains(&entry.partition));
+            let list = partition_list(
+                entries.map(|entry| (&entry.partition, Offset::Offset(entry.offset))),
+            );
+            let consumer = self.inspector.consumer.clone();
+            tokio::task::spawn_blocking(move || consumer.commit(&list, CommitMode::Sync)).await??;
+            self.inspector.commit_for_groups(commits).await?;
+        }
+        Ok(vanished)
     }
-    if list.count() > 0 {
-        tokio::task::spawn_blocking(move || inspector.consumer.commit(&list, CommitMode::Sync))
-            .await??;
+
+    async fn survey_once(&self, plan: &Plan, request: &SurveyRequest) -> Result<Surveyed> {
+        let partitions = &request.partitions;
+        let mut survey = Survey::default();
+        // Positions come first, so that none can lie beyond the ends, or count on a row that has not been read.
+        if request.read.is_none() {
+            survey.with_commit = self
+                .inspector
+                .committed(partitions)
+                .await?
+                .into_keys()
+                .collect();
+            survey.found = self.find_positions(plan, partitions).await?;
+        }
+        survey.bounds = self.inspector.bounds(partitions).await?;
+        let of_earlier_members = || survey.found.iter().filter_map(Found::read_so_far).collect();
+        let read = request.read.clone().unwrap_or_else(of_earlier_members);
+        survey.cuts = self.setup.kafka.find_cuts(&read, &survey.bounds).await?;
+        let orders = match request.read {
+            None => self.load_parked(plan, &mut survey).await?,
+            Some(_) => Vec::new(),
+        };
+        Ok((survey, orders))
     }
-    Ok(results)
+
+    async fn find_positions(&self, plan: &Plan, partitions: &[Partition]) -> Result<Vec<Found>> {
+        let sinks = &self.group.sinks;
+        let positions = self
+            .setup
+            .kafka
+            .positions(&self.inspector, sinks, partitions)
+            .await?;
+        let starts = self.inspector.offsets(partitions, Edge::Start).await?;
+        let mut found = Vec::new();
+        for (place, (sink, mut commits)) in sinks.iter().zip(positions).enumerate() {
+            let beginnings = match sink.settings.start {
+                Some(Start::At(time)) => {
+                    &self.inspector.offsets(partitions, Edge::At(time)).await?
+                }
+                _ => &starts,
+            };
+            let routes = sink
+                .suppresses_repeats()
+                .then(|| plan.routing.fingerprint(&sink.name));
+            for partition in partitions
+                .iter()
+                .filter(|partition| plan.reads(place, &partition.topic))
+            {
+                found.push(Found {
+                    sink: place,
+                    partition: partition.clone(),
+                    commit: commits.remove(partition),
+                    beginning: beginnings[partition],
+                    lot: Default::default(),
+                    routes,
+                });
+            }
+        }
+        Ok(found)
+    }
+
+    /// Gives each sink what is parked for it, and has dead letters made of what is parked for no sink.
+    async fn load_parked(&self, plan: &Plan, survey: &mut Survey) -> Result<Vec<KeyedOrder>> {
+        let Setup { kafka, engine, .. } = &*self.setup;
+        let subscription = plan.subscription();
+        let is_wanted = |key: &RowKey| {
+            let is_surveyed = survey.bounds.contains_key(&key.input_partition());
+            match engine.sinks.named(key.sink) {
+                Ok(sink) if sink.settings.group != self.group.name => false,
+                // No member of the group will ever hold a partition of any other topic.
+                _ => is_surveyed || !subscription.contains(&key.topic),
+            }
+        };
+        let mut loading = Loading::default();
+        let mut reader = kafka
+            .reader(std::slice::from_ref(&kafka.parked_topic), None)
+            .await?;
+        while let Some(read) = reader
+            .next(|record, _| loading.read(record, is_wanted))
+            .await?
+        {
+            read?;
+        }
+
+        let mut keyed_orders = Vec::new();
+        for found in &mut survey.found {
+            let Found { partition, .. } = found;
+            let sink = &self.group.sinks[found.sink].name;
+            let Loaded { mut lot, orders } = loading
+                .0
+                .remove(&(sink.clone(), partition.clone()))
+                .unwrap_or_default();
+            lot.open_beyond(survey.bounds[partition].end)
+                .context(scratch::FAULT)?;
+            lot.close_if_empty().context(scratch::FAULT)?;
+            for ((offset, mark), order) in orders {
+                let key = RowKey {
+                    sink,
+                    topic: &partition.topic,
+                    partition: partition.number,
+                    offset,
+                    name: Name::Order(mark),
+                };
+                keyed_orders.push((key.to_string(), order));
+            }
+            found.lot = lot;
+        }
+        for ((sink, partition), orphans) in loading.0 {
+            // A sink that only waits for its `start` keeps what is parked.
+            if kafka
+                .topics_of(&plan.routing, &sink)
+                .iter()
+                .any(|topic| **topic == *partition.topic)
+            {
+                continue;
+            }
+            let engine = engine.clone();
+            self.setup.engine.journal.background.spawn(async move {
+                if let Err(error) = engine.abandon_all(orphans).await {
+                    tracing::error!(
+                        sink,
+                        "cannot make dead letters of its parked deliveries: {error:#}"
+                    );
+                }
+            });
+        }
+        Ok(keyed_orders)
+    }
 }

@@ -6,18 +6,18 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use eventfan_engine::{Engine, Offsets, SinkClient, State};
 
-use super::lag::GroupProgress;
+use super::lag::progress_of;
 use crate::kafka::Kafka;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 
-/// Returns when the records that were there at the start are finished, and no activity is left or being made.
+/// Returns when the records that were there at the start are finished, none of their deliveries is parked, and no activity is left or being made.
 pub async fn drained(kafka: &Kafka, engine: &Engine, sinks: &[Arc<SinkClient>]) -> Result<()> {
-    let routing = engine.routing();
-    let working = sinks.iter().filter(|sink| !sink.is_paused());
-    let groups = working
-        .map(|sink| GroupProgress::of(kafka, &routing, sink))
-        .collect::<Result<Vec<_>>>()?;
+    let working: Vec<_> = sinks
+        .iter()
+        .filter(|sink| !sink.is_paused())
+        .cloned()
+        .collect();
     let inputs = kafka.ends_of(&kafka.input_topics).await?;
     loop {
         if let Some(status) = sinks
@@ -28,7 +28,7 @@ pub async fn drained(kafka: &Kafka, engine: &Engine, sinks: &[Arc<SinkClient>]) 
             bail!(status.last_error.context("a sink is waiting for `start`")?);
         }
         // An outage of Kafka is waited out, like one of a sink.
-        if is_drained(kafka, engine, &groups, &inputs)
+        if is_drained(kafka, engine, &working, &inputs)
             .await
             .unwrap_or(false)
         {
@@ -41,19 +41,20 @@ pub async fn drained(kafka: &Kafka, engine: &Engine, sinks: &[Arc<SinkClient>]) 
 async fn is_drained(
     kafka: &Kafka,
     engine: &Engine,
-    groups: &[GroupProgress<'_>],
+    sinks: &[Arc<SinkClient>],
     inputs: &Offsets,
 ) -> Result<bool> {
     let activity_topic = std::slice::from_ref(&kafka.activity_topic);
     let activity = kafka.ends_of(activity_topic).await?;
     let ends = inputs.clone().into_iter().chain(activity.clone()).collect();
-    for group in groups {
-        if group.read(&ends).await?.lag > 0 {
+    for sink in sinks {
+        let progress = progress_of(kafka, &engine.routing(), sink, &ends).await?;
+        if progress.lag > 0 || progress.parked > 0 {
             return Ok(false);
         }
     }
-    for group in groups {
-        if !group.sink.is_idle().await {
+    for sink in sinks {
+        if !sink.is_idle().await {
             return Ok(false);
         }
     }

@@ -1,19 +1,23 @@
-//! Reads Kafka for the sinks, each in a consumer group of its own, and keeps an eye on the topics.
+//! Reads Kafka for the sinks of each group, and keeps an eye on the topics.
 
 mod broker;
 mod drained;
 mod group;
+mod group_consumer;
 mod lag;
 mod notices;
-mod sink_consumer;
-mod start;
-mod thread;
+mod orders;
+mod plan;
+mod readers;
+mod setup;
+mod status;
+mod task;
 mod watch;
 
 pub use self::drained::drained;
 pub use self::group::SHUTDOWN_TIMEOUT;
-pub use self::lag::GroupProgress;
-pub use self::sink_consumer::ConsumerSetup;
-pub use self::start::unasked_history;
-pub use self::thread::spawn_sink_thread;
+pub use self::lag::progress_of;
+pub use self::plan::unasked_history;
+pub use self::setup::{Group, Setup};
+pub use self::task::run_group;
 pub use self::watch::{Health, Watch};

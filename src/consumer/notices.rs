@@ -12,25 +12,25 @@ use super::group::{Gap, Notice};
 
 static COMMIT_FAILURES: Throttle = Throttle::new();
 
-pub fn report(journal: &Arc<Journal>, sink: &SinkClient, notice: Notice) {
+pub fn report(journal: &Arc<Journal>, sinks: &[Arc<SinkClient>], notice: Notice) {
     match notice {
-        Notice::Gap(gap) => report_gap(journal, sink, gap),
-        Notice::NoCommit(topic) => {
+        Notice::Gap(sink, gap) => report_gap(journal, &sinks[sink], gap),
+        Notice::NoCommit(sink, topic) => {
             let message = "starting with no committed offset: the sink or partition is new, or the topic was recreated";
-            tracing::info!(sink = sink.name, topic = &*topic, "{message}");
+            tracing::info!(sink = sinks[sink].name, topic = &*topic, "{message}");
         }
         Notice::DrainTimedOut => {
             let message = "some deliveries did not finish within `drain_for`, and will be repeated";
-            tracing::warn!(sink = sink.name, "{message}");
+            tracing::warn!("{message}");
         }
         Notice::NotCommitted => {
             let message = "gave up partitions without a last commit, so their latest deliveries will be repeated";
-            tracing::warn!(sink = sink.name, "{message}");
+            tracing::warn!("{message}");
         }
     }
 }
 
-pub fn report_failed_commit(sink: &SinkClient, error: &anyhow::Error) {
+pub fn report_failed_commit(error: &anyhow::Error) {
     use RDKafkaErrorCode::{IllegalGeneration, RebalanceInProgress};
     // Commits are refused while the group rebalances.
     let is_routine = matches!(
@@ -40,7 +40,7 @@ pub fn report_failed_commit(sink: &SinkClient, error: &anyhow::Error) {
         ))
     );
     if !is_routine && let Some(suppressed) = COMMIT_FAILURES.allow() {
-        tracing::warn!(sink = sink.name, suppressed, "cannot commit: {error:#}");
+        tracing::warn!(suppressed, "cannot commit: {error:#}");
     }
 }
 

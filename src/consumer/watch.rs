@@ -119,7 +119,10 @@ impl Watch {
 
     async fn fetch_bounds(&self) -> Result<BTreeMap<Partition, Bounds>> {
         let mut topics = self.kafka.routed_topics();
-        topics.push(self.kafka.dead_topic.clone());
+        topics.extend([
+            self.kafka.dead_topic.clone(),
+            self.kafka.parked_topic.clone(),
+        ]);
         let inspector = self.kafka.inspector()?;
         inspector
             .bounds(&inspector.partitions(&topics).await?)
@@ -128,16 +131,16 @@ impl Watch {
 
     /// A topic that somebody else has already made anew shows only in being shorter.
     fn check_own_lengths(&mut self, bounds: &BTreeMap<Partition, Bounds>) {
-        for topic in [&self.kafka.activity_topic, &self.kafka.dead_topic] {
+        for topic in self.kafka.clone().own_topics() {
             let own = bounds
                 .iter()
-                .filter(|(partition, _)| *partition.topic == **topic);
+                .filter(|(partition, _)| *partition.topic == *topic);
             let Some(length) = own.map(|(_, bounds)| bounds.end).reduce(|a, b| a + b) else {
                 continue;
             };
             if self
                 .own_lengths
-                .insert(topic.clone(), length)
+                .insert(topic.into(), length)
                 .is_some_and(|before| length < before)
             {
                 self.settings_checked = None;

@@ -60,6 +60,7 @@ impl Broker {
             .iter()
             .try_for_each(|topic| self.create_topic(topic, 1))?;
         self.create_topic(&config.activity_topic(), OWN_PARTITIONS)?;
-        self.create_topic(&config.dead_topic(), OWN_PARTITIONS)
+        self.create_topic(&config.dead_topic(), OWN_PARTITIONS)?;
+        self.create_topic(&config.parked_topic(), OWN_PARTITIONS)
     }
 }

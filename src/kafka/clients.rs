@@ -30,7 +30,8 @@ const COMMON: Settings = &[
 const CONSUMER: Settings = &[
     // A backlog waits in Kafka, not here.
     ("queued.max.messages.kbytes", "1024"),
-    ("fetch.max.bytes", "1048576"),
+    // A whole fetch is decompressed at once, and may expand a thousand times.
+    ("fetch.max.bytes", "262144"),
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "250"),
     // The broker sends its first batch whole, whatever `fetch.max.bytes` says.
@@ -120,16 +121,16 @@ impl Clients {
         Ok(config.create_with_context(self.context())?)
     }
 
-    /// A consumer that can be polled without blocking: the `Notify` tells when its queue is no longer empty.
+    /// A consumer that can be polled without blocking: `has_more` is told when its queue is no longer empty.
     pub fn waking_consumer(
         &self,
         group: &str,
-    ) -> Result<(Arc<BaseConsumer<Context>>, Arc<Notify>)> {
+        has_more: &Arc<Notify>,
+    ) -> Result<Arc<BaseConsumer<Context>>> {
         let mut consumer = self.consumer(Some(group), &[])?;
-        let has_more = Arc::new(Notify::new());
-        let notify = has_more.clone();
-        consumer.set_nonempty_callback(move || notify.notify_one());
-        Ok((Arc::new(consumer), has_more))
+        let has_more = has_more.clone();
+        consumer.set_nonempty_callback(move || has_more.notify_one());
+        Ok(Arc::new(consumer))
     }
 
     pub fn producer(&self) -> KafkaResult<FutureProducer<Context>> {

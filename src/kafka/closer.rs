@@ -8,7 +8,7 @@ use super::context::Context;
 
 /// rdkafka takes 100 ms to drop a consumer that names a group, even if it never joined. As the last field of the
 /// consumer's owner, this leaves the wait to a thread of its own.
-pub(super) struct Closer(Option<Arc<BaseConsumer<Context>>>);
+pub struct Closer(Option<Arc<BaseConsumer<Context>>>);
 
 impl Closer {
     pub fn of(consumer: &Arc<BaseConsumer<Context>>) -> Self {

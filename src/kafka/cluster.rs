@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use eventfan_core::ConfigError;
-use eventfan_engine::{Offsets, Routing};
+use eventfan_engine::{Checkpoint, Offsets, Partition, Routing, SinkClient};
 use parking_lot::Mutex;
 
 use super::clients::Clients;
+use super::group_admin::Commits;
 use super::inspector::Inspector;
 use super::positions::Edge;
 use crate::config::Config;
@@ -17,6 +18,7 @@ pub struct Kafka {
     pub input_topics: Vec<String>,
     pub activity_topic: String,
     pub dead_topic: String,
+    pub parked_topic: String,
     group_prefix: String,
     /// Made on first use, since many commands never connect.
     inspector: Mutex<Option<Inspector>>,
@@ -30,19 +32,35 @@ impl Kafka {
             input_topics: config.kafka.topics.to_vec(),
             activity_topic: config.activity_topic(),
             dead_topic: config.dead_topic(),
+            parked_topic: config.parked_topic(),
             group_prefix: config.name.clone(),
             inspector: Mutex::default(),
         })
     }
 
-    /// A sink's consumer group.
-    pub fn group(&self, sink: &str) -> String {
+    /// The consumer group in which workers share out the partitions, for the sinks with this `group`.
+    ///
+    /// No name of a sink or group holds a dot, so none of these names can be another's.
+    pub fn group(&self, group: &str) -> String {
+        format!("{}.{group}.workers", self.group_prefix)
+    }
+
+    /// The group whose offsets are a sink's position. It never has members.
+    pub fn position_group(&self, sink: &str) -> String {
+        format!("{}.{sink}.position", self.group_prefix)
+    }
+
+    /// The group whose offsets are a copy of that, for Kafka's tools.
+    ///
+    /// It cannot be the position itself. Release 0.1 read in it, and the broker drops all offsets of a group that has
+    /// had members a week after the last one left, however fresh they are.
+    pub fn copy_group(&self, sink: &str) -> String {
         format!("{}.{sink}", self.group_prefix)
     }
 
     /// The client library demands a group's name even for reading outside one. It is neither joined nor committed to.
     pub fn reader_group(&self) -> String {
-        self.group("_reader")
+        self.copy_group("_reader")
     }
 
     /// The input topics and the activity topic.
@@ -77,11 +95,43 @@ impl Kafka {
             .clone())
     }
 
-    /// For questions about a sink's group, which it does not join.
-    pub fn group_inspector(&self, sink: &str) -> Result<Inspector> {
-        Ok(Inspector::owning(
-            self.clients.consumer(Some(&self.group(sink)), &[])?,
-        ))
+    /// Each sink's position on those of the partitions where it has one.
+    ///
+    /// A copy that this release did not write counts for more: it is where an earlier release stopped, or where
+    /// somebody has moved the sink with Kafka's tools.
+    pub async fn positions(
+        &self,
+        inspector: &Inspector,
+        sinks: &[Arc<SinkClient>],
+        partitions: &[Partition],
+    ) -> Result<Vec<Commits>> {
+        let groups_of =
+            |sink: &Arc<SinkClient>| [self.position_group(&sink.name), self.copy_group(&sink.name)];
+        let mut found = inspector
+            .commits_of_groups(sinks.iter().flat_map(groups_of).collect(), partitions)
+            .await?;
+        let mut positions = Vec::new();
+        for sink in sinks {
+            let [mut own, copies] =
+                groups_of(sink).map(|group| found.remove(&group).unwrap_or_default());
+            for (partition, copy) in copies {
+                if !Checkpoint::is_current(&copy.metadata) || !own.contains_key(&partition) {
+                    own.insert(partition, copy);
+                }
+            }
+            positions.push(own);
+        }
+        Ok(positions)
+    }
+
+    /// How many workers run the sinks of a group, if the broker will say.
+    pub async fn workers_in(&self, group: &str) -> Option<usize> {
+        let members = self
+            .inspector()
+            .ok()?
+            .members(vec![self.group(group)])
+            .await;
+        members.ok()?.into_values().next()
     }
 
     /// Where these topics end now.

@@ -11,7 +11,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::oauth::Tokens;
 
@@ -32,16 +32,25 @@ pub enum Rebalance {
 }
 
 impl Rebalance {
+    /// The consumer fetches nothing of what it is assigned. Other clients read that.
     pub fn accept(&self, consumer: &BaseConsumer<Context>) -> KafkaResult<()> {
-        match (self, consumer.rebalance_protocol()) {
-            (Self::Assign(partitions), RebalanceProtocol::Cooperative) => {
-                consumer.incremental_assign(partitions)
+        let is_cooperative = matches!(
+            consumer.rebalance_protocol(),
+            RebalanceProtocol::Cooperative
+        );
+        match self {
+            Self::Assign(partitions) => {
+                let mut partitions = partitions.clone();
+                partitions.set_all_offsets(Offset::End)?;
+                if is_cooperative {
+                    consumer.incremental_assign(&partitions)?;
+                } else {
+                    consumer.assign(&partitions)?;
+                }
+                consumer.pause(&partitions)
             }
-            (Self::Revoke(partitions), RebalanceProtocol::Cooperative) => {
-                consumer.incremental_unassign(partitions)
-            }
-            (Self::Assign(partitions), _) => consumer.assign(partitions),
-            (Self::Revoke(_), _) => consumer.unassign(),
+            Self::Revoke(partitions) if is_cooperative => consumer.incremental_unassign(partitions),
+            Self::Revoke(_) => consumer.unassign(),
         }
     }
 }

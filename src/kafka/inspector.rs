@@ -8,14 +8,14 @@ use anyhow::{Result, anyhow, bail};
 use eventfan_engine::{Offsets, Partition};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::topic_partition_list::TopicPartitionListElem;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::closer::Closer;
 use super::context::Context;
+use super::group_admin::{self, Commits};
 use super::lists::{partition_list, partition_of};
 use super::native;
-use super::positions::{Bounds, Commit, Edge};
+use super::positions::{Bounds, Edge};
 
 /// How long a question to the broker may take.
 pub const TIMEOUT: Duration = Duration::from_secs(10);
@@ -150,8 +150,8 @@ impl Inspector {
         Ok(bounds)
     }
 
-    /// The group's commits, with their metadata. Partitions that have none are left out.
-    pub async fn committed(&self, partitions: &[Partition]) -> Result<BTreeMap<Partition, Commit>> {
+    /// The offsets that the consumer's own group has committed. Partitions that have none are left out.
+    pub async fn committed(&self, partitions: &[Partition]) -> Result<Offsets> {
         let question = partition_list(
             partitions
                 .iter()
@@ -162,23 +162,48 @@ impl Inspector {
                 Ok(consumer.committed_offsets(question, TIMEOUT)?)
             })
             .await?;
-        // Another client may have left metadata that is not UTF-8, on which rdkafka panics.
-        let metadata = |element: &TopicPartitionListElem| {
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                element.metadata().to_owned()
-            }))
-        };
-        known_offsets(&answer, |element, (offset, leader_epoch)| Commit {
-            offset,
-            metadata: metadata(element).unwrap_or_default(),
-            leader_epoch,
-        })
+        let known = known_offsets(&answer)?.into_iter();
+        Ok(known
+            .map(|(partition, (offset, _))| (partition, offset))
+            .collect())
     }
 
-    /// How many consumers are in a group.
-    pub async fn members(&self, group: String) -> Result<usize> {
-        self.ask(move |consumer| native::count_members(consumer.client(), &group, TIMEOUT))
-            .await
+    /// The commits of any groups, by group.
+    pub async fn commits_of_groups(
+        &self,
+        groups: Vec<String>,
+        partitions: &[Partition],
+    ) -> Result<BTreeMap<String, Commits>> {
+        if partitions.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let partitions = partitions.to_vec();
+        self.ask(move |consumer| {
+            group_admin::read_commits(
+                consumer.client().native_client(),
+                &groups,
+                &partitions,
+                TIMEOUT,
+            )
+        })
+        .await
+    }
+
+    /// Writes the commits of groups that have no members.
+    pub async fn commit_for_groups(&self, commits: Vec<(String, Commits)>) -> Result<()> {
+        let consumer = self.consumer.clone();
+        let write = move || {
+            group_admin::write_commits(consumer.client().native_client(), &commits, TIMEOUT)
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+
+    /// How many consumers are in each group.
+    pub async fn members(&self, groups: Vec<String>) -> Result<BTreeMap<String, usize>> {
+        self.ask(move |consumer| {
+            group_admin::count_members(consumer.client().native_client(), &groups, TIMEOUT)
+        })
+        .await
     }
 
     async fn list_offsets(
@@ -192,7 +217,7 @@ impl Inspector {
                 Ok(consumer.offsets_for_times(question, TIMEOUT)?)
             })
             .await?;
-        known_offsets(&answer, |_, offset| offset)
+        known_offsets(&answer)
     }
 
     async fn ask_about(
@@ -240,10 +265,7 @@ fn answer_for(
         .ok_or_else(|| anyhow!("the broker gave no offset for {partition}"))
 }
 
-fn known_offsets<T>(
-    list: &TopicPartitionList,
-    value: impl Fn(&TopicPartitionListElem, OffsetAndEpoch) -> T,
-) -> Result<BTreeMap<Partition, T>> {
+fn known_offsets(list: &TopicPartitionList) -> Result<BTreeMap<Partition, OffsetAndEpoch>> {
     let mut known = BTreeMap::new();
     for (index, element) in list.elements().into_iter().enumerate() {
         let partition = partition_of(&element);
@@ -251,10 +273,7 @@ fn known_offsets<T>(
             .error()
             .map_err(|error| anyhow!("{partition}: {error}"))?;
         if let Offset::Offset(offset) = element.offset() {
-            known.insert(
-                partition,
-                value(&element, (offset, native::leader_epoch_at(list, index))),
-            );
+            known.insert(partition, (offset, native::leader_epoch_at(list, index)));
         }
     }
     Ok(known)

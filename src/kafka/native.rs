@@ -1,14 +1,12 @@
-//! What librdkafka has and the rdkafka crate does not wrap. All of eventfan's unsafe code is here.
+//! What librdkafka has and the rdkafka crate does not wrap. All of eventfan's unsafe code is here and in `group_admin`.
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
 use std::ptr;
-use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rdkafka::bindings as sys;
 use rdkafka::client::{Client, OAuthToken};
-use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
@@ -40,65 +38,6 @@ fn element(list: &TopicPartitionList, index: usize) -> *mut sys::rd_kafka_topic_
 
 fn known(epoch: i32) -> Option<i32> {
     (epoch >= 0).then_some(epoch)
-}
-
-/// How many members a group has, under either group protocol. The older call, which rdkafka wraps, shows none for a
-/// group under `group.protocol = "consumer"`. This blocks.
-pub fn count_members<C: ClientContext>(
-    client: &Client<C>,
-    group: &str,
-    timeout: Duration,
-) -> Result<usize> {
-    let group = CString::new(group)?;
-    // SAFETY: the client and the name outlive the call. The queue is ours, and librdkafka keeps its own reference
-    // for an answer that comes late. What is read from the event is not used after the event is destroyed.
-    unsafe {
-        let queue = sys::rd_kafka_queue_new(client.native_ptr());
-        sys::rd_kafka_DescribeConsumerGroups(
-            client.native_ptr(),
-            &mut group.as_ptr(),
-            1,
-            ptr::null(),
-            queue,
-        );
-        let event = sys::rd_kafka_queue_poll(queue, timeout.as_millis() as i32);
-        sys::rd_kafka_queue_destroy(queue);
-        ensure!(
-            !event.is_null(),
-            "the broker did not describe the group in time"
-        );
-        let members = members_in(event);
-        sys::rd_kafka_event_destroy(event);
-        members
-    }
-}
-
-/// # Safety
-///
-/// `event` must be a live answer to `rd_kafka_DescribeConsumerGroups`.
-unsafe fn members_in(event: *mut sys::rd_kafka_event_t) -> Result<usize> {
-    // SAFETY: each pointer comes from the event, and is checked before it is followed.
-    unsafe {
-        let mut code = sys::rd_kafka_event_error(event);
-        if code == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
-            let mut count = 0;
-            let result = sys::rd_kafka_event_DescribeConsumerGroups_result(event);
-            let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-            let group = *groups
-                .as_ref()
-                .filter(|_| count == 1)
-                .context("the broker described no group")?;
-            let error = sys::rd_kafka_ConsumerGroupDescription_error(group);
-            if error.is_null() {
-                return Ok(sys::rd_kafka_ConsumerGroupDescription_member_count(group));
-            }
-            code = sys::rd_kafka_error_code(error);
-        }
-        match RDKafkaErrorCode::from(code) {
-            RDKafkaErrorCode::GroupIdNotFound => Ok(0),
-            other => bail!("{other}"),
-        }
-    }
 }
 
 /// Gives a token to an admin client, which rdkafka never polls for its requests for one.

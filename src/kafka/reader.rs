@@ -30,9 +30,9 @@ pub struct Reader {
     /// The offsets that are read, by partition.
     pub ranges: Vec<(Partition, Range<i64>)>,
     unread: Vec<(Partition, Range<i64>)>,
-    consumer: Arc<BaseConsumer<Context>>,
+    /// There is none if there is nothing to read.
+    consumer: Option<(Arc<BaseConsumer<Context>>, Closer)>,
     has_more: Arc<Notify>,
-    _closer: Closer,
 }
 
 impl Kafka {
@@ -49,21 +49,31 @@ impl Kafka {
             let end = ends[&partition];
             ranges.push((partition, start..end));
         }
+        self.reader_of(ranges)
+    }
+
+    pub(super) fn reader_of(&self, ranges: Vec<(Partition, Range<i64>)>) -> Result<Reader> {
         let unread: Vec<_> = ranges
             .iter()
             .filter(|(_, range)| !range.is_empty())
             .cloned()
             .collect();
-        let (consumer, has_more) = self.clients.waking_consumer(&self.reader_group())?;
-        consumer.assign(&partition_list(
-            unread
+        let has_more = Arc::default();
+        let mut consumer = None;
+        if !unread.is_empty() {
+            let client = self
+                .clients
+                .waking_consumer(&self.reader_group(), &has_more)?;
+            let starts = unread
                 .iter()
-                .map(|(partition, range)| (partition, Offset::Offset(range.start))),
-        ))?;
+                .map(|(partition, range)| (partition, Offset::Offset(range.start)));
+            client.assign(&partition_list(starts))?;
+            let closer = Closer::of(&client);
+            consumer = Some((client, closer));
+        }
         Ok(Reader {
             ranges,
             unread,
-            _closer: Closer::of(&consumer),
             consumer,
             has_more,
         })
@@ -84,10 +94,13 @@ impl Reader {
         &mut self,
         read: impl FnOnce(&Record, Position) -> T,
     ) -> Result<Option<T>> {
+        let Some((consumer, _)) = &self.consumer else {
+            return Ok(None);
+        };
         let waiting_since = Instant::now();
         while !self.unread.is_empty() {
             tokio::task::coop::consume_budget().await;
-            let error = match self.consumer.poll(Duration::ZERO) {
+            let error = match consumer.poll(Duration::ZERO) {
                 Some(Ok(message)) => {
                     let is_it = |(partition, _): &(Partition, _)| {
                         partition.number == message.partition()
@@ -99,8 +112,7 @@ impl Reader {
                     let (partition, range) = self.unread[place].clone();
                     if message.offset() + 1 >= range.end {
                         self.unread.swap_remove(place);
-                        self.consumer
-                            .pause(&partition_list([(&partition, Offset::Invalid)]))?;
+                        consumer.pause(&partition_list([(&partition, Offset::Invalid)]))?;
                     }
                     if range.contains(&message.offset()) {
                         return Ok(Some(read(
@@ -120,29 +132,32 @@ impl Reader {
             if waiting_since.elapsed() > PATIENCE {
                 bail!(
                     "Kafka stopped sending: {}",
-                    self.consumer
+                    consumer
                         .context()
                         .take_error()
                         .unwrap_or("no answer".into())
                 );
             }
-            self.drop_finished()?;
+            drop_finished(&mut self.unread, consumer)?;
             let _ = tokio::time::timeout(Duration::from_millis(50), self.has_more.notified()).await;
         }
         Ok(None)
     }
+}
 
-    /// A partition that ends in a transaction marker has no record at its last offset.
-    fn drop_finished(&mut self) -> Result<()> {
-        let positions = self.consumer.position()?;
-        self.unread.retain(|(partition, range)| {
-            let position = positions
-                .find_partition(&partition.topic, partition.number)
-                .map(|element| element.offset());
-            !matches!(position, Some(Offset::Offset(offset)) if offset >= range.end)
-        });
-        Ok(())
-    }
+/// A partition that ends in a transaction marker has no record at its last offset.
+fn drop_finished(
+    unread: &mut Vec<(Partition, Range<i64>)>,
+    consumer: &BaseConsumer<Context>,
+) -> Result<()> {
+    let positions = consumer.position()?;
+    unread.retain(|(partition, range)| {
+        let position = positions
+            .find_partition(&partition.topic, partition.number)
+            .map(|element| element.offset());
+        !matches!(position, Some(Offset::Offset(offset)) if offset >= range.end)
+    });
+    Ok(())
 }
 
 pub fn record_of<'a>(message: &'a BorrowedMessage) -> Record<'a> {

@@ -16,24 +16,36 @@ const WANTED_MESSAGE_BYTES: &str = "8388608";
 /// The producer's batches are up to this large, and a broker refuses a batch as a whole.
 const LEAST_MESSAGE_BYTES: u64 = 1_000_000;
 
+/// A table is read whole at each start and assignment, so it must be compacted soon. Confluent Cloud allows no less.
+const COMPACTING: [(&str, &str); 2] = [
+    ("segment.bytes", "104857600"),
+    ("max.compaction.lag.ms", "21600000"),
+];
+
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Activity,
-    DeadLetters,
+    /// It keeps the latest record of each key. The words say what those are.
+    Table(&'static str),
 }
 
 impl Kafka {
-    fn own_topics(&self) -> [(&str, Role); 2] {
+    pub fn own_topics(&self) -> [&str; 3] {
+        self.roles().map(|(topic, _)| topic)
+    }
+
+    fn roles(&self) -> [(&str, Role); 3] {
         [
             (&self.activity_topic, Role::Activity),
-            (&self.dead_topic, Role::DeadLetters),
+            (&self.dead_topic, Role::Table("dead letters")),
+            (&self.parked_topic, Role::Table("parked deliveries")),
         ]
     }
 
-    /// Creates the activity and dead-letter topics unless they exist, and names those that were missing.
+    /// Creates our own topics unless they exist, and names those that were missing.
     pub async fn ensure_own_topics(&self) -> Result<Vec<String>> {
         let mut missing = Vec::new();
-        for (topic, role) in self.own_topics() {
+        for (topic, role) in self.roles() {
             if self.inspector()?.partitions_of(topic).await?.is_none() {
                 self.create(topic, role).await?;
                 missing.push(topic.to_owned());
@@ -49,7 +61,7 @@ impl Kafka {
         let options = options().broker_id(self.inspector()?.any_broker(&self.dead_topic).await?);
         let admin = self.clients.admin()?;
         let mut unchecked = Vec::new();
-        for (topic, role) in self.own_topics() {
+        for (topic, role) in self.roles() {
             if self.inspector()?.partitions_of(topic).await?.is_none() {
                 continue;
             }
@@ -89,17 +101,15 @@ impl Kafka {
     async fn create(&self, name: &str, role: Role) -> Result<()> {
         let plain = || match role {
             Role::Activity => NewTopic::new(name, 3, REPLICATION).set("cleanup.policy", "delete"),
-            Role::DeadLetters => {
-                NewTopic::new(name, 1, REPLICATION).set("cleanup.policy", "compact")
-            }
+            Role::Table(_) => NewTopic::new(name, 1, REPLICATION).set("cleanup.policy", "compact"),
         };
+        let large = || plain().set("max.message.bytes", WANTED_MESSAGE_BYTES);
+        let compacting = COMPACTING.iter().filter(|_| role != Role::Activity);
+        let tuned = compacting.fold(large(), |topic, (key, value)| topic.set(key, value));
         let admin = self.clients.admin()?;
         let mut refusal = None;
-        // A managed cluster may refuse the size, and then its own default will do.
-        for topic in [
-            plain().set("max.message.bytes", WANTED_MESSAGE_BYTES),
-            plain(),
-        ] {
+        // A managed cluster may refuse some settings, and then its own defaults will do.
+        for topic in [tuned, large(), plain()] {
             let created = admin.create_topics([&topic], &options()).await?.pop();
             refusal = created.and_then(Result::err).map(|(_, code)| code);
             if !matches!(
@@ -145,10 +155,13 @@ fn fault_in(settings: &ConfigResource, role: Role) -> Option<String> {
         .filter_map(setting)
         .any(|limit| limit != "-1");
     let message_bytes = setting("max.message.bytes").and_then(|bytes| bytes.parse().ok());
-    if role == Role::DeadLetters && policy.contains("delete") && has_retention {
-        return Some(
-            "would delete dead letters as they age; set its cleanup.policy to compact".into(),
-        );
+    if let Role::Table(rows) = role
+        && policy.contains("delete")
+        && has_retention
+    {
+        return Some(format!(
+            "would delete {rows} as they age; set its cleanup.policy to compact"
+        ));
     }
     if role == Role::Activity && policy.contains("compact") {
         return Some(

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use eventfan_engine::{Offsets, Partition};
+use eventfan_engine::Partition;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset};
@@ -19,7 +19,7 @@ use super::context::Context;
 use super::inspector::{Inspector, TIMEOUT};
 use super::lists::partition_list;
 use super::native::leader_epoch_of;
-use super::positions::{Bounds, ReadSoFar};
+use super::positions::{Bounds, Cuts, ReadSoFar};
 
 const PROBING: Settings = &[
     ("enable.partition.eof", "true"),
@@ -30,37 +30,38 @@ impl Kafka {
     /// For each log that no longer holds what was read of it: the first offset that differs.
     pub async fn find_cuts(
         &self,
-        reads: &BTreeMap<Partition, ReadSoFar>,
+        reads: &[ReadSoFar],
         bounds: &BTreeMap<Partition, Bounds>,
-    ) -> Result<Offsets> {
-        let mut suspects = Vec::new();
-        for (partition, read) in reads {
-            let bounds = bounds[partition];
+    ) -> Result<Cuts> {
+        // Of the sinks that read under one leader, the one that came furthest speaks for all.
+        let mut suspects = BTreeMap::new();
+        for read in reads {
+            let bounds = bounds[&read.partition];
             if let Some(epoch) = read.leader_epoch
                 && bounds.leader_epoch > Some(epoch)
                 && read.next > bounds.start
             {
-                suspects.push(Suspect {
-                    partition: partition.clone(),
-                    bounds,
-                    next: read.next,
-                    epoch,
-                });
+                let suspect = suspects
+                    .entry((read.partition.clone(), epoch))
+                    .or_insert(Suspect {
+                        partition: read.partition.clone(),
+                        bounds,
+                        next: read.next,
+                        epoch,
+                    });
+                suspect.next = suspect.next.max(read.next);
             }
         }
         if suspects.is_empty() {
-            return Ok(Offsets::new());
+            return Ok(Cuts::default());
         }
         let prober = Inspector::owning(self.clients.consumer(Some(&self.reader_group()), PROBING)?);
         prober
             .ask(move |consumer| {
-                let mut cuts = Offsets::new();
-                for suspect in suspects {
-                    cuts.extend(
-                        suspect
-                            .find_cut(consumer)?
-                            .map(|cut| (suspect.partition, cut)),
-                    );
+                let mut cuts = Cuts::default();
+                for (key, suspect) in suspects {
+                    cuts.0
+                        .extend(suspect.find_cut(consumer)?.map(|cut| (key, cut)));
                 }
                 Ok(cuts)
             })

@@ -4,7 +4,9 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use eventfan_engine::{DeadLetter, Omitted, Recovered, drop_letters, replay_letters};
+use eventfan_engine::{
+    DeadLetter, Engine, Omitted, Recovered, Replayed, drop_letters, replay_letters,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,8 +14,10 @@ use super::auth::Caller;
 use super::error::ApiError;
 use super::state::Shared;
 use crate::config::Right;
-use crate::dead;
-use crate::dead::Selection;
+use crate::dead::{DeadIndex, Order, Selection};
+
+/// The most letters in one answer.
+const MAX_LIMIT: usize = 1000;
 
 pub fn routes() -> Router<Shared> {
     Router::new()
@@ -46,6 +50,11 @@ async fn list(
     let bad = |error| ApiError::new(StatusCode::BAD_REQUEST, error);
     let selection: Selection =
         eventfan_core::settings::read(&filters.into()).map_err(|error| bad(error.to_string()))?;
+    if limit > MAX_LIMIT {
+        return Err(bad(format!(
+            "limit: give at most {MAX_LIMIT}, and use `skip` for the rest"
+        )));
+    }
     if let Some(sink) = &selection.sink {
         server
             .engine
@@ -53,19 +62,65 @@ async fn list(
             .named(sink)
             .map_err(|error| bad(error.to_string()))?;
     }
-    let mut letters = if server.masks_for(&caller) {
-        dead::find_masked(&server.kafka, &server.engine, &selection).await?
-    } else {
-        dead::find(&server.kafka, &selection).await?
+    let engine = server.masks_for(&caller).then(|| server.engine.clone());
+    let page = move |index: &DeadIndex| match engine {
+        Some(engine) => masked_page(index, &engine, selection, skip, limit),
+        None => {
+            let rows = index.find(&selection, Order::NewestFirst, skip, limit)?;
+            let letters = rows.into_iter().map(|row| index.summary(row));
+            Ok((
+                letters.collect::<anyhow::Result<_>>()?,
+                index.count(&selection)?,
+            ))
+        }
     };
-    letters.sort_by_key(|letter| std::cmp::Reverse(letter.time));
+    let (letters, total) = server.dead.ask(page).await?;
     let summary = |letter: &DeadLetter<Omitted>| {
         let mut fields = json!(letter);
         fields.as_object_mut().map(|fields| fields.remove("record"));
         fields
     };
-    let page: Vec<_> = letters.iter().skip(skip).take(limit).map(summary).collect();
-    Ok(Json(json!({ "dead": page, "total": letters.len() })))
+    let page: Vec<_> = letters.iter().map(summary).collect();
+    Ok(Json(json!({ "dead": page, "total": total })))
+}
+
+/// A page as a token that may only read sees it, and the count of all that match.
+fn masked_page(
+    index: &DeadIndex,
+    engine: &Engine,
+    mut selection: Selection,
+    skip: usize,
+    limit: usize,
+) -> anyhow::Result<(Vec<DeadLetter<Omitted>>, usize)> {
+    let masked = |row| {
+        anyhow::Ok(
+            index
+                .letter(row)?
+                .masked(&engine.journal.masks, &engine.decoders)
+                .without_record(),
+        )
+    };
+    let Some(cause) = selection.cause.take() else {
+        let rows = index.find(&selection, Order::NewestFirst, skip, limit)?;
+        return Ok((
+            rows.into_iter()
+                .map(masked)
+                .collect::<anyhow::Result<_>>()?,
+            index.count(&selection)?,
+        ));
+    };
+    // They are searched after masking, or the search would tell what was masked.
+    let cause = cause.to_lowercase();
+    let mut page = Vec::new();
+    let mut total = 0;
+    for row in index.find(&selection, Order::NewestFirst, 0, usize::MAX)? {
+        let letter = masked(row)?;
+        if letter.cause.to_lowercase().contains(&cause) {
+            page.extend((total >= skip && page.len() < limit).then_some(letter));
+            total += 1;
+        }
+    }
+    Ok((page, total))
 }
 
 async fn show(
@@ -91,12 +146,21 @@ async fn replay(
     let letter = find(&server, &id).await?;
     // A task of its own, so that a caller who hangs up does not leave a delivered letter standing.
     let replaying = tokio::spawn(async move {
-        let recovered = replay_letters(&server.engine, &[letter], None, &caller.name, &|| ()).await;
+        let mut replayed = Replayed::default();
+        let outcome = replay_letters(
+            &server.engine,
+            &[letter],
+            None,
+            &caller.name,
+            &|| (),
+            &mut replayed,
+        )
+        .await;
         server.totals.dead_changed();
-        recovered
+        outcome.map(|()| replayed)
     });
     let replayed = replaying.await.map_err(anyhow::Error::from)??;
-    match replayed.problems.first() {
+    match replayed.problems.values().next() {
         Some(problem) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, problem)),
         None => Ok(Json(replayed.recovered)),
     }
@@ -120,14 +184,10 @@ async fn drop_letter(
 }
 
 async fn find(server: &Shared, id: &str) -> Result<DeadLetter, ApiError> {
-    let letters = dead::find(
-        &server.kafka,
-        &Selection {
-            ids: vec![id.into()],
-            ..Selection::default()
-        },
-    )
-    .await?;
-    let letter = letters.into_iter().find(|letter| letter.id == id);
+    let id = id.to_owned();
+    let letter = server
+        .dead
+        .ask(move |index| index.letter_with_id(&id))
+        .await?;
     letter.ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, "no dead letter has this id"))
 }

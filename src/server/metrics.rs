@@ -60,6 +60,10 @@ impl Scrape {
     fn deliveries(&mut self, server: &Server) {
         let attempts = self.counter("attempts", "Attempts at deliveries, by verdict");
         let dead = self.counter("dead_letters", "Deliveries that became dead letters");
+        let suppressed = self.counter(
+            "repeats_suppressed",
+            "Deliveries that were not made, since their event was a repeat",
+        );
         for sink in server.engine.sinks.iter() {
             for (route, counts) in sink.status.routes.lock().iter() {
                 let RouteCounts {
@@ -81,6 +85,10 @@ impl Scrape {
                     );
                 }
                 dead.set(&[("sink", &sink.name), ("route", route)], &counts.dead);
+                suppressed.set(
+                    &[("sink", &sink.name), ("route", route)],
+                    &counts.suppressed,
+                );
             }
         }
         self.0
@@ -121,11 +129,18 @@ impl Scrape {
             "lag_seconds",
             "The age of the oldest unfinished record that has been read",
         );
+        let parked = self.gauge("parked", "Parked deliveries of this worker's partitions");
+        let detached = self.gauge(
+            "detached_partitions",
+            "This worker's partitions on which the sink has fallen behind the shared reader",
+        );
         for sink in server.engine.sinks.iter() {
             let label = ("sink", sink.name.as_str());
             let now = sink.status.now.lock().clone();
             records.set(&[label], now.lag as f64);
             seconds.set(&[label], now.lag_seconds());
+            parked.set(&[label], now.parked as f64);
+            detached.set(&[label], now.detached as f64);
             for state in [Idle, Waiting, Running, Failing, Paused] {
                 states.set(
                     &[label, ("state", &format!("{state:?}").to_lowercase())],

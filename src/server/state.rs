@@ -16,8 +16,8 @@ use super::error::ApiError;
 use super::totals::{ApprovalCounts, DeadCounts, Totals};
 use crate::config::{Config, Right};
 use crate::consumer::Health;
+use crate::dead::DeadMirror;
 use crate::inputs::Input;
-use crate::kafka::Kafka;
 
 /// What every handler can reach.
 pub type Shared = Arc<Server>;
@@ -25,12 +25,12 @@ pub type Shared = Arc<Server>;
 pub struct Server {
     pub config: Arc<Config>,
     pub public_url: String,
-    pub kafka: Arc<Kafka>,
     pub engine: Arc<Engine>,
     pub inputs: Arc<[Input]>,
     pub history: Reader,
     pub approvals: Approvals,
     pub health: Arc<Health>,
+    pub dead: Arc<DeadMirror>,
     /// Under `dev`.
     pub mailbox: Option<Arc<Mailbox>>,
     pub tokens: Tokens,
@@ -65,7 +65,7 @@ impl Server {
                 None
             }
         };
-        tokio::join!(self.totals.dead(&self.kafka), approvals)
+        tokio::join!(self.totals.dead(&self.dead), approvals)
     }
 }
 

@@ -80,6 +80,8 @@ fn describe(sink: &SinkClient, routing: &Routing, dead: Option<usize>) -> Value 
         "last_error_at": now.last_error_at,
         "lag": now.lag,
         "lag_seconds": now.lag_seconds(),
+        "parked": now.parked,
+        "detached": now.detached,
         "dead": dead,
         "counts": sum(&all_counts),
         "routes": routing.routes_to(&sink.name).iter().map(|each| route(each)).collect::<Vec<_>>(),
@@ -100,5 +102,6 @@ fn sum(routes: &[std::sync::Arc<RouteCounts>]) -> Value {
         "retry": of(|counts| &counts.retry),
         "reject": of(|counts| &counts.reject),
         "dead": of(|counts| &counts.dead),
+        "suppressed": of(|counts| &counts.suppressed),
     })
 }

@@ -8,8 +8,7 @@ use eventfan_approval::{Approvals, State};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use crate::dead;
-use crate::kafka::Kafka;
+use crate::dead::{DeadIndex, DeadMirror};
 
 /// How long a caller waits for a new count before it takes the last one.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -32,10 +31,10 @@ pub struct ApprovalCounts {
 }
 
 impl Totals {
-    pub async fn dead(&self, kafka: &Arc<Kafka>) -> Option<DeadCounts> {
-        let kafka = kafka.clone();
+    pub async fn dead(&self, mirror: &Arc<DeadMirror>) -> Option<DeadCounts> {
+        let mirror = mirror.clone();
         self.dead
-            .get(async move { dead::count_by_sink(&kafka).await.ok() })
+            .get(async move { mirror.ask(DeadIndex::count_by_sink).await.ok() })
             .await
     }
 

@@ -205,7 +205,7 @@ async fn an_event_is_known_by_all_but_its_time() {
         Site::new(Cluster::mock(), 1).await,
         Endpoint::start(|_| async { StatusCode::BAD_REQUEST }).await,
     );
-    site.configure(&hook(&endpoint, ""));
+    site.configure(&hook(&endpoint, "suppress_repeats = false"));
     let variant = |attribute: &str, value: Value| {
         let mut event = event(1, "t", json!({ "amount": 1 }));
         event[attribute] = value;

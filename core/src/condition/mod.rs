@@ -89,12 +89,15 @@ impl Condition {
     async fn run(&self, scope: &Scope) -> Result<cel::Value, Failure> {
         match self.run_at_hand(scope) {
             Some(result) => result,
-            None => self.evaluate(scope.fetch(&self.0.needs).await?),
+            None => {
+                let replies = scope.fetch(&self.0.needs).await?;
+                scope.read(&self.0.needs, replies, |values| self.evaluate(values))
+            }
         }
     }
 
     fn run_at_hand(&self, scope: &Scope) -> Option<Result<cel::Value, Failure>> {
-        let result = self.evaluate(scope.at_hand(&self.0.needs));
+        let result = scope.read(&self.0.needs, None, |values| self.evaluate(values));
         (result.is_ok() || self.0.needs.lookups().is_empty()).then_some(result)
     }
 

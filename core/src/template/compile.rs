@@ -27,6 +27,9 @@ pub struct Compiled {
     pub needs: Needs,
     /// The template is one expression, and renders its value as JSON.
     pub typed: bool,
+    /// That expression's names, if it is a plain path such as `data.lines`.
+    pub path: Vec<String>,
+    pub escape: Escape,
 }
 
 /// The name under which a template stands in its own registry, beside its partials.
@@ -66,7 +69,17 @@ pub(super) fn compile(
         registry,
         needs,
         typed,
+        path: plain_path(source).filter(|_| typed).unwrap_or_default(),
+        escape,
     })
+}
+
+fn plain_path(source: &str) -> Option<Vec<String>> {
+    let path = source.strip_prefix("{{")?.strip_suffix("}}")?.trim();
+    let is_plain = path
+        .chars()
+        .all(|c| c.is_alphanumeric() || "._-".contains(c));
+    is_plain.then(|| path.split('.').map(Into::into).collect())
 }
 
 struct Compiler<'a> {

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::compile::compile;
 use super::text::Template;
@@ -38,7 +38,14 @@ impl JsonTemplate {
 
     /// Builds the value. No event can change its structure, since nothing is pasted into JSON text.
     pub async fn render(&self, scope: &Scope) -> Result<Value, Failure> {
-        self.0.render(scope).await
+        Ok(json::to_value(&self.render_text(scope).await?))
+    }
+
+    /// The same value as JSON text, which takes far less memory than its tree.
+    pub async fn render_text(&self, scope: &Scope) -> Result<String, Failure> {
+        let mut text = String::new();
+        self.0.write(scope, &mut text).await?;
+        Ok(text)
     }
 }
 
@@ -87,30 +94,52 @@ impl Node {
         })
     }
 
-    fn render<'a>(&'a self, scope: &'a Scope) -> BoxFuture<'a, Result<Value, Failure>> {
+    fn write<'a>(
+        &'a self,
+        scope: &'a Scope,
+        text: &'a mut String,
+    ) -> BoxFuture<'a, Result<(), Failure>> {
         async move {
-            Ok(match self {
-                Self::Fixed(value) => value.clone(),
-                Self::Text(template) if template.0.typed => {
-                    json::to_value(&template.render(scope).await?)
-                }
-                Self::Text(template) => template.render(scope).await?.into(),
+            match self {
+                Self::Fixed(value) => *text += &value.to_string(),
+                Self::Text(template) => match scope.json_at(&template.0.path) {
+                    Some(part) => copy(part, template.0.escape, text),
+                    None if template.0.typed => *text += &template.render(scope).await?,
+                    None => *text += &json::quote(&template.render(scope).await?),
+                },
                 Self::List(nodes) => {
-                    let mut items = Vec::with_capacity(nodes.len());
-                    for node in nodes {
-                        items.push(node.render(scope).await?);
+                    text.push('[');
+                    for (place, node) in nodes.iter().enumerate() {
+                        text.extend((place > 0).then_some(','));
+                        node.write(scope, text).await?;
                     }
-                    items.into()
+                    text.push(']');
                 }
                 Self::Object(nodes) => {
-                    let mut fields = Map::new();
-                    for (name, node) in nodes {
-                        fields.insert(name.clone(), node.render(scope).await?);
+                    text.push('{');
+                    for (place, (name, node)) in nodes.iter().enumerate() {
+                        text.extend((place > 0).then_some(','));
+                        *text += &json::quote(name);
+                        text.push(':');
+                        node.write(scope, text).await?;
                     }
-                    fields.into()
+                    text.push('}');
                 }
-            })
+            }
+            Ok(())
         }
         .boxed()
+    }
+}
+
+/// Copies a part of the event without making a tree of it. Its strings are escaped, but not its keys.
+fn copy(part: &str, escape: Escape, text: &mut String) {
+    let mut tokens = json::tokens(part).peekable();
+    while let Some(token) = tokens.next() {
+        if token.starts_with('"') && tokens.peek() != Some(&":") {
+            *text += &json::quote(&escape(&json::text_of(token)));
+        } else {
+            *text += token;
+        }
     }
 }

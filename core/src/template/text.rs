@@ -53,11 +53,12 @@ impl Template {
 
     /// Renders the text. A value that is missing, null, a list or an object rejects the event, by its name.
     pub async fn render(&self, scope: &Scope) -> Result<String, Failure> {
-        match self.uses_lookups() {
-            // Boxed, or it would enlarge the future of every delivery.
-            true => self.fill(Box::pin(scope.fetch(&self.0.needs)).await?),
-            false => self.render_at_hand(scope),
+        if !self.uses_lookups() {
+            return self.render_at_hand(scope);
         }
+        // Boxed, or it would enlarge the future of every delivery.
+        let replies = Box::pin(scope.fetch(&self.0.needs)).await?;
+        scope.read(&self.0.needs, replies, |values| self.fill(values))
     }
 
     /// Like [`render`](Self::render), for a template that uses no lookups.
@@ -65,7 +66,7 @@ impl Template {
         if self.is_fixed() {
             Ok(self.source().into())
         } else {
-            self.fill(scope.at_hand(&self.0.needs))
+            scope.read(&self.0.needs, None, |values| self.fill(values))
         }
     }
 

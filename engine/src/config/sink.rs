@@ -33,10 +33,15 @@ pub struct SinkSettings {
     pub paused: bool,
     /// Where a new sink starts: `earliest`, or a time such as `2027-01-31T09:00:00Z`.
     pub start: Option<Start>,
+    /// Do not deliver an event that its producer sends again. On by default, except for `audit` and `approval`.
+    pub suppress_repeats: Option<bool>,
+    /// Sinks with the same group are read together, and apart from all others. `run --only` selects whole groups.
+    #[serde(default = "default_group")]
+    pub group: String,
 }
 
 impl SinkSettings {
-    pub const KEYS: [&str; 7] = [
+    pub const KEYS: [&str; 9] = [
         "kind",
         "concurrency",
         "rate",
@@ -44,6 +49,8 @@ impl SinkSettings {
         "retry_for",
         "paused",
         "start",
+        "suppress_repeats",
+        "group",
     ];
 
     /// Splits a sink's table into these settings and the rest, which belongs to its kind.
@@ -54,6 +61,10 @@ impl SinkSettings {
             .partition(|(key, _)| Self::KEYS.contains(&key.as_str()));
         Ok((settings::read(&common.into())?, own.into()))
     }
+}
+
+fn default_group() -> String {
+    "default".into()
 }
 
 fn default_timeout() -> Period {

@@ -1,10 +1,11 @@
 //! A dead letter, and its form in Kafka: JSON, keyed by its id.
 
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::{DateTime, Utc};
 use eventfan_core::activity::Activity;
-use eventfan_core::{Delivery, DeliveryId, Event, Position};
+use eventfan_core::{DeliveryId, Event, Position};
 use eventfan_decode::Record;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use super::pieces::PIECE_BYTES;
 /// The format of a letter that is one Kafka record.
 const VERSION: u32 = 1;
 /// The format of a letter whose record lies in [`pieces`]. There is no later one.
-pub const VERSION_IN_PIECES: u32 = 2;
+const VERSION_IN_PIECES: u32 = 2;
 
 /// A longer value is four times past the limit of an event, and is not copied.
 const MAX_VALUE: usize = 32 << 20;
@@ -38,20 +39,9 @@ pub struct DeadLetter<R = Original> {
     pub record: R,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pieces: Option<usize>,
-}
-
-/// What is kept of a letter's record when it is read.
-pub trait Kept: DeserializeOwned {
-    /// Whether it takes the record's pieces.
-    const IS_WHOLE: bool;
-}
-
-impl Kept for Original {
-    const IS_WHOLE: bool = true;
-}
-
-impl Kept for Omitted {
-    const IS_WHOLE: bool = false;
+    /// The id of those pieces, if other letters share them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,6 +52,21 @@ pub struct Refused {
     pub attempts: u32,
     pub case: Option<String>,
     pub event: EventName,
+}
+
+impl Refused {
+    /// Makes it fit one Kafka record. A producer can make these as long as it likes, and the event has them whole.
+    pub fn shorten(&mut self) {
+        const LONGEST_NAME: usize = 16 << 10;
+        let EventName { source, id, ty } = &mut self.event;
+        for name in [source, id, ty]
+            .into_iter()
+            .chain(&mut self.case)
+            .chain(&mut self.recipient)
+        {
+            name.truncate(name.floor_char_boundary(LONGEST_NAME));
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -91,7 +96,7 @@ pub struct Original {
 }
 
 /// Stands for a record that was passed over, which saves most of a letter's memory and time.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Omitted {}
 
 /// Bytes, written as a string if they are plain text, and otherwise as `{"base64": "..."}`.
@@ -133,7 +138,44 @@ impl TryFrom<WrittenBlob> for Blob {
 }
 
 impl Original {
-    fn of(record: &Record) -> Self {
+    /// The record, to decode or publish again.
+    pub fn as_record<'a>(&'a self, topic: &'a str) -> Record<'a> {
+        fn bytes(blob: &Option<Blob>) -> Option<&[u8]> {
+            blob.as_ref().map(|blob| &blob.0[..])
+        }
+        let headers = self
+            .headers
+            .iter()
+            .map(|(name, value)| (name.as_str(), bytes(value)));
+        Record {
+            topic,
+            key: bytes(&self.key),
+            headers: headers.collect(),
+            value: bytes(&self.value),
+        }
+    }
+
+    /// About the memory that it takes.
+    pub fn size(&self) -> usize {
+        let values = self.headers.iter().map(|(_, value)| value);
+        let blobs = [&self.key, &self.value].into_iter().chain(values).flatten();
+        blobs.map(|blob| blob.0.len()).sum::<usize>() + 1024
+    }
+
+    /// As the [`pieces`] with this id.
+    pub fn in_pieces(&self, id: &str) -> Vec<Stored> {
+        let piece = |(number, piece): (usize, &[u8])| Stored {
+            key: pieces::key(id, number),
+            value: piece.into(),
+        };
+        to_json(self)
+            .chunks(PIECE_BYTES)
+            .enumerate()
+            .map(piece)
+            .collect()
+    }
+
+    pub fn of(record: &Record) -> Self {
         let blob = |bytes: Option<&[u8]>| bytes.map(|bytes| Blob(bytes.into()));
         Self {
             key: blob(record.key),
@@ -147,24 +189,98 @@ impl Original {
     }
 }
 
-impl DeadLetter {
-    /// The letter of a delivery that a route called for, after its last attempt.
-    pub fn refused(delivery: &Delivery, record: &Record, refused: Refused, cause: &str) -> Self {
-        Self {
-            version: VERSION,
-            id: delivery.id.to_string(),
-            time: Utc::now(),
-            cause: cause.into(),
-            delivery: Some(refused),
-            position: delivery
-                .position
-                .clone()
-                .expect("a route's delivery comes from a record"),
-            record: Original::of(record),
-            pieces: None,
+impl<R> DeadLetter<R> {
+    pub fn parse(value: &[u8]) -> Result<Self>
+    where
+        R: DeserializeOwned,
+    {
+        let letter: Self = serde_json::from_slice(value).context("it is not a dead letter")?;
+        ensure!(
+            letter.version <= VERSION_IN_PIECES,
+            "it has format {}, which needs a later eventfan",
+            letter.version
+        );
+        Ok(letter)
+    }
+
+    pub fn with_record<T>(self, record: T) -> DeadLetter<T> {
+        let Self {
+            version,
+            id,
+            time,
+            cause,
+            delivery,
+            position,
+            pieces,
+            copy,
+            ..
+        } = self;
+        DeadLetter {
+            version,
+            id,
+            time,
+            cause,
+            delivery,
+            position,
+            record,
+            pieces,
+            copy,
         }
     }
 
+    pub fn without_record(self) -> DeadLetter<Omitted> {
+        self.with_record(Omitted {})
+    }
+
+    /// The keys of the pieces that hold its record, if it does not hold that itself.
+    pub fn piece_keys(&self) -> impl Iterator<Item = String> {
+        let id = self.copy.as_ref().unwrap_or(&self.id);
+        (0..self.pieces.unwrap_or(0)).map(|number| pieces::key(id, number))
+    }
+
+    /// The keys of the Kafka records that are its own, in the order in which to clear them.
+    pub fn keys(&self) -> impl Iterator<Item = String> {
+        let own_pieces = self.piece_keys().filter(|_| self.copy.is_none());
+        std::iter::once(self.id.clone()).chain(own_pieces)
+    }
+}
+
+impl DeadLetter<Omitted> {
+    /// The letter of a delivery that a route called for.
+    pub fn refused(
+        id: String,
+        time: DateTime<Utc>,
+        position: Position,
+        refused: Refused,
+        cause: &str,
+    ) -> Self {
+        Self {
+            version: VERSION,
+            id,
+            time,
+            cause: cause.into(),
+            delivery: Some(refused),
+            position,
+            record: Omitted {},
+            pieces: None,
+            copy: None,
+        }
+    }
+
+    /// The letter as a Kafka record that follows this many pieces: its own, or those of a shared `copy`.
+    pub fn stored_beside(self, copy: Option<String>, pieces: usize) -> Stored {
+        let mut letter = DeadLetter {
+            version: VERSION_IN_PIECES,
+            pieces: Some(pieces),
+            copy,
+            ..self.with_record(Original::default())
+        };
+        letter.delivery.iter_mut().for_each(Refused::shorten);
+        letter.stored()
+    }
+}
+
+impl DeadLetter {
     /// `part` stands in for the value of a batch whose other elements were readable.
     pub fn unreadable(
         record: &Record,
@@ -197,6 +313,7 @@ impl DeadLetter {
             position,
             record: Original::of(&record),
             pieces: None,
+            copy: None,
         }
     }
 
@@ -217,44 +334,7 @@ impl DeadLetter {
 
     /// The record, to decode or publish again.
     pub fn as_record(&self) -> Record<'_> {
-        fn bytes(blob: &Option<Blob>) -> Option<&[u8]> {
-            blob.as_ref().map(|blob| &blob.0[..])
-        }
-        let headers = self
-            .record
-            .headers
-            .iter()
-            .map(|(name, value)| (name.as_str(), bytes(value)))
-            .collect();
-        Record {
-            topic: &self.position.topic,
-            key: bytes(&self.record.key),
-            headers,
-            value: bytes(&self.record.value),
-        }
-    }
-
-    pub fn without_record(self) -> DeadLetter<Omitted> {
-        let Self {
-            version,
-            id,
-            time,
-            cause,
-            delivery,
-            position,
-            pieces,
-            ..
-        } = self;
-        DeadLetter {
-            version,
-            id,
-            time,
-            cause,
-            delivery,
-            position,
-            pieces,
-            record: Omitted {},
-        }
+        self.record.as_record(&self.position.topic)
     }
 
     /// The letter as one Kafka record.
@@ -263,45 +343,6 @@ impl DeadLetter {
             key: self.id.clone(),
             value: to_json(self),
         }
-    }
-
-    /// The letter as several Kafka records, in the order in which to write them.
-    pub fn stored_in_pieces(mut self) -> Vec<Stored> {
-        const LONGEST_NAME: usize = 4096;
-        let record = to_json(&std::mem::take(&mut self.record));
-        let mut stored = Vec::new();
-        for (number, piece) in record.chunks(PIECE_BYTES).enumerate() {
-            stored.push(Stored {
-                key: pieces::key(&self.id, number),
-                value: piece.into(),
-            });
-        }
-        self.version = VERSION_IN_PIECES;
-        self.pieces = Some(stored.len());
-        // A producer can make these as long as it likes, and the record has them whole.
-        if let Some(Refused {
-            event,
-            case,
-            recipient,
-            ..
-        }) = &mut self.delivery
-        {
-            for name in [&mut event.source, &mut event.id, &mut event.ty]
-                .into_iter()
-                .chain(case)
-                .chain(recipient)
-            {
-                name.truncate(name.floor_char_boundary(LONGEST_NAME));
-            }
-        }
-        stored.push(self.stored());
-        stored
-    }
-
-    /// The keys of its Kafka records, in the order in which to clear them.
-    pub fn keys(&self) -> impl Iterator<Item = String> {
-        let piece_keys = (0..self.pieces.unwrap_or(0)).map(|number| pieces::key(&self.id, number));
-        std::iter::once(self.id.clone()).chain(piece_keys)
     }
 }
 

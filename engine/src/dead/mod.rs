@@ -4,8 +4,9 @@ mod letter;
 mod masked;
 mod packed;
 mod pieces;
-mod standing;
+mod shared;
 
-pub use self::letter::{Blob, DeadLetter, EventName, Kept, Omitted, Refused, Stored};
+pub use self::letter::{Blob, DeadLetter, EventName, Omitted, Original, Refused, Stored};
 pub use self::packed::Packed;
-pub use self::standing::StandingLetters;
+pub use self::pieces::{PIECE_BYTES, is_piece_key};
+pub use self::shared::SharedCopies;

@@ -40,6 +40,10 @@ impl Packed {
         }
     }
 
+    pub fn size(&self) -> usize {
+        self.parts.len()
+    }
+
     /// The record, as far as it is about this event of it.
     pub fn unpack<'a>(&'a self, event: &'a Event) -> Record<'a> {
         let mut rest = &self.parts[..];

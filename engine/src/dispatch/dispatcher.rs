@@ -1,50 +1,78 @@
-//! Carries out what the scheduler decides: calls the sink, and reports the endings.
+//! Carries out what the schedulers decide: calls the sinks, and reports the endings.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
-use std::future::poll_fn;
+use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use eventfan_core::{DeliveryId, Event, Position};
-use eventfan_decode::{Decoded, Record};
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use eventfan_core::DeliveryId;
+use futures::FutureExt;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinSet;
 use tokio::time::Sleep;
-use tokio_util::sync::PollSemaphore;
+use tokio_util::sync::{CancellationToken, PollSemaphore};
 
 use super::alarm::Alarm;
 use super::reporter::Reporter;
+use super::table::TableWriter;
 use super::task;
 use super::task::Task;
 use crate::client::SinkClient;
-use crate::dead::DeadLetter;
 use crate::engine::Engine;
-use crate::routing::Router;
-use crate::scheduler::{AssignmentId, Attempted, Call, Limits, RecordInfo, Scheduler};
+use crate::parked::Order;
+use crate::routing::{Router, Routing};
+use crate::scheduler::{AssignmentId, Attempted, Call, Limits, Scheduler};
+use crate::waits;
 
 /// The window of one sink on one worker, over all its partitions.
 const WINDOW_JOBS: usize = 10_000;
 const WINDOW_BYTES: usize = 32 << 20;
+/// When all windows together hold more than this, each sink gets an equal share of it.
+const ALL_WINDOWS_BYTES: usize = 64 << 20;
+/// The most deliveries that one worker parks for one sink.
+pub const MAX_PARKED: usize = 2_000_000;
+/// The most calls of one sink that wait for lookups.
+const WAITING_CALLS: usize = 1024;
 
-type Answered = (Call<Task>, Vec<Attempted<Task>>);
+type Answered = (usize, Call<Task>, Vec<Attempted<Task>>);
 
+/// It knows a sink by its place in the router's `sinks`.
 pub struct Dispatcher {
-    pub scheduler: Scheduler<Task>,
-    pub reporter: Reporter,
-    pub alarm: Alarm,
+    pub schedulers: Vec<Scheduler<Task>>,
+    pub router: Router,
     /// Set for a replay.
     pub replay: Option<ReplayLog>,
-    engine: Arc<Engine>,
-    sink: Arc<SinkClient>,
-    calls: FuturesUnordered<BoxFuture<'static, Answered>>,
-    /// The sink's, which approvals and replays use too.
-    slots: PollSemaphore,
+    pub(super) engine: Arc<Engine>,
+    pub(super) outlets: Vec<Outlet>,
+    pub(super) reporter: Reporter,
+    pub(super) table: TableWriter,
+    pub(super) orders: VecDeque<PendingOrder>,
+    /// Each is a task of its own, so that one busy sink can use several cores.
+    calls: JoinSet<Answered>,
     timer: Pin<Box<Sleep>>,
+}
+
+/// The way out to one sink.
+pub(super) struct Outlet {
+    pub sink: Arc<SinkClient>,
+    pub alarm: Alarm,
+    /// Records that it has been given since they were last added to its status.
+    pub records: u64,
+    /// The sink's, which lookups, approvals and replays use too.
+    slots: PollSemaphore,
+    /// Ends the waits for lookups at a drain. A new one is made when the scheduler's count of freezes changes.
+    withdrawn: (u64, CancellationToken),
+}
+
+pub(super) struct PendingOrder {
+    pub sink: usize,
+    pub assignment: AssignmentId,
+    pub offset: i64,
+    pub mark: u64,
+    pub key: String,
+    pub order: Order,
 }
 
 pub struct ReplayLog {
@@ -62,149 +90,151 @@ pub struct Ended {
 }
 
 impl Dispatcher {
-    pub fn limits_of(sink: &SinkClient) -> Limits {
-        Limits {
-            concurrency: sink.concurrency,
-            batch: sink.traits.batch.max(1),
-            linger: sink.traits.linger,
-            interval: None,
-            retry_for: sink.settings.retry_for.0,
-            jobs: WINDOW_JOBS,
-            bytes: WINDOW_BYTES,
-        }
-    }
-
-    /// It keeps to the sink's rate, unless `limits` has an interval of its own.
-    pub fn new(engine: Arc<Engine>, sink: Arc<SinkClient>, limits: Limits) -> Self {
-        let has_own_rate = limits.interval.is_some();
-        let mut scheduler = Scheduler::new(limits, fastrand::u64(..), Instant::now());
-        if !has_own_rate {
-            scheduler.share_pace(sink.pace.clone());
-        }
-        Self {
-            scheduler,
-            reporter: Reporter::new(engine.clone(), sink.clone()),
+    pub fn new(engine: Arc<Engine>, routing: Arc<Routing>, sinks: Vec<Arc<SinkClient>>) -> Self {
+        let now = Instant::now();
+        let scheduler = |sink: &Arc<SinkClient>| {
+            let limits = Limits {
+                concurrency: sink.concurrency,
+                waiting_calls: 0,
+                batch: sink.traits.batch.max(1),
+                linger: sink.traits.linger,
+                interval: None,
+                retry_for: sink.settings.retry_for.0,
+                jobs: WINDOW_JOBS,
+                bytes: WINDOW_BYTES,
+                parked: Some(MAX_PARKED),
+            };
+            let mut scheduler = Scheduler::new(limits, fastrand::u64(..), now);
+            scheduler.share_pace(sink.admission.pace.clone());
+            scheduler
+        };
+        let outlet = |sink: &Arc<SinkClient>| Outlet {
+            sink: sink.clone(),
             alarm: Alarm::default(),
+            records: 0,
+            slots: PollSemaphore::new(sink.admission.slots.clone()),
+            withdrawn: Default::default(),
+        };
+        let mut dispatcher = Self {
+            schedulers: sinks.iter().map(scheduler).collect(),
+            outlets: sinks.iter().map(outlet).collect(),
+            router: Router::new(routing.clone(), sinks),
             replay: None,
-            slots: PollSemaphore::new(sink.slots.clone()),
+            reporter: Reporter::new(engine.clone()),
+            table: TableWriter::new(engine.journal.clone()),
+            orders: VecDeque::new(),
             engine,
-            sink,
-            calls: FuturesUnordered::new(),
-            timer: Box::pin(tokio::time::sleep_until(Instant::now().into())),
-        }
-    }
-
-    /// Works until some call or report has ended. If it is cancelled, nothing is lost.
-    pub async fn step(&mut self) {
-        poll_fn(|context| self.poll_step(context)).await;
-    }
-
-    /// Decodes and routes a record of an assigned partition, and gives its deliveries to the scheduler.
-    ///
-    /// `position` is asked for only if the record holds something for this sink.
-    pub fn admit(
-        &mut self,
-        assignment: AssignmentId,
-        offset: i64,
-        record: &Record,
-        position: impl FnOnce() -> Position,
-        router: &mut Router,
-    ) {
-        let status = &self.sink.status;
-        status.records.fetch_add(1, Relaxed);
-        let (mut decoded, is_activity) = router.decode(&self.engine.decoders, record);
-        if let Some(reason) = decoded.skipped {
-            status.skipped[reason as usize].fetch_add(1, Relaxed);
-        }
-        if decoded.events.is_empty() && decoded.unreadable.is_none() {
-            return self.scheduler.advance(assignment, offset + 1);
-        }
-
-        let position = position();
-        let info = RecordInfo {
-            offset,
-            bytes: memory_of(record, &decoded),
-            time: position.timestamp,
+            calls: JoinSet::new(),
+            timer: Box::pin(tokio::time::sleep_until(now.into())),
         };
-        if let Some(error) = decoded.unreadable.take() {
-            let letter = DeadLetter::unreadable(
-                record,
-                decoded.unreadable_part.take(),
-                position.clone(),
-                error.0,
-            );
-            let pending = self.scheduler.reserve(assignment, info);
-            self.reporter
-                .report_unreadable(letter, is_activity, pending);
+        dispatcher.take_up_rules(routing, now);
+        dispatcher
+    }
+
+    /// Goes on by these routes, and by the pauses that are in effect now. No partition may be assigned.
+    pub fn take_up_rules(&mut self, routing: Arc<Routing>, now: Instant) {
+        self.router = Router::new(routing, self.router.sinks.clone());
+        let has_lookups = self.router.routing.lookups.is_some();
+        for (scheduler, outlet) in self.schedulers.iter_mut().zip(&self.outlets) {
+            scheduler.set_paused(outlet.sink.is_paused(), now);
+            scheduler.limits_mut().waiting_calls = if has_lookups { WAITING_CALLS } else { 0 };
         }
-        let tasks = Task::all_of(record, &position, decoded, is_activity, router);
-        self.scheduler
-            .admit(assignment, info, tasks.into_iter().map(Task::into_job));
     }
 
-    /// Works until the scheduler satisfies `is_done` or the deadline comes, and says whether it did.
-    pub async fn work_until(
-        &mut self,
-        deadline: Instant,
-        is_done: impl Fn(&Scheduler<Task>) -> bool,
-    ) -> bool {
-        let work = async {
-            while !is_done(&self.scheduler) {
-                self.step().await;
-            }
-        };
-        tokio::time::timeout_at(deadline.into(), work).await.is_ok()
+    /// Why a sink is failing or takes no more records, if so.
+    pub fn trouble_of(&self, sink: usize) -> Option<String> {
+        let is_full = self.schedulers[sink].has_parked_its_most();
+        let full = is_full.then(|| {
+            format!("{MAX_PARKED} deliveries are parked, so further events wait in Kafka")
+        });
+        full.or_else(|| self.outlets[sink].alarm.cause.clone())
     }
 
-    /// Starts the calls that are due, and says when more may be. With no free slot, the end of a call wakes it instead.
-    fn start_calls(&mut self, context: &mut Context, now: Instant) -> Option<Instant> {
-        // The slot comes first, so that a call which the scheduler counts as under way really is.
-        while self.calls.len() < self.sink.concurrency
-            && let Poll::Ready(Some(slot)) = self.slots.poll_acquire(context)
-        {
-            let Some(mut call) = self.scheduler.next_call(now) else {
-                return self.scheduler.wake_at(now);
-            };
-            for task in call.retried_payloads() {
-                task.planned.delivery.is_retry = true;
-            }
-            let sink = self.sink.clone();
-            self.calls.push(Box::pin(async move {
-                let outcomes = task::attempt(&sink, call.payloads().collect()).await;
-                drop(slot);
-                (call, outcomes)
-            }));
+    /// Takes the calls and reports that have ended, and says whether there were any.
+    pub(super) fn poll_endings(&mut self, context: &mut Context) -> bool {
+        let mut has_progressed = false;
+        while let Poll::Ready(Some(ended)) = self.calls.poll_join_next(context) {
+            let (sink, call, outcomes) =
+                ended.expect("a sink's panic is caught, and no call is aborted");
+            self.settle(sink, call, outcomes);
+            has_progressed = true;
         }
-        None
-    }
-
-    fn poll_step(&mut self, context: &mut Context) -> Poll<()> {
         loop {
-            let next_call_at = self.start_calls(context, Instant::now());
-            let mut progressed = false;
-            while let Poll::Ready(Some((call, outcomes))) = self.calls.poll_next_unpin(context) {
-                self.settle(call, outcomes);
-                progressed = true;
-            }
-            while let Poll::Ready(Some(reports)) = self.reporter.poll_written(context) {
-                reports
-                    .into_iter()
-                    .for_each(|pending| self.scheduler.release(pending));
-                progressed = true;
-            }
-            if progressed {
-                return Poll::Ready(());
-            }
-            let Some(wake_at) = next_call_at
-                .into_iter()
-                .chain(self.reporter.wake_at())
-                .min()
-            else {
-                return Poll::Pending;
+            let written = match self.reporter.poll_written(context) {
+                Poll::Ready(Some(written)) => Some(written),
+                _ => self.table.poll_written(context),
             };
-            self.timer.as_mut().reset(wake_at.into());
-            std::task::ready!(self.timer.poll_unpin(context));
+            let Some(written) = written else {
+                return has_progressed;
+            };
+            for (sink, pending) in written {
+                self.schedulers[sink].release(pending);
+            }
+            has_progressed = true;
         }
+    }
+
+    /// Starts a sink's calls that are due, and says when more may be. With no free slot, a freed one wakes it instead.
+    pub(super) fn start_calls(
+        &mut self,
+        sink: usize,
+        context: &mut Context,
+        now: Instant,
+    ) -> Option<Instant> {
+        let outlet = &mut self.outlets[sink];
+        let freezes = self.schedulers[sink].freezes();
+        if outlet.withdrawn.0 != freezes {
+            outlet.withdrawn.1.cancel();
+            outlet.withdrawn = (freezes, CancellationToken::new());
+        }
+        while self.schedulers[sink].has_call_due(now) {
+            // The slot comes first, so that a call which the scheduler counts as under way really is.
+            let Poll::Ready(Some(slot)) = self.outlets[sink].slots.poll_acquire(context) else {
+                return None;
+            };
+            if let Some(call) = self.schedulers[sink].next_call(now) {
+                self.start(sink, call, slot);
+            }
+        }
+        // A wait for a slot that is left standing would be given one, and keep it from the sink's other callers.
+        let outlet = &mut self.outlets[sink];
+        outlet.slots = outlet.slots.clone();
+        self.schedulers[sink].next_call_at(now)
+    }
+
+    fn start(&mut self, place: usize, mut call: Call<Task>, slot: OwnedSemaphorePermit) {
+        for task in call.retried_payloads() {
+            task.planned.delivery.is_retry = true;
+        }
+        let outlet = &self.outlets[place];
+        let sink = outlet.sink.clone();
+        let has_lookups = self.router.routing.lookups.is_some();
+        let withdrawn = has_lookups.then(|| outlet.withdrawn.1.clone());
+        self.calls.spawn(async move {
+            let attempt = task::attempt(&sink, call.payloads().collect());
+            let outcomes = waits::holding(sink.admission.clone(), slot, withdrawn, attempt).await;
+            (place, call, outcomes)
+        });
+    }
+
+    /// Many sinks that are down or slow must not each fill a whole window.
+    pub(super) fn share_memory(&mut self) {
+        let total: usize = self.schedulers.iter().map(Scheduler::bytes).sum();
+        let share = ALL_WINDOWS_BYTES / self.schedulers.len().max(1);
+        let limit = if total > ALL_WINDOWS_BYTES {
+            share.min(WINDOW_BYTES)
+        } else {
+            WINDOW_BYTES
+        };
+        for scheduler in &mut self.schedulers {
+            scheduler.limits_mut().bytes = limit;
+        }
+    }
+
+    /// Ready once that time has come.
+    pub(super) fn poll_timer(&mut self, time: Instant, context: &mut Context) -> Poll<()> {
+        self.timer.as_mut().reset(time.into());
+        self.timer.poll_unpin(context)
     }
 
     /// One answer to a batch may echo any of its events, and afterwards each cause is known with its own event alone.
@@ -226,22 +256,24 @@ impl Dispatcher {
         }
     }
 
-    fn settle(&mut self, call: Call<Task>, mut outcomes: Vec<Attempted<Task>>) {
+    fn settle(&mut self, place: usize, call: Call<Task>, mut outcomes: Vec<Attempted<Task>>) {
         if outcomes.len() > 1 {
             self.hide_echoes_of_batch(&call, &mut outcomes);
         }
+        let Outlet { sink, alarm, .. } = &mut self.outlets[place];
         for (task, outcome) in call.payloads().zip(&outcomes) {
             match outcome {
                 Attempted::Verdict(verdict) => {
                     task.planned.route.counts.count(verdict);
-                    self.alarm
-                        .observe(&self.engine.journal, &self.sink, task.delivery(), verdict);
+                    alarm.observe(&self.engine.journal, sink, task.delivery(), verdict);
                 }
                 Attempted::Replaced(parts) => self.reporter.report_split(task, parts),
+                Attempted::Untried => {}
             }
         }
         let now = Instant::now();
-        for concluded in self.scheduler.settle(call, outcomes, now) {
+        let scheduler = &mut self.schedulers[place];
+        for concluded in scheduler.settle(call, outcomes, now) {
             let actor = self.replay.as_mut().map(|log| {
                 log.endings.push(Ended {
                     offset: concluded.pending.offset,
@@ -250,21 +282,9 @@ impl Dispatcher {
                 });
                 &*log.actor
             });
-            if let Some(pending) = self.reporter.report(concluded, actor, now) {
-                self.scheduler.release(pending);
+            if let Some(pending) = self.reporter.report(sink, concluded, actor, now) {
+                scheduler.release(pending);
             }
         }
     }
-}
-
-/// The bytes that a record takes while it is in the window.
-fn memory_of(record: &Record, decoded: &Decoded) -> usize {
-    let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-    let headers: usize = record
-        .headers
-        .iter()
-        .map(|(name, value)| name.len() + length(*value))
-        .sum();
-    let events: usize = decoded.events.iter().map(Event::size).sum();
-    length(record.value).max(events) + length(record.key) + headers
 }

@@ -1,9 +1,15 @@
-//! The work for one sink, from its tasks to their receipts.
+//! The work for some sinks, from a record to the receipts of its deliveries.
+//!
+//! `dispatcher` has the state and makes the calls. `intake` adds records to it, and `chores` parks and revives.
 
 mod alarm;
+mod chores;
 mod dispatcher;
+mod intake;
 mod reporter;
+mod table;
 mod task;
 
 pub use self::dispatcher::{Dispatcher, Ended, ReplayLog};
-pub use self::task::{Task, hops_in};
+pub use self::intake::{Arrival, Rider};
+pub use self::task::{REPLAY_HEADER, Task, hops_in};

@@ -1,11 +1,11 @@
 //! What is written down about a delivery that has ended.
 
-use chrono::{SecondsFormat, Utc};
+use chrono::{DateTime, SecondsFormat, Utc};
 use eventfan_core::{Delivery, Event, activity};
 use eventfan_json as json;
 use serde::Serialize;
 
-use crate::dead::EventName;
+use crate::dead::{DeadLetter, EventName};
 
 /// The data of an `eventfan.delivery.<outcome>` event.
 #[derive(Serialize)]
@@ -24,6 +24,9 @@ pub struct Receipt<'a> {
     pub attempts: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<&'a str>,
+    /// When a parked delivery is next tried.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<DateTime<Utc>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replay: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,9 +45,42 @@ impl<'a> Receipt<'a> {
             recipient: delivery.recipient.as_deref(),
             attempts: 1,
             cause: None,
+            until: None,
             replay: false,
             actor: None,
         }
+    }
+
+    /// For a delivery of which only the letter is at hand. An unreadable record has none.
+    pub fn of_letter<R>(
+        outcome: &'a str,
+        letter: &'a DeadLetter<R>,
+        actor: Option<&'a str>,
+    ) -> Option<Self> {
+        let refused = letter.delivery.as_ref()?;
+        Some(Self {
+            outcome,
+            case: refused.case.as_deref(),
+            delivery: letter.id.clone(),
+            sink: &refused.sink,
+            event: EventName {
+                source: &refused.event.source,
+                id: &refused.event.id,
+                ty: &refused.event.ty,
+            },
+            route: Some(&refused.route),
+            recipient: refused.recipient.as_deref(),
+            attempts: refused.attempts,
+            cause: Some(&letter.cause),
+            until: None,
+            replay: false,
+            actor,
+        })
+    }
+
+    /// Whether activity of this type is a receipt.
+    pub fn is_type(ty: &str) -> bool {
+        ty.starts_with("eventfan.delivery.")
     }
 
     /// A delivery that is repeated gets a second receipt, with an id of its own.

@@ -1,4 +1,4 @@
-//! Writes activity and dead letters to their topics.
+//! Writes activity, dead letters and parked deliveries to their topics.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,13 +7,16 @@ use chrono::Utc;
 use eventfan_core::activity::{self, Activity};
 use eventfan_core::mask::Masks;
 use eventfan_core::{Backoff, Event, HOPS_HEADER, Throttle};
+use eventfan_decode::Record;
 use futures::future::try_join_all;
 use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
 use super::producer::{Outgoing, Producer, SendError, Sending};
 use super::receipt::Receipt;
-use crate::dead::{DeadLetter, Stored};
+use crate::dead::{DeadLetter, Omitted, Original, SharedCopies, Stored};
+use crate::parked::Write;
+use crate::random::random_id;
 
 const RETRIES: Backoff = Backoff {
     first: Duration::from_millis(250),
@@ -27,6 +30,8 @@ pub struct Journal {
     pub name: String,
     pub activity_topic: String,
     pub dead_topic: String,
+    pub parked_topic: String,
+    pub shared_copies: SharedCopies,
     /// What must be hidden in receipts, the log and the API.
     pub masks: Masks,
     pub producer: Arc<dyn Producer>,
@@ -94,6 +99,40 @@ impl Journal {
             .spawn(async move { journal.emit_with_retries(&event, 0).await });
     }
 
+    /// Returns when Kafka has the letter of a delivery. Those of a large event's recipients share one copy of it.
+    pub async fn write_refusal(&self, letter: DeadLetter<Omitted>, record: &Record<'_>) {
+        let Some(cell) = self.shared_copies.cell_for(&letter, record) else {
+            return self
+                .write_dead_letter(letter.with_record(Original::of(record)))
+                .await;
+        };
+        let write_copy = || async {
+            let id = format!("{:032x}", random_id());
+            let pieces = Original::of(record).in_pieces(&id);
+            self.write_to_dead_topic(&pieces).await;
+            (id, pieces.len())
+        };
+        let (copy, pieces) = cell.get_or_init(write_copy).await.clone();
+        self.write_to_dead_topic(&[letter.stored_beside(Some(copy), pieces)])
+            .await;
+    }
+
+    /// Returns when Kafka has all of them. They are sent in order, but those that fail are sent again after the rest.
+    pub async fn write_parked(&self, writes: &[Write]) {
+        let sending: Vec<_> = writes.iter().map(|write| self.send_parked(write)).collect();
+        let mut failed = Vec::new();
+        for (write, sending) in writes.iter().zip(sending) {
+            if sending.await.is_err() {
+                failed.push(retry(&self.parked_topic, || self.send_parked(write)));
+            }
+        }
+        futures::future::join_all(failed).await;
+    }
+
+    pub fn send_parked(&self, write: &Write) -> Sending {
+        self.send_row(&self.parked_topic, &write.key, write.value.as_deref())
+    }
+
     /// Returns when Kafka has the letter, in pieces if it is too large.
     pub async fn write_dead_letter(&self, letter: DeadLetter) {
         let whole = letter.stored();
@@ -107,12 +146,18 @@ impl Journal {
             }
         });
         if !fits.await {
-            for Stored { key, value } in letter.stored_in_pieces() {
-                retry(&self.dead_topic, || {
-                    self.send_to_dead_topic(&key, Some(&value))
-                })
-                .await;
-            }
+            let mut stored = letter.record.in_pieces(&letter.id);
+            stored.push(letter.without_record().stored_beside(None, stored.len()));
+            self.write_to_dead_topic(&stored).await;
+        }
+    }
+
+    async fn write_to_dead_topic(&self, in_order: &[Stored]) {
+        for Stored { key, value } in in_order {
+            retry(&self.dead_topic, || {
+                self.send_to_dead_topic(key, Some(value))
+            })
+            .await;
         }
     }
 
@@ -125,9 +170,13 @@ impl Journal {
         Box::pin(async { try_join_all(tombstones).await.map(drop) })
     }
 
-    fn send_to_dead_topic(&self, key: &str, value: Option<&[u8]>) -> Sending {
+    pub fn send_to_dead_topic(&self, key: &str, value: Option<&[u8]>) -> Sending {
+        self.send_row(&self.dead_topic, key, value)
+    }
+
+    fn send_row(&self, topic: &str, key: &str, value: Option<&[u8]>) -> Sending {
         self.producer.send(Outgoing {
-            topic: &self.dead_topic,
+            topic,
             key: Some(key.as_bytes()),
             value,
             headers: &[],

@@ -1,19 +1,19 @@
 //! Replays and drops dead letters.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use eventfan_core::DeliveryId;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::records::Replay;
 use crate::config::Rate;
-use crate::dead::{DeadLetter, EventName, Refused};
-use crate::dispatch::Task;
+use crate::dead::{DeadLetter, Refused};
+use crate::dispatch::{REPLAY_HEADER, Task};
 use crate::engine::Engine;
-use crate::journal::{Outgoing, Receipt, Sending};
+use crate::journal::{Outgoing, Sending};
 
 /// How many letters are cleared at a time.
 const CHUNK: usize = 1000;
@@ -29,11 +29,12 @@ pub struct Recovered {
     pub unrouted: u64,
 }
 
-/// How a replay ended.
+/// How a replay has gone so far.
+#[derive(Default)]
 pub struct Replayed {
     pub recovered: Recovered,
-    /// Why some sinks or topics did not take all of their letters. Those letters stay.
-    pub problems: Vec<String>,
+    /// Why some sinks or topics did not take all of their letters. Those letters stay, and so do their later ones.
+    pub problems: BTreeMap<String, String>,
 }
 
 /// Delivers letters to their sinks, in the order given and with their ids, and clears each one that succeeds.
@@ -45,11 +46,16 @@ pub async fn replay_letters(
     rate: Option<Rate>,
     actor: &str,
     progress: &(dyn Fn() + Sync),
-) -> Result<Replayed> {
+    replayed: &mut Replayed,
+) -> Result<()> {
+    let Replayed {
+        recovered,
+        problems,
+    } = replayed;
     let mut recovery = Recovery {
         engine,
         progress,
-        recovered: Recovered::default(),
+        recovered,
         to_clear: Vec::new(),
     };
     let mut by_sink: BTreeMap<&str, Vec<_>> = BTreeMap::new();
@@ -67,22 +73,22 @@ pub async fn replay_letters(
         }
     }
     // A sink or topic that is down, paused or gone must not keep the others from their letters.
-    let mut outcomes = Vec::new();
-    for letters in by_topic.into_values() {
-        outcomes.push(recovery.republish_all(&letters).await);
+    for (topic, letters) in by_topic {
+        if let Entry::Vacant(problem) = problems.entry(format!("topic {topic}"))
+            && let Err(error) = recovery.republish_all(&letters).await
+        {
+            problem.insert(format!("{error:#}"));
+        }
     }
     for (sink, letters) in by_sink {
-        outcomes.push(recovery.replay_to(sink, &letters, rate, actor).await);
+        if let Entry::Vacant(problem) = problems.entry(format!("sink {sink}"))
+            && let Err(error) = recovery.replay_to(sink, &letters, rate, actor).await
+        {
+            problem.insert(format!("{error:#}"));
+        }
         recovery.clear().await?;
     }
-    let problems = outcomes
-        .into_iter()
-        .filter_map(Result::err)
-        .map(|error| format!("{error:#}"));
-    Ok(Replayed {
-        recovered: recovery.recovered,
-        problems: problems.collect(),
-    })
+    Ok(())
 }
 
 /// Clears letters without delivering them, and leaves a receipt that says who did.
@@ -93,50 +99,9 @@ pub async fn drop_letters(
     progress: &(dyn Fn() + Sync),
 ) -> Result<()> {
     let drop_one = async |letter: &DeadLetter| {
-        if let Some(Refused {
-            sink,
-            route,
-            recipient,
-            attempts,
-            case,
-            event,
-        }) = &letter.delivery
+        if let Some(receipt) =
+            engine.receipt_of("dropped", letter, &letter.as_record(), Some(actor))
         {
-            let receipt = Receipt {
-                outcome: "dropped",
-                case: case.as_deref(),
-                delivery: letter.id.clone(),
-                sink,
-                event: EventName {
-                    source: &event.source,
-                    id: &event.id,
-                    ty: &event.ty,
-                },
-                route: Some(route),
-                recipient: recipient.as_deref(),
-                attempts: *attempts,
-                cause: Some(&letter.cause),
-                replay: false,
-                actor: Some(actor),
-            };
-            let events = engine
-                .decoders
-                .for_topic(&letter.position.topic)
-                .decode(&letter.as_record())
-                .events;
-            let receipt = match events
-                .iter()
-                .find(|about| about.source() == event.source && about.id() == event.id)
-            {
-                Some(about) => engine.journal.masked(receipt, about),
-                None => Receipt {
-                    case: None,
-                    recipient: None,
-                    cause: None,
-                    ..receipt
-                }
-                .into_event(&engine.journal.name),
-            };
             engine.journal.emit(&receipt, 0).await?;
         }
         engine.journal.clear_dead_letter(letter).await?;
@@ -157,7 +122,7 @@ pub async fn drop_letters(
 struct Recovery<'a> {
     engine: &'a Arc<Engine>,
     progress: &'a (dyn Fn() + Sync),
-    recovered: Recovered,
+    recovered: &'a mut Recovered,
     /// Tombstones on their way to Kafka.
     to_clear: Vec<Sending>,
 }
@@ -196,7 +161,11 @@ impl<'a> Recovery<'a> {
         let mut letters = letters.iter();
         loop {
             match letters.next() {
-                Some((letter, refused)) => match task_for(letter, refused, replay) {
+                Some((letter, refused)) => match Task::find(
+                    replay.plan(&letter.as_record(), &letter.position),
+                    &letter.id,
+                    refused,
+                ) {
                     Some(task) => under_way.push_back((replay.add(vec![task]).await?, letter)),
                     None => self.pass_over(),
                 },
@@ -218,13 +187,16 @@ impl<'a> Recovery<'a> {
     }
 
     async fn republish(&mut self, letter: &DeadLetter) -> Result<()> {
-        let record = letter.as_record();
+        let mut record = letter.as_record();
         let decoded = self.engine.decoders.for_topic(record.topic).decode(&record);
         let is_copied = record.value.is_some() || !decoded.events.is_empty();
         if decoded.unreadable.is_some() || !is_copied {
             self.pass_over();
             return Ok(());
         }
+        record
+            .headers
+            .push((REPLAY_HEADER, Some(letter.id.as_bytes())));
         let again = Outgoing {
             topic: record.topic,
             key: record.key,
@@ -246,7 +218,10 @@ impl<'a> Recovery<'a> {
         };
         let refused: Vec<_> = endings.iter().filter(|ended| !ended.is_delivered).collect();
         // A delivery that has now got as far as its recipients leaves letters of theirs in place of its own.
-        if refused.iter().all(|ended| Some(ended.id) != id_of(letter)) {
+        if refused
+            .iter()
+            .all(|ended| Some(ended.id) != letter.id.parse().ok())
+        {
             self.to_clear
                 .push(self.engine.journal.clear_dead_letter(letter));
         }
@@ -271,31 +246,4 @@ impl<'a> Recovery<'a> {
         }
         Ok(())
     }
-}
-
-/// The same delivery if today's routes still make it, or else the one of the route with that name, whose `with` may
-/// have been mended. Other routes to the sink have had their turn.
-fn task_for(letter: &DeadLetter, refused: &Refused, replay: &mut Replay) -> Option<Task> {
-    let id = id_of(letter)?;
-    let mut tasks = replay.plan(&letter.as_record(), &letter.position);
-    if let Some(recipient) = &refused.recipient {
-        tasks = tasks
-            .iter()
-            .map(|task| task.part(task.delivery().to(recipient.clone())))
-            .collect();
-    }
-    let same_id = tasks
-        .iter()
-        .position(|task| task.delivery().id == id || task.id_by_time == id);
-    let mut task = tasks.swap_remove(same_id.or_else(|| {
-        tasks
-            .iter()
-            .position(|task| task.planned.route.name == refused.route)
-    })?);
-    task.planned.delivery.id = id;
-    Some(task)
-}
-
-fn id_of(letter: &DeadLetter) -> Option<DeliveryId> {
-    u128::from_str_radix(&letter.id, 16).ok().map(DeliveryId)
 }

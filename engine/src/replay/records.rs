@@ -13,8 +13,8 @@ use crate::client::SinkClient;
 use crate::config::Rate;
 use crate::dispatch::{Dispatcher, Ended, ReplayLog, Task};
 use crate::engine::Engine;
-use crate::routing::Router;
-use crate::scheduler::{AssignmentId, Checkpoint, RecordInfo};
+use crate::pace::Pace;
+use crate::scheduler::{AssignmentId, Checkpoint, Lot, RecordInfo, Scheduler};
 
 /// How long a replay goes on with no delivery ending, beyond what the sink's time-out and rate explain.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,6 +25,8 @@ pub struct Tally {
     pub delivered: u64,
     /// These are dead letters now.
     pub refused: u64,
+    #[serde(skip)]
+    pub refused_in_a_row: u64,
 }
 
 /// Keeps key order across all that it is given, whatever partitions that came from.
@@ -35,7 +37,6 @@ pub struct Replay {
     pub endings: HashMap<i64, Vec<Ended>>,
     engine: Arc<Engine>,
     sink: Arc<SinkClient>,
-    router: Router,
     dispatcher: Dispatcher,
     assignment: AssignmentId,
     added: i64,
@@ -48,8 +49,15 @@ impl Replay {
         if sink.is_paused() {
             bail!("the sink `{}` is paused", sink.name);
         }
-        let mut limits = Dispatcher::limits_of(&sink);
-        limits.interval = rate.map(|rate| rate.0);
+        let now = Instant::now();
+        let mut dispatcher = Dispatcher::new(engine.clone(), engine.routing(), vec![sink.clone()]);
+        let scheduler = &mut dispatcher.schedulers[0];
+        if let Some(rate) = rate {
+            scheduler.share_pace(Pace::new(Some(rate.0), now));
+        }
+        let assignment = scheduler.assign(&Checkpoint::at(0), Lot::default(), now);
+        let limits = scheduler.limits_mut();
+        limits.parked = None;
         // Somebody is waiting, and what is given up on is a dead letter that can be replayed again.
         limits.retry_for = limits.retry_for.min(PATIENCE / 6);
         let patience = PATIENCE
@@ -57,7 +65,6 @@ impl Replay {
             + rate
                 .or(sink.settings.rate)
                 .map_or(Duration::ZERO, |rate| rate.0);
-        let mut dispatcher = Dispatcher::new(engine.clone(), sink.clone(), limits);
         dispatcher.replay = Some(ReplayLog {
             actor: actor.into(),
             endings: Vec::new(),
@@ -66,9 +73,8 @@ impl Replay {
             tally: Tally::default(),
             endings: HashMap::new(),
             engine: engine.clone(),
-            router: Router::new(engine.routing(), &sink),
             sink,
-            assignment: dispatcher.scheduler.assign(&Checkpoint::at(0)),
+            assignment,
             dispatcher,
             added: 0,
             patience,
@@ -77,53 +83,58 @@ impl Replay {
 
     /// The tasks that today's routes make of a record.
     pub fn plan(&mut self, record: &Record, position: &Position) -> Vec<Task> {
-        let (decoded, is_activity) = self.router.decode(&self.engine.decoders, record);
-        Task::all_of(record, position, decoded, is_activity, &mut self.router)
+        let router = &mut self.dispatcher.router;
+        let (decoded, is_activity) = router.decode(&self.engine.decoders, record);
+        Task::all_of(record, position, decoded, is_activity, router, |_| true)
     }
 
     /// Queues one record's tasks, waiting for room first. Gives a number to ask [`is_finished`](Self::is_finished) with.
     pub async fn add(&mut self, tasks: Vec<Task>) -> Result<i64> {
-        while self.dispatcher.scheduler.fullness(self.assignment) >= 1.0 {
+        while self.scheduler().fullness(self.assignment) >= 1.0 {
             self.step().await?;
         }
-        let bytes = tasks
-            .iter()
-            .map(|task| task.delivery().event().size())
-            .sum();
+        let bytes = tasks.iter().map(Task::size).sum();
         let record = RecordInfo {
             offset: self.added,
             bytes,
             time: None,
         };
-        self.dispatcher.scheduler.admit(
-            self.assignment,
-            record,
-            tasks.into_iter().map(Task::into_job),
-        );
+        let jobs = tasks.into_iter().map(Task::into_job);
+        self.dispatcher.schedulers[0].admit(self.assignment, record, jobs, Instant::now());
         self.added += 1;
         Ok(record.offset)
     }
 
     /// Whether all tasks of that record have ended, and their receipts and dead letters are safe.
     pub fn is_finished(&self, number: i64) -> bool {
-        self.dispatcher
-            .scheduler
+        self.scheduler()
             .offsets(self.assignment)
             .is_finished(number)
     }
 
     pub fn is_done(&self) -> bool {
-        self.dispatcher.scheduler.jobs() == 0
+        self.scheduler().jobs() == 0
+    }
+
+    fn scheduler(&self) -> &Scheduler<Task> {
+        &self.dispatcher.schedulers[0]
     }
 
     /// Works until something has happened. Fails if the sink takes nothing for a long time.
     pub async fn step(&mut self) -> Result<()> {
-        let deadline = Instant::now() + self.patience;
-        let before = self.dispatcher.scheduler.jobs();
-        let progressed = self
-            .dispatcher
-            .work_until(deadline, |scheduler| scheduler.jobs() != before)
-            .await;
+        let patience = self.patience;
+        let before = self.scheduler().jobs();
+        let work = async {
+            while self.scheduler().jobs() == before {
+                self.dispatcher.step().await?;
+            }
+            anyhow::Ok(())
+        };
+        let progressed = tokio::time::timeout(patience, work)
+            .await
+            .ok()
+            .transpose()?
+            .is_some();
         for ended in self
             .dispatcher
             .replay
@@ -132,8 +143,10 @@ impl Replay {
         {
             if ended.is_delivered {
                 self.tally.delivered += 1;
+                self.tally.refused_in_a_row = 0;
             } else {
                 self.tally.refused += 1;
+                self.tally.refused_in_a_row += 1;
             }
             self.endings.entry(ended.offset).or_default().push(ended);
         }

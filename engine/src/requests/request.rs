@@ -48,16 +48,11 @@ impl Request {
         events: &[Event],
         retention: Duration,
     ) -> Self {
+        let mut router = Router::new(routing.clone(), sinks.iter().cloned().collect());
         let mut planned = Vec::new();
-        for sink in sinks.iter() {
-            let mut router = Router::new(routing.clone(), sink);
-            for (place, event) in events.iter().enumerate() {
-                planned.extend(
-                    router
-                        .plan(event.clone(), false)
-                        .into_iter()
-                        .map(|planned| (place, sink, planned)),
-                );
+        for (place, event) in events.iter().enumerate() {
+            for one in router.plan(event.clone(), false) {
+                planned.push((place, router.sinks[one.sink].clone(), one));
             }
         }
         planned.sort_by_key(|(place, _, planned)| (*place, planned.route.index));

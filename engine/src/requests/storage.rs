@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use eventfan_core::store::{Document, Store};
-use eventfan_core::{Delivery, DeliveryId, Failure, Throttle};
+use eventfan_core::{DeliveryId, Failure, Position, Throttle};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -71,17 +71,19 @@ impl Requests {
     }
 
     /// Tells callers who wait on this worker, and then the store.
-    pub async fn note(&self, request: u128, delivery: &Delivery, ending: Ending) {
+    pub async fn note(
+        &self,
+        request: u128,
+        delivery: DeliveryId,
+        position: &Position,
+        ending: Ending,
+    ) {
         for listener in self.listeners.lock().get(&request).into_iter().flatten() {
-            let _ = listener.send((delivery.id, ending.clone()));
+            let _ = listener.send((delivery, ending.clone()));
         }
-        let accepted = delivery
-            .position
-            .as_ref()
-            .and_then(|position| position.timestamp)
-            .unwrap_or_else(Utc::now);
+        let accepted = position.timestamp.unwrap_or_else(Utc::now);
         let expires = accepted + self.retention;
-        self.write(format!("{request:032x}-{}", delivery.id), expires, &ending)
+        self.write(format!("{request:032x}-{delivery}"), expires, &ending)
             .await;
     }
 

@@ -6,20 +6,21 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use eventfan_core::{
-    AnyWith, ConfigError, Delivery, DeliveryId, Failure, Lookups, Scope, Vocabulary, is_too_deep,
-    json_or_text,
+    AnyWith, Basis, ConfigError, Delivery, DeliveryId, Failure, Lookups, Scope, Vocabulary,
+    is_too_deep, json_or_text,
 };
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use crate::client::{Caller, SinkClient};
+use crate::client::SinkClient;
 use crate::config::LookupConfig;
 use crate::sinks::Sinks;
+use crate::waits;
 
-/// The most replies, and bytes of them, that each lookup keeps.
+/// The most replies, and bytes of their trees, that each lookup keeps.
 const MAX_REPLIES: usize = 10_000;
-const MAX_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 32 << 20;
 
 pub struct LookupCache(HashMap<String, Lookup>);
 
@@ -99,7 +100,18 @@ impl Lookups for LookupCache {
                 at: Instant::now(),
             }
         };
-        cell.get_or_init(fetch).await.reply.clone()
+        let fetched = match cell.get() {
+            Some(fetched) => fetched,
+            None => waits::aside(cell.get_or_init(fetch)).await?,
+        };
+        // An outage of the sink that is asked is none of the sink that the delivery is for.
+        fetched
+            .reply
+            .clone()
+            .map_err(|failure| match failure.basis {
+                Basis::Answer => failure,
+                _ => failure.based_on(Basis::NotSent),
+            })
     }
 }
 
@@ -123,15 +135,16 @@ impl Lookup {
     async fn call(&self, delivery: &Delivery) -> Result<Arc<Value>, Failure> {
         let body = self
             .sink
-            .call(Caller::Lookup, &self.with, delivery)
+            .call(&self.with, delivery)
             .await?
             .reply
             .unwrap_or_default()
             .body;
-        self.replies.lock().bytes += body.len();
-        if is_too_deep(&String::from_utf8_lossy(&body)) {
+        let text = String::from_utf8_lossy(&body);
+        if is_too_deep(&text) {
             return Err(Failure::reject("the reply nests too deeply"));
         }
+        self.replies.lock().bytes += eventfan_json::tree_size(&text).max(body.len());
         Ok(Arc::new(if body.is_empty() {
             Value::Null
         } else {

@@ -43,6 +43,8 @@ impl Route {
 /// A delivery that the routes call for.
 #[derive(Clone)]
 pub struct Planned {
+    /// By its place among the router's sinks.
+    pub sink: usize,
     pub delivery: Delivery,
     pub route: Arc<Route>,
     /// If there are any, one of these must hold first. They need a lookup, or failed on this event.

@@ -1,4 +1,4 @@
-//! Takes records and events to the deliveries of one sink.
+//! Takes records and events to the deliveries of some sinks.
 
 use std::sync::Arc;
 
@@ -15,10 +15,12 @@ use crate::decoders::Decoders;
 /// Bounds the memory that a producer of ever new types can take.
 const MAX_CACHED_TYPE_BYTES: usize = 1 << 20;
 
-/// Routes events to one sink. It remembers each type, so that the number of routes costs nothing per event.
+/// It remembers each type, so that the number of routes and sinks costs nothing per event.
 pub struct Router {
     pub routing: Arc<Routing>,
-    pub sink: Arc<SinkClient>,
+    /// A sink is known by its place here.
+    pub sinks: Vec<Arc<SinkClient>>,
+    detail: Detail,
     /// Places in `matches`: for producers' events, then for activity.
     known: [FxHashMap<Box<str>, usize>; 2],
     matches: Vec<TypeMatch>,
@@ -26,30 +28,33 @@ pub struct Router {
 }
 
 struct TypeMatch {
-    routes: Vec<Arc<Route>>,
+    /// Each with its sink. Those of one sink lie together.
+    routes: Vec<(usize, Arc<Route>)>,
     case: Option<usize>,
 }
 
 impl Router {
-    pub fn new(routing: Arc<Routing>, sink: &Arc<SinkClient>) -> Self {
+    pub fn new(routing: Arc<Routing>, sinks: Vec<Arc<SinkClient>>) -> Self {
+        let needs_outline = sinks.iter().any(|sink| sink.traits.reads_every_value);
         Self {
             routing,
-            sink: sink.clone(),
+            sinks,
+            detail: if needs_outline {
+                Detail::Outline
+            } else {
+                Detail::Members
+            },
             known: Default::default(),
             matches: Vec::new(),
             known_bytes: 0,
         }
     }
 
-    /// The events of a record whose type has a route, and whether they are activity.
+    /// A record's events, and whether they are activity. One whose type has no route may be passed over.
     pub fn decode(&mut self, decoders: &Decoders, record: &Record) -> (Decoded, bool) {
         let is_activity = decoders.is_activity(record.topic);
         let decoder = decoders.for_topic(record.topic);
-        let detail = if self.sink.traits.reads_every_value {
-            Detail::Outline
-        } else {
-            Detail::Members
-        };
+        let detail = self.detail;
         let mut wants = |ty: &str| {
             let place = self.matching(ty, is_activity);
             !self.matches[place].routes.is_empty()
@@ -60,13 +65,31 @@ impl Router {
         )
     }
 
-    /// Routes with the same `with` give one delivery.
+    /// The deliveries to all its sinks.
     pub fn plan(&mut self, event: Event, is_activity: bool) -> Vec<Planned> {
+        self.plan_for(event, is_activity, |_| true)
+    }
+
+    /// The deliveries to the chosen sinks. A sink's routes with the same `with` give one delivery.
+    pub fn plan_for(
+        &mut self,
+        event: Event,
+        is_activity: bool,
+        is_chosen: impl Fn(usize) -> bool,
+    ) -> Vec<Planned> {
         let place = self.matching(event.ty(), is_activity);
         let matching = &self.matches[place];
+        let mut routes = matching
+            .routes
+            .iter()
+            .filter(|(sink, _)| is_chosen(*sink))
+            .peekable();
+        if routes.peek().is_none() {
+            return Vec::new();
+        }
         let scope = self.routing.scope_in(matching.case, event, is_activity);
         let mut plan: Vec<Planned> = Vec::with_capacity(1);
-        for route in &matching.routes {
+        for (sink, route) in routes {
             let undecided = match route
                 .when
                 .as_ref()
@@ -76,9 +99,12 @@ impl Router {
                 Some((_, Some(Ok(false)))) => continue,
                 Some((when, _)) => Some(when.clone()),
             };
+            let mut of_sink = plan
+                .iter_mut()
+                .rev()
+                .take_while(|other| other.sink == *sink);
             match (
-                plan.iter_mut()
-                    .find(|other| other.route.with_text == route.with_text),
+                of_sink.find(|other| other.route.with_text == route.with_text),
                 undecided,
             ) {
                 // One route that holds is enough, whatever the other's condition comes to.
@@ -86,12 +112,14 @@ impl Router {
                 (Some(twin), Some(_)) if twin.undecided.is_empty() => {}
                 (Some(twin), Some(when)) => twin.undecided.push(when),
                 (None, undecided) => {
-                    let id = DeliveryId::new(&scope.event, &self.sink.name, &route.with_text);
+                    let id =
+                        DeliveryId::new(&scope.event, &self.sinks[*sink].name, &route.with_text);
                     let delivery = Delivery {
                         is_activity,
                         ..Delivery::new(id, scope.clone())
                     };
                     plan.push(Planned {
+                        sink: *sink,
                         delivery,
                         route: route.clone(),
                         undecided: undecided.into_iter().collect(),
@@ -107,18 +135,21 @@ impl Router {
             return *known;
         }
         if self.known_bytes > MAX_CACHED_TYPE_BYTES {
-            *self = Self::new(self.routing.clone(), &self.sink);
+            *self = Self::new(self.routing.clone(), self.sinks.clone());
         }
-        let routes = self
-            .routing
-            .routes_to(&self.sink.name)
-            .iter()
-            .filter(|route| route.matches(ty, is_activity));
+        let mut routes = Vec::new();
+        for (place, sink) in self.sinks.iter().enumerate() {
+            let all = self.routing.routes_to(&sink.name).iter();
+            routes.extend(
+                all.filter(|route| route.matches(ty, is_activity))
+                    .map(|route| (place, route.clone())),
+            );
+        }
+        self.known_bytes += ty.len() + size_of::<TypeMatch>() + size_of_val(&routes[..]);
         self.matches.push(TypeMatch {
-            routes: routes.cloned().collect(),
+            routes,
             case: self.routing.case_of(ty),
         });
-        self.known_bytes += ty.len() + size_of::<TypeMatch>();
         self.known[usize::from(is_activity)].insert(ty.into(), self.matches.len() - 1);
         self.matches.len() - 1
     }

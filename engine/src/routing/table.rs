@@ -4,9 +4,9 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use eventfan_core::{AnyWith, ConfigError, Event, Lookups, Scope};
+use eventfan_core::{AnyWith, Condition, ConfigError, DeliveryId, Event, Lookups, Scope};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::lookups::LookupCache;
 use super::route::Route;
@@ -86,6 +86,17 @@ impl Routing {
 
     pub fn routes_to(&self, sink: &str) -> &[Arc<Route>] {
         self.routes.get(sink).map_or(&[], Vec::as_slice)
+    }
+
+    /// A hash of all that decides which deliveries a sink gets.
+    pub fn fingerprint(&self, sink: &str) -> u32 {
+        let mut text = String::new();
+        for route in self.routes_to(sink) {
+            let types: Vec<_> = route.types.iter().map(ToString::to_string).collect();
+            let when = route.when.as_ref().map(Condition::source);
+            text += &json!([types, when, route.with_text]).to_string();
+        }
+        DeliveryId::hash(&[&text]).0 as u32
     }
 
     /// Whether any of a sink's routes can match activity, or else a producer's events.

@@ -1,15 +1,22 @@
-//! How far a partition is done, in a form that fits a Kafka commit.
+//! How far a sink has come on a partition, in a form that fits a Kafka commit.
 //!
-//! The committed offset is the first unfinished record. The metadata, format 1, is `ef1:<offset>:<steps>:<parts>`.
-//! `<steps>` are the distances from each unfinished record to the next, and from the last to the end of what was read.
-//! `<parts>` are pairs of a distance from `<offset>` and the mark of a finished delivery in that unfinished record.
-//! Numbers in both lists are in base 32, lowest digit first, and the second half of `DIGITS` says that more follow.
+//! The committed offset is the first unfinished record. The metadata, format 2, is `ef2:<offset>:<notes>:<steps>:<parts>`.
+//! Format 1 begins with `ef1`, and has no notes.
+//!
+//! - `<notes>` are the count of parked deliveries and, if the sink suppresses repeats, a hash of its routes and the
+//!   distance from where its past starts to the end of what was read.
+//! - `<steps>` are the distances from each unfinished record to the next, and from the last to the end of what was read.
+//! - `<parts>` are pairs of a distance from `<offset>` and the mark of a finished delivery in that unfinished record.
+//!
+//! Numbers in the lists are in base 32, lowest digit first, and the second half of `DIGITS` says that more follow.
 //! While the sink is failing, `!<cause>` follows as far as there is room, so that `status` can tell from anywhere.
 
-const VERSION: &str = "ef1";
+const VERSION: &str = "ef2";
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 /// The broker's default `offset.metadata.max.bytes`.
 pub const MAX_METADATA: usize = 4096;
+/// What the longest version, offset and notes leave of that.
+const ROOM_FOR_LISTS: usize = MAX_METADATA - 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -19,8 +26,19 @@ pub struct Checkpoint {
     pub unfinished: Vec<i64>,
     /// Offset and mark of each finished delivery of an unfinished record.
     pub finished_parts: Vec<(i64, u64)>,
+    /// How many of the partition's deliveries are parked.
+    pub parked: usize,
+    pub past: Option<PastStart>,
     /// Why the sink is failing, if it is.
     pub failure: Option<String>,
+}
+
+/// From where the log must be read again, to know which of the next events are repeats.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PastStart {
+    pub offset: i64,
+    /// A hash of the sink's routes. Under other routes, an earlier event may not have been delivered.
+    pub routes: u32,
 }
 
 impl Checkpoint {
@@ -29,6 +47,8 @@ impl Checkpoint {
             next: offset,
             unfinished: Vec::new(),
             finished_parts: Vec::new(),
+            parked: 0,
+            past: None,
             failure: None,
         }
     }
@@ -38,6 +58,7 @@ impl Checkpoint {
         self.next = self.next.min(offset);
         self.unfinished.retain(|record| *record < offset);
         self.finished_parts.retain(|(record, _)| *record < offset);
+        self.past = None;
         self
     }
 
@@ -46,27 +67,21 @@ impl Checkpoint {
         self.unfinished.first().copied().unwrap_or(self.next)
     }
 
+    /// Whether this release wrote the metadata.
+    pub fn is_current(metadata: &str) -> bool {
+        metadata.starts_with(VERSION)
+    }
+
     /// The metadata to commit. Finished parts that do not fit are left out, and would be repeated.
     pub fn encode(&self) -> String {
-        let offset = self.offset();
-        let mut text = format!("{VERSION}:{offset}:");
-        for (from, to) in self
-            .unfinished
-            .iter()
-            .zip(self.unfinished.iter().skip(1).chain([&self.next]))
-        {
-            push_number(&mut text, to.abs_diff(*from));
+        let mut text = format!("{VERSION}:{}:", self.offset());
+        push_number(&mut text, self.parked as u64);
+        if let Some(past) = self.past {
+            push_number(&mut text, past.routes.into());
+            push_number(&mut text, self.next.abs_diff(past.offset.min(self.next)));
         }
         text.push(':');
-        for (record, mark) in &self.finished_parts {
-            let fitting = text.len();
-            push_number(&mut text, record.abs_diff(offset));
-            push_number(&mut text, *mark);
-            if text.len() > MAX_METADATA {
-                text.truncate(fitting);
-                break;
-            }
-        }
+        text += &self.lists().0;
         if let Some(cause) = &self.failure {
             text.push('!');
             text.extend(
@@ -80,36 +95,70 @@ impl Checkpoint {
         text
     }
 
-    /// Metadata of another program, or for another offset, says that nothing beyond the offset is finished.
-    pub fn decode(offset: i64, metadata: &str) -> Self {
-        let parse = || {
-            let (metadata, failure) = metadata
-                .split_once('!')
-                .map_or((metadata, None), |(own, cause)| (own, Some(cause.into())));
-            let (steps, parts) = metadata
-                .strip_prefix(&format!("{VERSION}:{offset}:"))?
-                .split_once(':')?;
-            let mut checkpoint = Self {
-                failure,
-                ..Self::at(offset)
-            };
-            for step in numbers(steps)? {
-                checkpoint.unfinished.push(checkpoint.next);
-                checkpoint.next = checkpoint.next.checked_add_unsigned(step)?;
+    /// `<steps>:<parts>`, and whether all parts are in it.
+    fn lists(&self) -> (String, bool) {
+        let mut text = String::new();
+        let followers = self.unfinished.iter().skip(1).chain([&self.next]);
+        for (from, to) in self.unfinished.iter().zip(followers) {
+            push_number(&mut text, to.abs_diff(*from));
+        }
+        text.push(':');
+        for (record, mark) in &self.finished_parts {
+            let fitting = text.len();
+            push_number(&mut text, record.abs_diff(self.offset()));
+            push_number(&mut text, *mark);
+            if text.len() > ROOM_FOR_LISTS {
+                text.truncate(fitting);
+                return (text, false);
             }
-            for part in numbers(parts)?.chunks_exact(2) {
-                checkpoint
-                    .finished_parts
-                    .push((offset.checked_add_unsigned(part[0])?, part[1]));
-            }
-            Some(checkpoint)
-        };
-        parse().unwrap_or(Self::at(offset))
+        }
+        (text, true)
     }
 
-    /// Whether a commit would carry all of this.
+    /// Metadata of another program, or for another offset, says that nothing beyond the offset is finished.
+    pub fn decode(offset: i64, metadata: &str) -> Self {
+        Self::parse(offset, metadata).unwrap_or(Self::at(offset))
+    }
+
+    fn parse(offset: i64, metadata: &str) -> Option<Self> {
+        let (metadata, failure) = metadata
+            .split_once('!')
+            .map_or((metadata, None), |(own, cause)| (own, Some(cause.into())));
+        let (written_for, notes, steps, parts) = match metadata.split(':').collect::<Vec<_>>()[..] {
+            ["ef1", offset, steps, parts] => (offset, "", steps, parts),
+            [VERSION, offset, notes, steps, parts] => (offset, notes, steps, parts),
+            _ => return None,
+        };
+        if written_for.parse() != Ok(offset) {
+            return None;
+        }
+        let mut checkpoint = Self {
+            failure,
+            ..Self::at(offset)
+        };
+        for step in numbers(steps)? {
+            checkpoint.unfinished.push(checkpoint.next);
+            checkpoint.next = checkpoint.next.checked_add_unsigned(step)?;
+        }
+        for part in numbers(parts)?.chunks_exact(2) {
+            checkpoint
+                .finished_parts
+                .push((offset.checked_add_unsigned(part[0])?, part[1]));
+        }
+        let notes = numbers(notes)?;
+        checkpoint.parked = notes.first().map_or(0, |count| *count as usize);
+        if let [_, routes, distance] = notes[..] {
+            checkpoint.past = Some(PastStart {
+                offset: checkpoint.next.checked_sub_unsigned(distance)?,
+                routes: routes.try_into().ok()?,
+            });
+        }
+        Some(checkpoint)
+    }
+
+    /// Whether a commit would name all finished parts.
     pub fn fits(&self) -> bool {
-        Self::decode(self.offset(), &self.encode()) == *self
+        self.lists().1
     }
 
     /// The most that `<steps>` can take for `count` unfinished records within `span` offsets.
@@ -151,15 +200,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn format_1_stays_readable() {
-        let checkpoint = Checkpoint {
-            next: 1100,
+    fn every_format_stays_readable() {
+        let mut checkpoint = Checkpoint {
             unfinished: vec![1000, 1001, 1040],
             finished_parts: vec![(1001, 33)],
-            failure: None,
+            ..Checkpoint::at(1100)
         };
-        assert_eq!(checkpoint.encode(), "ef1:1000:BnB8B:BhB");
         assert_eq!(Checkpoint::decode(1000, "ef1:1000:BnB8B:BhB"), checkpoint);
+
+        checkpoint.parked = 2;
+        checkpoint.past = Some(PastStart {
+            offset: 1067,
+            routes: 3,
+        });
+        assert_eq!(checkpoint.encode(), "ef2:1000:CDhB:BnB8B:BhB");
+        assert_eq!(
+            Checkpoint::decode(1000, "ef2:1000:CDhB:BnB8B:BhB"),
+            checkpoint
+        );
     }
 
     #[test]
@@ -168,7 +226,7 @@ mod tests {
             "",
             "hello",
             "ef1:1000:BnB8B:",
-            "ef2:7:B:",
+            "ef3:7::B:",
             "ef1:7:?:",
             "ef1:7://////////////////:",
         ] {

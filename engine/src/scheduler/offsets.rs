@@ -58,10 +58,9 @@ impl OffsetTracker {
             .iter()
             .flat_map(|(offset, record)| record.finished_parts.iter().map(|mark| (*offset, *mark)));
         Checkpoint {
-            next: self.high_watermark,
             unfinished: self.records.keys().copied().collect(),
             finished_parts: parts.collect(),
-            failure: None,
+            ..Checkpoint::at(self.high_watermark)
         }
     }
 
@@ -70,8 +69,18 @@ impl OffsetTracker {
         self.high_watermark - self.records.len() as i64
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
+    /// Every offset below this is finished.
+    pub fn first_unfinished(&self) -> i64 {
+        self.records
+            .keys()
+            .next()
+            .copied()
+            .unwrap_or(self.high_watermark)
+    }
+
+    /// Whether the sink has yet to be given this record.
+    pub fn needs(&self, offset: i64) -> bool {
+        offset >= self.read_position && !self.is_finished(offset)
     }
 
     pub fn oldest_time(&self) -> Option<DateTime<Utc>> {

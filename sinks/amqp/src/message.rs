@@ -98,10 +98,9 @@ impl Message {
         }
         let body = match &with.json {
             Some(json) => Body::Json(
-                json.render(scope)
+                json.render_text(scope)
                     .await
-                    .map_err(|failure| failure.context("json"))?
-                    .to_string(),
+                    .map_err(|failure| failure.context("json"))?,
             ),
             None => Body::Event(with.format.unwrap_or(format)),
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use eventfan_core::{
-    CallSite, Condition, ConfigError, Delivery, Done, Failure, Scope, Setup, Sink, Verdict,
+    CallSite, Condition, ConfigError, Delivery, Done, Failure, Scope, Setup, Sink, Traits, Verdict,
 };
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -46,6 +46,14 @@ impl Sink for Approval {
             ));
         }
         Ok(())
+    }
+
+    fn traits(&self) -> Traits {
+        Traits {
+            // A request that comes again after an expiry opens a new approval.
+            knows_repeats: true,
+            ..Traits::default()
+        }
     }
 
     fn calls(&self) -> Vec<CallSite> {

@@ -74,6 +74,8 @@ impl Sink for Audit {
             takes_activity: true,
             starts_at_earliest: true,
             reads_every_value: true,
+            knows_repeats: true,
+            times_its_requests: false,
         }
     }
 

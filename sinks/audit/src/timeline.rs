@@ -196,6 +196,8 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
                     say("for ", &data["recipient"]),
                     attempts,
                     actor,
+                    (outcome == "suppressed").then(|| "the same event came before".into()),
+                    say("next attempt at ", &data["until"]),
                     say("cause: ", &data["cause"]),
                 ],
             )

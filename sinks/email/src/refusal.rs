@@ -2,8 +2,8 @@
 
 use std::error::Error as _;
 
-use eventfan_core::Failure;
 use eventfan_core::FailureKind::{self, Reject, Retry, Unavailable};
+use eventfan_core::{Basis, Failure};
 use lettre::transport::smtp::Error;
 
 /// Words by which providers refuse our whole account. Microsoft does so with the codes of a recipient's mailbox.
@@ -50,7 +50,18 @@ pub fn judge(error: &Error) -> Failure {
         return Failure::retry(error);
     };
     let text = error.source().map(ToString::to_string).unwrap_or_default();
-    Failure::new(kind(code.into(), &text), format_args!("SMTP {code} {text}"))
+    let code = u16::from(code);
+    let failure = Failure::new(kind(code, &text), format_args!("SMTP {code} {text}"));
+    // Only a refused login is sure to be about all mail. A relay may also bar one domain, or choke on one message.
+    failure.based_on(match code {
+        454 | 530 | 534 | 535 | 538 => Basis::Outage,
+        _ if is_about_our_account(&text.to_ascii_lowercase()) => Basis::Outage,
+        _ => Basis::Answer,
+    })
+}
+
+fn is_about_our_account(text: &str) -> bool {
+    ABOUT_OUR_ACCOUNT.iter().any(|phrase| text.contains(phrase))
 }
 
 /// No list of the ways to refuse an account is complete. So a mail is rejected only if the reply clearly blames its
@@ -75,8 +86,7 @@ fn kind(code: u16, text: &str) -> FailureKind {
     let is_about_session = matches!(code, 421 | 454 | 530 | 534 | 535 | 538);
     let is_about_mailbox = enhanced.starts_with("2.") && enhanced != "2.0";
     let is_about_our_mailbox = is_about_mailbox && text.contains("storedrv.submission");
-    let is_about_account =
-        is_about_our_mailbox || ABOUT_OUR_ACCOUNT.iter().any(|phrase| text.contains(phrase));
+    let is_about_account = is_about_our_mailbox || is_about_our_account(&text);
     let is_about_address = matches!(enhanced, "1.1" | "1.2" | "1.3" | "1.6" | "1.10");
     let is_about_us = matches!(enhanced, "1.7" | "1.8" | "4.5") || says(&ABOUT_US);
     // A 554 fails the whole transaction, so the mailbox that it speaks of may be ours.

@@ -109,10 +109,9 @@ impl Body {
                 return write_attributes(&mut request.headers, &scope.event);
             }
             Content::Json(json) => json
-                .render(scope)
+                .render_text(scope)
                 .await
                 .map_err(|failure| failure.context("json"))?
-                .to_string()
                 .into(),
             Content::Form(form) => form.encode(scope).await?.into(),
             Content::Text(text) => render("text", text, scope).await?.into(),

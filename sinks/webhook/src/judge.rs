@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use eventfan_core::FailureKind::{Reject, Retry, Unavailable};
-use eventfan_core::{Condition, FailureKind, Scope, json_or_text};
+use eventfan_core::{Basis, Condition, FailureKind, Scope, json_or_text};
 use eventfan_http::Response;
 use reqwest::StatusCode;
 use reqwest::header::RETRY_AFTER;
@@ -26,6 +26,15 @@ pub fn by_status(status: StatusCode, plan: &Plan, is_retry: bool) -> Judgement {
         408 | 423 | 425 | 500.. => Retry,
         _ => Reject,
     })
+}
+
+/// What an unavailable verdict on this status rests on.
+pub fn basis_of(status: StatusCode) -> Basis {
+    match status.as_u16() {
+        401 | 407 => Basis::Outage,
+        429 => Basis::Throttling,
+        _ => Basis::Answer,
+    }
 }
 
 /// The first override that holds. One that cannot be evaluated does not: an outage's page has none of the usual fields.

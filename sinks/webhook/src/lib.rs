@@ -5,6 +5,7 @@ mod batch;
 mod body;
 mod config;
 mod fields;
+mod holds;
 mod judge;
 mod plan;
 mod receiver;

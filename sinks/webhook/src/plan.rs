@@ -105,6 +105,17 @@ impl Plan {
         })
     }
 
+    /// The path and query that all its requests have, if they do.
+    pub fn fixed_target(&self) -> Option<String> {
+        let query = self
+            .query
+            .0
+            .iter()
+            .map(|(name, value)| (name, value.source()));
+        let query: Vec<_> = query.collect();
+        (!self.target_varies).then(|| format!("{:?} {query:?}", self.path))
+    }
+
     pub async fn render(&self, scope: &Scope) -> Result<Request, Failure> {
         let method = match &self.method {
             Some(method) => {

@@ -1,10 +1,11 @@
 //! One attempt: names and signs a request, sends it, and gives the verdict on its response.
 
-use eventfan_core::{Delivery, Done, Failure, HOPS_HEADER, Reply, Verdict};
+use eventfan_core::{Basis, Delivery, Done, Failure, HOPS_HEADER, Reply, Verdict};
 use eventfan_http::Response;
 use reqwest::header::{CONTENT_TYPE, HeaderName};
 
 use crate::config::Overrides;
+use crate::holds::Holds;
 use crate::judge;
 use crate::plan::With;
 use crate::receiver::Receiver;
@@ -16,6 +17,7 @@ pub struct Sender {
     pub signer: Signer,
     /// The sink's own `verdict`.
     pub overrides: Overrides,
+    pub holds: Holds,
 }
 
 impl Sender {
@@ -25,6 +27,8 @@ impl Sender {
     }
 
     pub async fn send(&self, with: &With, mut request: Request, delivery: &Delivery) -> Verdict {
+        let target = request.target.clone();
+        self.holds.check(&target)?;
         self.stamp(&mut request, delivery);
         let overrides = [&with.config.verdict, &self.overrides];
         let has_overrides = overrides.iter().any(|overrides| !overrides.is_empty());
@@ -41,11 +45,14 @@ impl Sender {
         }
 
         let mut judgement = judge::by_status(response.status, with.plan(), delivery.is_retry);
+        let mut basis = judge::basis_of(response.status);
         if has_overrides
             && let Some(overruled) =
                 Box::pin(judge::by_overrides(overrides, response, &delivery.scope)).await
         {
             judgement = overruled;
+            // The config says outright that this answer is about the whole sink.
+            basis = Basis::Outage;
         }
         let reply = delivery.wants_reply.then(|| reply_of(response));
         let Err(kind) = judgement else {
@@ -56,11 +63,13 @@ impl Sender {
             // It holds the data that was asked for, not an error.
             response.body.clear();
         }
-        Err(Failure {
+        let failure = Failure {
+            basis,
             retry_after: judge::retry_after(response),
             reply: reply.map(Box::new),
             ..Failure::new(kind, self.receiver.describe(&answer))
-        })
+        };
+        Err(self.holds.heed(target, failure))
     }
 
     fn stamp(&self, request: &mut Request, delivery: &Delivery) {

@@ -14,6 +14,7 @@ use serde_json::{Map, Value, json};
 use crate::batch::deliver_together;
 use crate::body::Defaults;
 use crate::config::{Config, Format, Markup};
+use crate::holds::Holds;
 use crate::plan::{Plan, With};
 use crate::receiver::Receiver;
 use crate::request::{Request, at};
@@ -25,6 +26,7 @@ pub struct Webhook {
     sender: Sender,
     defaults: Defaults,
     traits: Traits,
+    timeout: Duration,
 }
 
 impl Sink for Webhook {
@@ -59,12 +61,16 @@ impl Sink for Webhook {
                 receiver,
                 signer: Signer::new(&config.secret)?,
                 overrides: config.verdict,
+                holds: Holds::default(),
             },
+            timeout: setup.timeout,
         })
     }
 
     fn prepare(&self, with: &mut With) -> Result<(), ConfigError> {
-        with.plan = Some(Plan::compile(&with.config, &self.defaults)?);
+        let plan = Plan::compile(&with.config, &self.defaults)?;
+        self.sender.holds.note_target(plan.fixed_target());
+        with.plan = Some(plan);
         Ok(())
     }
 
@@ -78,8 +84,10 @@ impl Sink for Webhook {
 
     async fn deliver_batch(&self, batch: &[(&With, &Delivery)]) -> Vec<Verdict> {
         match batch {
-            [(with, delivery)] => vec![self.sender.deliver(with, delivery).await],
-            _ => Box::pin(deliver_together(&self.sender, batch)).await,
+            [(with, delivery)] if !self.traits.times_its_requests => {
+                vec![self.sender.deliver(with, delivery).await]
+            }
+            _ => Box::pin(deliver_together(&self.sender, batch, self.timeout)).await,
         }
     }
 
@@ -134,6 +142,7 @@ fn traits(config: &Config) -> Result<Traits, ConfigError> {
         (Format::Batch, batch, linger) => Ok(Traits {
             batch: batch.map_or(100, usize::from),
             linger: linger.map_or(Duration::from_millis(50), |period| period.0),
+            times_its_requests: true,
             ..Traits::default()
         }),
         (_, None, None) => Ok(Traits::default()),

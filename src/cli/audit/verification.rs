@@ -90,12 +90,12 @@ impl Verification {
             .iter()
             .map(|(partition, _)| partition.clone())
             .collect();
-        let group = app.kafka.group(name);
+        let sinks = vec![app.engine.sinks.named(name)?.clone()];
         let commits = app
             .kafka
-            .group_inspector(name)?
-            .committed(&partitions)
-            .await?;
+            .positions(&app.kafka.inspector()?, &sinks, &partitions)
+            .await?
+            .remove(0);
         let committed: Offsets = commits
             .into_iter()
             .map(|(partition, commit)| (partition, commit.offset))
@@ -104,13 +104,8 @@ impl Verification {
             range.end > committed.get(partition).copied().unwrap_or(range.start)
         });
         // Where the broker will not say, a backlog counts as missing.
-        let is_running = is_behind
-            && app
-                .kafka
-                .inspector()?
-                .members(group)
-                .await
-                .is_ok_and(|members| members > 0);
+        let is_running =
+            is_behind && app.kafka.workers_in(&sinks[0].settings.group).await > Some(0);
         app.store.refresh().await?;
         Ok(Self {
             summary: Summary {
@@ -121,7 +116,7 @@ impl Verification {
             reader,
             app: app.clone(),
             audit,
-            router: Router::new(app.engine.routing(), app.engine.sinks.named(name)?),
+            router: Router::new(app.engine.routing(), sinks),
             committed: is_running.then_some(committed),
             repair,
         })

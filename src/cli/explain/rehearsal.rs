@@ -69,7 +69,7 @@ impl<'a> Rehearsal<'a> {
     pub async fn deliveries(&self) -> Vec<Value> {
         let mut deliveries = Vec::new();
         for sink in self.app.engine.sinks.iter() {
-            for mut planned in Router::new(self.app.engine.routing(), sink)
+            for mut planned in Router::new(self.app.engine.routing(), vec![sink.clone()])
                 .plan(self.scope.event.clone(), self.is_activity)
             {
                 planned.delivery.scope = self.scope.clone();

@@ -1,96 +1,181 @@
 //! Decides what to commit, and when.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eventfan_engine::{AssignmentId, Checkpoint, Partition, Scheduler};
-use rustc_hash::FxHashMap;
+use eventfan_engine::{Checkpoint, Partition, Scheduler};
 
 use super::member::Member;
-use super::messages::{Action, CommitEntry, CommitResult};
-use super::partitions::ClientPosition;
+use super::messages::{Action, CommitEntry, CommitRound, GroupEntry, SinkCommit};
+use super::partitions::{PartitionState, Standing};
 
-/// How often the commits are looked at when there is nothing to commit. That shows a deleted topic.
+/// How often the group's commits are looked at when there is nothing to commit. That shows a deleted topic.
 const IDLE_CHECK: Duration = Duration::from_secs(3);
-/// How often a commit is made again. Under `group.protocol = "consumer"`, one that is older than the broker's
-/// `offsets.retention.minutes` is deleted as soon as the group is empty, even for a restart.
-const KEEP_ALIVE: Duration = Duration::from_secs(10);
+/// How often a sink's position is copied for Kafka's tools. It is then written again too, so that it never expires.
+const COPY_INTERVAL: Duration = Duration::from_secs(10);
+/// Each sink takes a request of its own, so a round has only this many, unless partitions are being given up.
+const SINKS_IN_A_ROUND: usize = 12;
+/// A sink that has only passed over records has nothing to repeat after a crash, and lets others go first by this much.
+const YIELDING: Duration = Duration::from_secs(2);
 
 impl Member {
-    /// How a round has ended. `None` says that it failed, and the next round makes up for it.
-    pub fn on_commit(&mut self, results: Option<Vec<(AssignmentId, CommitResult)>>, now: Instant) {
-        self.commits.is_under_way = false;
-        self.commits.has_just_failed = results.is_none();
-        let mut results: FxHashMap<_, _> = results.into_iter().flatten().collect();
-        for state in self.partitions.iter_mut() {
-            if !self.commits.has_just_failed
-                && matches!(state.client_position, ClientPosition::StaleUntilCommit(_))
-            {
-                state.client_position = ClientPosition::Trusted;
+    /// How the round has ended: with the partitions whose commit had vanished, or in failure. The next round makes up for that.
+    pub fn on_commit<T>(
+        &mut self,
+        schedulers: &mut [Scheduler<T>],
+        vanished: Option<BTreeSet<Partition>>,
+        now: Instant,
+    ) {
+        let round = self.commits.under_way.take();
+        self.commits.has_just_failed = vanished.is_none();
+        let (Some(round), Some(vanished)) = (round, vanished) else {
+            return;
+        };
+        for entry in &round.partitions {
+            let Some(state) = self.partitions.get_mut(&entry.partition) else {
+                continue;
+            };
+            if vanished.contains(&entry.partition) {
+                state.commit_vanished = true;
+                self.doubt(schedulers, &entry.partition, now);
+            } else {
+                state.has_commit |= !round.sinks.is_empty();
             }
-            match results.remove(&state.assignment) {
-                Some(CommitResult::Written(checkpoint)) => {
-                    state.committed = Some(checkpoint);
-                    state.committed_at = Some(now);
+        }
+        for commit in &round.sinks {
+            let sink = &mut self.sinks[commit.sink];
+            sink.committed_at = Some(now);
+            if commit.is_copied {
+                sink.copied_at = Some(now);
+            }
+            for entry in commit
+                .entries
+                .iter()
+                .filter(|entry| !vanished.contains(&entry.partition))
+            {
+                let seat = self
+                    .partitions
+                    .get_mut(&entry.partition)
+                    .and_then(|state| state.seats[commit.sink].as_mut());
+                if let Some(seat) = seat.filter(|seat| seat.assignment == entry.assignment) {
+                    let is_unchanged = seat.committed.as_ref() == Some(&entry.checkpoint);
+                    seat.is_copied = commit.is_copied || (seat.is_copied && is_unchanged);
+                    seat.committed = Some(entry.checkpoint.clone());
                 }
-                Some(CommitResult::Vanished) => {
-                    state.commit_vanished = true;
-                    self.in_doubt.insert(state.partition.clone());
-                }
-                None => {}
             }
         }
     }
 
     /// Begins a round, unless one is under way or none is due.
-    pub(super) fn begin_commit<T>(&mut self, scheduler: &Scheduler<T>, now: Instant) {
-        if self.commits.is_under_way || self.commits.has_just_failed {
+    pub(super) fn begin_commit<T>(&mut self, schedulers: &[Scheduler<T>], now: Instant) {
+        if self.commits.under_way.is_some() || self.commits.has_just_failed {
             return;
         }
-        let mut entries = Vec::new();
-        for state in self
-            .partitions
-            .iter()
-            .filter(|state| !state.commit_vanished)
+        let mut sinks: Vec<_> = (0..schedulers.len())
+            .filter_map(|sink| self.due_commit(sink, &schedulers[sink], now))
+            .collect();
+        if sinks.is_empty() && now - self.commits.last_round <= IDLE_CHECK {
+            return;
+        }
+        if !self
+            .committable()
+            .any(|state| state.standing == Standing::Leaving)
         {
-            let mut checkpoint = scheduler.offsets(state.assignment).checkpoint();
-            checkpoint.failure = self.commits.sink_failure.clone();
-            let is_old = state
-                .committed_at
-                .is_none_or(|time| now - time > KEEP_ALIVE);
-            entries.push(CommitEntry {
-                partition: state.partition.clone(),
-                assignment: state.assignment,
-                leader_epoch: state.read_epoch,
-                had_commit: state.committed.is_some(),
-                is_due: is_old || state.committed.as_ref() != Some(&checkpoint),
-                checkpoint,
+            sinks.sort_by_key(|commit| {
+                let sink = &self.sinks[commit.sink];
+                let has_delivered =
+                    schedulers[commit.sink].finished_jobs() != sink.finished_jobs_at_commit;
+                sink.committed_at
+                    .map(|time| if has_delivered { time } else { time + YIELDING })
             });
+            sinks.truncate(SINKS_IN_A_ROUND);
         }
-        if entries.iter().any(|entry| entry.is_due) || now - self.commits.last_round > IDLE_CHECK {
-            for state in self
-                .partitions
-                .iter_mut()
-                .filter(|state| !state.commit_vanished)
-            {
-                if let ClientPosition::Stale(old) = state.client_position {
-                    state.client_position = ClientPosition::StaleUntilCommit(old);
-                }
-            }
-            self.commits.is_under_way = true;
-            self.commits.last_round = now;
-            self.actions.push_back(Action::Commit(entries));
+        for commit in &sinks {
+            self.sinks[commit.sink].finished_jobs_at_commit =
+                schedulers[commit.sink].finished_jobs();
         }
+        let group_entry = |state: &PartitionState| {
+            let offsets = state
+                .seats()
+                .map(|(sink, seat)| schedulers[sink].offsets(seat.assignment).first_unfinished());
+            Some(GroupEntry {
+                partition: state.partition.clone(),
+                offset: offsets.min()?,
+                had_commit: state.has_commit,
+            })
+        };
+        let partitions = self.committable().filter_map(group_entry).collect();
+        let round = Arc::new(CommitRound { partitions, sinks });
+        self.commits.under_way = Some(round.clone());
+        self.commits.last_round = now;
+        self.actions.push_back(Action::Commit(round));
     }
 
     /// Whether nothing is left to commit for this partition.
-    pub(super) fn is_committed<T>(&self, scheduler: &Scheduler<T>, partition: &Partition) -> bool {
-        let Some(state) = self.partitions.get(partition) else {
+    pub(super) fn is_committed<T>(
+        &self,
+        schedulers: &[Scheduler<T>],
+        partition: &Partition,
+    ) -> bool {
+        let Some(state) = self
+            .partitions
+            .get(partition)
+            .filter(|state| !state.commit_vanished)
+        else {
             return true;
         };
-        let committed = state.committed.clone().map(|committed| Checkpoint {
-            failure: None,
-            ..committed
-        });
-        state.commit_vanished || committed == Some(scheduler.offsets(state.assignment).checkpoint())
+        state.seats().all(|(sink, seat)| {
+            let committed = seat.committed.clone().map(|committed| Checkpoint {
+                failure: None,
+                ..committed
+            });
+            seat.is_copied && committed == Some(state.checkpoint(sink, seat, &schedulers[sink]))
+        })
+    }
+
+    fn due_commit<T>(
+        &self,
+        sink: usize,
+        scheduler: &Scheduler<T>,
+        now: Instant,
+    ) -> Option<SinkCommit> {
+        let mut is_copied = self.sinks[sink]
+            .copied_at
+            .is_none_or(|time| now - time > COPY_INTERVAL);
+        let mut has_changed = false;
+        let mut entries = Vec::new();
+        for state in self.committable() {
+            let Some(seat) = &state.seats[sink] else {
+                continue;
+            };
+            let checkpoint = Checkpoint {
+                failure: self.sinks[sink].failure.clone(),
+                ..state.checkpoint(sink, seat, scheduler)
+            };
+            let is_new = seat.committed.as_ref() != Some(&checkpoint);
+            has_changed |= is_new;
+            // A copy that somebody else wrote would count for more than our position, so the first commit replaces it.
+            let is_first_or_last = seat.committed.is_none() || state.standing == Standing::Leaving;
+            is_copied |= is_first_or_last && (is_new || !seat.is_copied);
+            entries.push(CommitEntry {
+                partition: state.partition.clone(),
+                assignment: seat.assignment,
+                checkpoint,
+                leader_epoch: state.read_epoch,
+            });
+        }
+        let is_due = !entries.is_empty() && (has_changed || is_copied);
+        is_due.then_some(SinkCommit {
+            sink,
+            is_copied,
+            entries,
+        })
+    }
+
+    fn committable(&self) -> impl Iterator<Item = &PartitionState> {
+        self.partitions
+            .iter()
+            .filter(|state| !state.commit_vanished)
     }
 }

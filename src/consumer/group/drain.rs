@@ -5,18 +5,9 @@ use std::time::{Duration, Instant};
 use eventfan_engine::{AssignmentId, Scheduler};
 
 pub struct Drain {
-    assignments: Vec<AssignmentId>,
-    stage: Stage,
-    halfway: Instant,
+    /// Each with its sink.
+    assignments: Vec<(usize, AssignmentId)>,
     deadline: Instant,
-}
-
-enum Stage {
-    /// Nothing new is started, and what is under way ends.
-    Settling,
-    /// A large batch that is half done has more finished parts than a commit can name, so it is finished first.
-    FinishingBatches,
-    SettlingAgain,
 }
 
 pub enum DrainProgress {
@@ -26,53 +17,40 @@ pub enum DrainProgress {
 }
 
 impl Drain {
+    /// Nothing new is started, and what is under way ends.
     pub fn begin<T>(
-        scheduler: &mut Scheduler<T>,
-        assignments: Vec<AssignmentId>,
+        schedulers: &mut [Scheduler<T>],
+        assignments: Vec<(usize, AssignmentId)>,
         allowed: Duration,
         now: Instant,
     ) -> Self {
-        let drain = Self {
+        for &(sink, assignment) in &assignments {
+            schedulers[sink].freeze(assignment);
+        }
+        Self {
             assignments,
-            stage: Stage::Settling,
-            halfway: now + allowed / 2,
             deadline: now + allowed,
-        };
-        drain.set_frozen(scheduler, true);
-        drain
-    }
-
-    pub fn advance<T>(&mut self, scheduler: &mut Scheduler<T>, now: Instant) -> DrainProgress {
-        loop {
-            let is_quiet = self.all(|id| scheduler.is_quiet(id));
-            match self.stage {
-                Stage::Settling
-                    if is_quiet && !self.all(|id| scheduler.offsets(id).checkpoint().fits()) =>
-                {
-                    self.set_frozen(scheduler, false);
-                    self.stage = Stage::FinishingBatches;
-                }
-                Stage::FinishingBatches
-                    if now >= self.halfway || self.all(|id| scheduler.offsets(id).is_empty()) =>
-                {
-                    self.set_frozen(scheduler, true);
-                    self.stage = Stage::SettlingAgain;
-                }
-                Stage::FinishingBatches => return DrainProgress::UnderWay,
-                _ if is_quiet => return DrainProgress::Finished,
-                _ if now >= self.deadline => return DrainProgress::TimedOut,
-                _ => return DrainProgress::UnderWay,
-            }
         }
     }
 
-    fn all(&self, holds: impl Fn(AssignmentId) -> bool) -> bool {
-        self.assignments.iter().copied().all(holds)
-    }
-
-    fn set_frozen<T>(&self, scheduler: &mut Scheduler<T>, is_frozen: bool) {
-        for id in &self.assignments {
-            scheduler.set_frozen(*id, is_frozen);
+    pub fn advance<T>(&mut self, schedulers: &mut [Scheduler<T>], now: Instant) -> DrainProgress {
+        let is_quiet = |schedulers: &[Scheduler<T>]| {
+            self.assignments
+                .iter()
+                .all(|&(sink, id)| schedulers[sink].is_quiet(id))
+        };
+        if is_quiet(schedulers) {
+            // A mail to many people that is half done has more finished parts than a commit can name.
+            for &(sink, assignment) in &self.assignments {
+                if !schedulers[sink].checkpoint(assignment).fits() {
+                    schedulers[sink].park_half_done_records(assignment, now);
+                }
+            }
+        }
+        match is_quiet(schedulers) {
+            true => DrainProgress::Finished,
+            false if now >= self.deadline => DrainProgress::TimedOut,
+            false => DrainProgress::UnderWay,
         }
     }
 }

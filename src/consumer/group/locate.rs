@@ -1,204 +1,310 @@
-//! Decides where to read a partition from, even when Kafka no longer has the place where it was left.
+//! Decides where each sink goes on from, even when Kafka no longer has the place where it was left.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Instant;
 
-use eventfan_engine::{Checkpoint, Offsets, Partition, Scheduler};
+use anyhow::Result;
+use eventfan_engine::{AssignmentId, Checkpoint, Partition, Past, PastStart, Scheduler};
 
 use super::drain::Drain;
-use super::member::{Member, Occasion, Phase};
-use super::messages::{Action, Gap, Notice, Survey, SurveyRequest};
-use super::partitions::{ClientPosition, PartitionState};
+use super::member::{Member, Phase};
+use super::messages::{Action, Found, Gap, Notice, Survey, SurveyRequest};
+use super::partitions::{PartitionState, Seat, Standing, Waiting};
 use crate::kafka::{Bounds, ReadSoFar};
 
 impl Member {
     /// The answer to [`Action::Survey`].
-    pub fn on_survey<T>(&mut self, scheduler: &mut Scheduler<T>, survey: Survey, now: Instant) {
-        let Phase::Surveying(occasion) = self.phase else {
-            return;
-        };
-        self.take_on_new_partitions(scheduler, &survey);
-        // What is under way on a log that was cut must end first, or it would be delivered again.
-        let cut = survey
-            .cuts
-            .keys()
-            .filter_map(|partition| self.partitions.get(partition));
-        let drain = Drain::begin(
-            scheduler,
-            cut.map(|state| state.assignment).collect(),
-            self.drain_for,
-            now,
-        );
-        self.phase = Phase::Rewinding {
-            drain,
-            survey,
-            occasion,
-        };
-    }
-
-    pub(super) fn begin_survey<T>(
+    pub fn on_survey<T>(
         &mut self,
-        scheduler: &Scheduler<T>,
-        partitions: Vec<Partition>,
-        occasion: Occasion,
+        schedulers: &mut [Scheduler<T>],
+        mut survey: Survey,
+        now: Instant,
     ) {
-        let mut read = BTreeMap::new();
-        for state in partitions
-            .iter()
+        if !matches!(self.phase, Phase::Surveying) {
+            return;
+        }
+        // What is under way on a log that was cut must end first, or it would be delivered again.
+        let mut on_cut_logs = Vec::new();
+        for state in survey
+            .bounds
+            .keys()
             .filter_map(|partition| self.partitions.get(partition))
         {
-            let next = scheduler.offsets(state.assignment).checkpoint().next;
-            // The epochs of a recreated topic have nothing to do with the old one's.
-            let leader_epoch = state.read_epoch.filter(|_| !state.commit_vanished);
-            read.insert(state.partition.clone(), ReadSoFar { next, leader_epoch });
+            let seats = state.assignments().into_iter();
+            on_cut_logs.extend(
+                seats.filter(|(sink, _)| {
+                    cut_for(state, *sink, &schedulers[*sink], &survey).is_some()
+                }),
+            );
         }
-        self.phase = Phase::Surveying(occasion);
-        self.actions
-            .push_back(Action::Survey(SurveyRequest { partitions, read }));
+        let drain = Drain::begin(schedulers, on_cut_logs, self.drain_for, now);
+        self.take_on_new_partitions(schedulers, &mut survey, now);
+        self.phase = Phase::Rewinding { drain, survey };
     }
 
-    /// The offset to fetch next, for each surveyed partition.
+    pub(super) fn survey_new(&mut self, partitions: Vec<Partition>) {
+        self.phase = Phase::Surveying;
+        self.actions.push_back(Action::Survey(SurveyRequest {
+            partitions,
+            read: None,
+        }));
+    }
+
+    /// Surveys the partitions that are in doubt, if there are any.
+    pub(super) fn survey_doubts<T>(&mut self, schedulers: &[Scheduler<T>]) {
+        let mut partitions = Vec::new();
+        let mut read = Vec::new();
+        for state in self
+            .partitions
+            .iter_mut()
+            .filter(|state| state.standing == Standing::InDoubt)
+        {
+            state.standing = Standing::Surveyed;
+            partitions.push(state.partition.clone());
+            read.extend(
+                state
+                    .seats()
+                    .map(|(sink, seat)| read_so_far(state, seat, &schedulers[sink])),
+            );
+        }
+        if !partitions.is_empty() {
+            self.phase = Phase::Surveying;
+            self.actions.push_back(Action::Survey(SurveyRequest {
+                partitions,
+                read: Some(read),
+            }));
+        }
+    }
+
+    /// Puts each sink at an offset that Kafka has, and lets the surveyed partitions be read.
     pub(super) fn locate<T>(
         &mut self,
-        scheduler: &mut Scheduler<T>,
+        schedulers: &mut [Scheduler<T>],
         survey: &Survey,
         now: Instant,
-    ) -> Offsets {
-        let mut positions = Offsets::new();
+    ) -> Result<()> {
         for (partition, bounds) in &survey.bounds {
-            if let Some(cut) = survey.cuts.get(partition) {
-                self.rewind(scheduler, partition, *cut, now);
+            for (sink, _) in self.state_of(partition).assignments() {
+                let state = self.state_of(partition);
+                let cut = cut_for(state, sink, &schedulers[sink], survey);
+                let gaps = mend(state, sink, &mut schedulers[sink], cut, *bounds, now)?;
+                self.actions.extend(
+                    gaps.into_iter()
+                        .map(|gap| Action::Report(Notice::Gap(sink, gap))),
+                );
             }
-            positions.insert(
-                partition.clone(),
-                self.position_within(scheduler, partition, *bounds, now),
-            );
             let state = self.state_of(partition);
+            if std::mem::take(&mut state.commit_vanished) {
+                state.has_commit = false;
+                state.read_epoch = None;
+                state.seen_epoch = None;
+            }
             state.seen_epoch = state.seen_epoch.max(bounds.leader_epoch);
             // No record that has been read is from a later leader. Without this, a partition whose commit has no epoch
             // and that stays quiet would never get one, and a cut of its log would go unseen.
             state.read_epoch = state.read_epoch.max(bounds.leader_epoch);
-            state.client_position = ClientPosition::AwaitsSeek;
-        }
-        positions
-    }
-
-    fn take_on_new_partitions<T>(&mut self, scheduler: &mut Scheduler<T>, survey: &Survey) {
-        let mut topics_with_no_commit = BTreeSet::new();
-        for partition in survey.bounds.keys() {
-            if self.partitions.get(partition).is_some() {
-                continue;
+            if state.standing == Standing::Surveyed {
+                state.standing = Standing::Readable;
             }
-            let Some(commit) = survey.committed.get(partition) else {
-                topics_with_no_commit.insert(partition.topic.clone());
-                self.start_at(
-                    scheduler,
-                    partition,
-                    &Checkpoint::at(survey.beginnings[partition]),
-                );
-                continue;
-            };
-            let checkpoint = Checkpoint::decode(commit.offset, &commit.metadata);
-            let state = self.start_at(scheduler, partition, &checkpoint);
-            state.committed = Some(checkpoint);
-            state.read_epoch = commit.leader_epoch;
         }
-        self.actions.extend(
-            topics_with_no_commit
-                .into_iter()
-                .map(|topic| Action::Report(Notice::NoCommit(topic))),
-        );
+        self.seat_waiting_sinks(schedulers, now);
+        Ok(())
     }
 
-    /// Goes back to where the log was cut, keeping what is known of the records before that.
-    fn rewind<T>(
+    fn take_on_new_partitions<T>(
         &mut self,
-        scheduler: &mut Scheduler<T>,
-        partition: &Partition,
-        cut: i64,
+        schedulers: &mut [Scheduler<T>],
+        survey: &mut Survey,
         now: Instant,
     ) {
-        let checkpoint = scheduler
-            .offsets(self.state_of(partition).assignment)
-            .checkpoint();
-        self.report(Gap {
-            partition: partition.clone(),
-            cause: "an unclean leader election cut the log",
-            offset: cut,
-            missed: checkpoint.next - cut,
-            resumes_at: cut,
-        });
-        self.forget(scheduler, partition, now);
-        self.start_at(scheduler, partition, &checkpoint.cut_at(cut));
+        for partition in survey.bounds.keys() {
+            if self.partitions.get(partition).is_none() {
+                let mut state = PartitionState::new(partition.clone(), schedulers.len());
+                state.has_commit = survey.with_commit.contains(partition);
+                // The sinks' commits may be from under different leaders, and each is checked for a cut by its own.
+                state.read_epoch = survey.bounds[partition].leader_epoch;
+                self.partitions.insert(state);
+            }
+        }
+        let suppressing = survey.found.iter().filter(|found| found.routes.is_some());
+        let with_past: BTreeSet<_> = suppressing
+            .map(|found| found.partition.topic.clone())
+            .collect();
+        let mut with_no_commit = BTreeSet::new();
+        for found in std::mem::take(&mut survey.found) {
+            let mut checkpoint = found.checkpoint();
+            let cut = found
+                .read_so_far()
+                .and_then(|read| survey.cuts.below(&read));
+            let Found {
+                sink,
+                partition,
+                commit,
+                lot,
+                routes,
+                ..
+            } = found;
+            if commit.is_none() {
+                with_no_commit.insert((sink, partition.topic.clone()));
+            }
+            if let Some(cut) = cut {
+                let gap = gap_of_cut(&partition, cut, &checkpoint);
+                self.actions
+                    .push_back(Action::Report(Notice::Gap(sink, gap)));
+                checkpoint = checkpoint.cut_at(cut);
+            }
+            let assignment = schedulers[sink].assign(&checkpoint, lot, now);
+            let seat = Seat::new(
+                assignment,
+                &checkpoint,
+                routes,
+                with_past.contains(&partition.topic),
+                now,
+            );
+            self.state_of(&partition).seats[sink] = Some(seat);
+        }
+        let notices = with_no_commit
+            .into_iter()
+            .map(|(sink, topic)| Notice::NoCommit(sink, topic));
+        self.actions.extend(notices.map(Action::Report));
     }
+}
 
-    /// The offset to read next. If Kafka no longer has it, that is reported, and reading goes on from the earliest.
-    fn position_within<T>(
-        &mut self,
-        scheduler: &mut Scheduler<T>,
-        partition: &Partition,
-        bounds: Bounds,
+impl Seat {
+    fn new(
+        assignment: AssignmentId,
+        checkpoint: &Checkpoint,
+        routes: Option<u32>,
+        keeps_past: bool,
         now: Instant,
-    ) -> i64 {
-        let state = self.state_of(partition);
-        let assignment = state.assignment;
-        let commit_vanished = state.commit_vanished;
-        let seen_end = state.seen_end;
-        let offsets = scheduler.offsets(assignment);
-        let position = offsets.read_position();
-        let checkpoint = offsets.checkpoint();
-        let gap = |cause, missed| Gap {
-            partition: partition.clone(),
-            cause,
-            offset: position,
-            missed,
-            resumes_at: bounds.start,
-        };
-
-        if commit_vanished || checkpoint.next > bounds.end {
-            self.report(gap(
-                "the topic was recreated or cut short",
-                checkpoint.next.max(seen_end) - offsets.finished(),
-            ));
-            self.forget(scheduler, partition, now);
-            self.start_at(scheduler, partition, &Checkpoint::at(bounds.start));
-            return bounds.start;
+    ) -> Self {
+        // Of the events that were read under other routes, or not by this sink, nothing is known.
+        let suppresses_from = routes.map(|routes| {
+            let known = checkpoint.past.filter(|past| past.routes == routes);
+            known.unwrap_or(PastStart {
+                offset: checkpoint.next,
+                routes,
+            })
+        });
+        let start = suppresses_from
+            .map_or(i64::MAX, |past| past.offset)
+            .min(checkpoint.offset());
+        Self {
+            assignment,
+            suppresses_from,
+            waiting: Some(Waiting {
+                past: Arc::new(Past::starting_at(start, keeps_past)),
+                since: now,
+            }),
+            committed: None,
+            is_copied: false,
         }
-        if position < bounds.start {
-            let unfinished = checkpoint
-                .unfinished
-                .iter()
-                .filter(|offset| (position..bounds.start).contains(offset));
-            let never_read = (bounds.start - checkpoint.next).max(0);
-            self.report(gap(
-                "retention passed the sink",
-                unfinished.count() as i64 + never_read,
-            ));
-            scheduler.advance(assignment, bounds.start);
-            return bounds.start;
-        }
-        position
+    }
+}
+
+fn read_so_far<T>(state: &PartitionState, seat: &Seat, scheduler: &Scheduler<T>) -> ReadSoFar {
+    ReadSoFar {
+        partition: state.partition.clone(),
+        next: scheduler.checkpoint(seat.assignment).next,
+        // The epochs of a recreated topic have nothing to do with the old one's.
+        leader_epoch: state.read_epoch.filter(|_| !state.commit_vanished),
+    }
+}
+
+fn cut_for<T>(
+    state: &PartitionState,
+    sink: usize,
+    scheduler: &Scheduler<T>,
+    survey: &Survey,
+) -> Option<i64> {
+    survey
+        .cuts
+        .below(&read_so_far(state, state.seats[sink].as_ref()?, scheduler))
+}
+
+fn gap_of_cut(partition: &Partition, cut: i64, checkpoint: &Checkpoint) -> Gap {
+    Gap {
+        partition: partition.clone(),
+        cause: "an unclean leader election cut the log",
+        offset: cut,
+        missed: checkpoint.next - cut,
+        resumes_at: cut,
+    }
+}
+
+/// Moves a waiting sink to where the log was cut, or to its earliest record, if it must. Gives what that misses.
+fn mend<T>(
+    state: &mut PartitionState,
+    sink: usize,
+    scheduler: &mut Scheduler<T>,
+    cut: Option<i64>,
+    bounds: Bounds,
+    now: Instant,
+) -> Result<Vec<Gap>> {
+    let partition = state.partition.clone();
+    let commit_vanished = state.commit_vanished;
+    let seen_end = state.seen_end;
+    let seat = state.seat_mut(sink);
+    let keeps_past = seat
+        .waiting
+        .as_ref()
+        .is_some_and(|waiting| waiting.past.is_kept());
+    let routes = seat.suppresses_from.map(|past| past.routes);
+    let restart = |seat: &mut Seat, scheduler: &mut Scheduler<T>, from: Checkpoint| {
+        let lot = scheduler.revoke_but_keep_lot(seat.assignment, bounds.end)?;
+        *seat = Seat::new(
+            scheduler.assign(&from, lot, now),
+            &from,
+            routes,
+            keeps_past,
+            now,
+        );
+        anyhow::Ok(())
+    };
+
+    let mut gaps = Vec::new();
+    if let Some(cut) = cut {
+        let checkpoint = scheduler.checkpoint(seat.assignment);
+        gaps.push(gap_of_cut(&partition, cut, &checkpoint));
+        restart(seat, scheduler, checkpoint.cut_at(cut))?;
     }
 
-    fn start_at<T>(
-        &mut self,
-        scheduler: &mut Scheduler<T>,
-        partition: &Partition,
-        from: &Checkpoint,
-    ) -> &mut PartitionState {
-        self.partitions.insert(PartitionState::new(
-            partition.clone(),
-            scheduler.assign(from),
-        ))
+    let offsets = scheduler.offsets(seat.assignment);
+    let position = offsets.read_position();
+    let checkpoint = offsets.checkpoint();
+    let gap = |cause, missed| Gap {
+        partition: partition.clone(),
+        cause,
+        offset: position,
+        missed,
+        resumes_at: bounds.start,
+    };
+    if commit_vanished || checkpoint.next > bounds.end {
+        gaps.push(gap(
+            "the topic was recreated or cut short",
+            checkpoint.next.max(seen_end) - offsets.finished(),
+        ));
+        restart(seat, scheduler, Checkpoint::at(bounds.start))?;
+    } else if position < bounds.start {
+        let unfinished = checkpoint
+            .unfinished
+            .iter()
+            .filter(|offset| (position..bounds.start).contains(offset));
+        let never_read = (bounds.start - checkpoint.next).max(0);
+        gaps.push(gap(
+            "retention passed the sink",
+            unfinished.count() as i64 + never_read,
+        ));
+        scheduler.advance(seat.assignment, bounds.start);
     }
-
-    fn state_of(&mut self, partition: &Partition) -> &mut PartitionState {
-        self.partitions
-            .get_mut(partition)
-            .expect("a surveyed partition is held")
+    // Retention may have taken only the past, or a part of it.
+    if let Some(waiting) = seat
+        .waiting
+        .as_mut()
+        .filter(|waiting| waiting.past.position < bounds.start)
+    {
+        waiting.past = Arc::new(Past::starting_at(bounds.start, keeps_past));
     }
-
-    fn report(&mut self, gap: Gap) {
-        self.actions.push_back(Action::Report(Notice::Gap(gap)));
-    }
+    Ok(gaps)
 }

@@ -1,141 +1,158 @@
 //! A member's state.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use eventfan_engine::{AssignmentId, Partition, Scheduler};
 
 use super::drain::Drain;
-use super::messages::{Action, Survey};
-use super::partitions::{PartitionState, Partitions};
+use super::messages::{Action, CommitRound, Survey};
+use super::partitions::{PartitionState, Partitions, READERS};
 
+/// Its methods take the sinks' schedulers, and know a sink by its place among them.
 pub struct Member {
     pub(super) phase: Phase,
     pub(super) partitions: Partitions,
+    pub(super) sinks: Vec<SinkState>,
+    pub(super) readers: [ReaderState; READERS],
     pub(super) actions: VecDeque<Action>,
     pub(super) drain_for: Duration,
-    /// Partitions whose position may no longer be in Kafka. Nothing is read until they have been surveyed.
-    pub(super) in_doubt: BTreeSet<Partition>,
-    /// Until it has room, the client is not polled.
-    pub(super) full_window: Option<FullWindow>,
-    /// Set at each tick: however slow the sink is, the client must hear from its group.
-    pub(super) must_poll: bool,
     pub(super) commits: Commits,
+    /// Some partition may be in doubt.
+    pub(super) has_doubts: bool,
 }
 
-/// Records are read only while `Reading`. Deliveries go on in every phase, except those that a drain holds back.
+/// In every phase, the partitions that it does not concern are read and delivered as usual.
 ///
 /// An assignment or a doubt goes through `Surveying`, which asks the broker for commits and offsets, and `Rewinding`,
-/// which ends at once unless a log was cut. A revocation goes through `Draining` and `Committing`.
+/// which ends at once unless a log was cut. A revocation goes through `Draining` and `Committing`. So does a reload,
+/// which then surveys its partitions as if they were new.
 pub enum Phase {
-    Reading,
-    Surveying(Occasion),
-    Rewinding {
-        drain: Drain,
-        survey: Survey,
-        occasion: Occasion,
-    },
-    Draining {
-        drain: Drain,
-        partitions: Vec<Partition>,
-    },
-    Committing {
-        partitions: Vec<Partition>,
-        deadline: Instant,
-    },
+    Steady,
+    Surveying,
+    Rewinding { drain: Drain, survey: Survey },
+    Draining { drain: Drain, parting: Parting },
+    Committing { parting: Parting, deadline: Instant },
 }
 
-/// Why partitions are surveyed.
-#[derive(Clone, Copy)]
-pub enum Occasion {
-    Assigned,
-    InDoubt,
+/// Partitions that are being let go of.
+pub struct Parting {
+    pub partitions: Vec<Partition>,
+    /// They are taken up again under new rules.
+    pub is_reload: bool,
 }
 
-/// The window was found full after a record of this partition.
-pub struct FullWindow {
+#[derive(Default)]
+pub struct SinkState {
+    /// Why it is failing, if it is. Each commit carries that, so that `status` can tell from anywhere.
+    pub failure: Option<String>,
+    /// It has held up a reader while getting little done, so other sinks no longer wait for it.
+    pub is_slow: bool,
+    /// At how many ticks in a row it has done so.
+    pub slow_ticks: u32,
+    pub finished_jobs_at_tick: u64,
+    pub finished_jobs_at_commit: u64,
+    pub committed_at: Option<Instant>,
+    pub copied_at: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct ReaderState {
+    /// It is not polled until these sinks want more.
+    pub holds: Vec<Hold>,
+    /// Since when one of them has had a full window.
+    pub full_since: Option<Instant>,
+    /// Set at each tick: however slow the sinks are, the client must be served.
+    pub must_poll: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Hold {
+    pub sink: usize,
     pub assignment: AssignmentId,
-    pub since: Instant,
 }
 
 pub struct Commits {
     /// There is one round at a time.
-    pub is_under_way: bool,
+    pub under_way: Option<Arc<CommitRound>>,
     /// After a failure, the next round waits for the next tick.
     pub has_just_failed: bool,
     pub last_round: Instant,
-    /// Why the sink is failing, if it is. Each commit carries that, so that `status` can tell from anywhere.
-    pub sink_failure: Option<String>,
 }
 
 impl Member {
     /// Deliveries get `drain_for` to finish when their partition is revoked.
-    pub fn new(drain_for: Duration, now: Instant) -> Self {
+    pub fn new(sinks: usize, drain_for: Duration, now: Instant) -> Self {
         Self {
-            phase: Phase::Reading,
+            phase: Phase::Steady,
             partitions: Partitions::default(),
+            sinks: std::iter::repeat_with(SinkState::default)
+                .take(sinks)
+                .collect(),
+            readers: Default::default(),
             actions: VecDeque::new(),
             drain_for,
-            in_doubt: BTreeSet::new(),
-            full_window: None,
-            must_poll: false,
             commits: Commits {
-                is_under_way: false,
+                under_way: None,
                 has_just_failed: false,
                 last_round: now,
-                sink_failure: None,
             },
+            has_doubts: false,
         }
     }
 
     /// The next thing to do. Ask after every input and whenever a delivery has ended, until there is nothing.
-    pub fn next_action<T>(&mut self, scheduler: &mut Scheduler<T>, now: Instant) -> Option<Action> {
+    pub fn next_action<T>(
+        &mut self,
+        schedulers: &mut [Scheduler<T>],
+        now: Instant,
+    ) -> anyhow::Result<Option<Action>> {
         if self.actions.is_empty() {
-            self.advance_phase(scheduler, now);
+            self.advance_phase(schedulers, now)?;
         }
-        self.actions.pop_front()
+        Ok(self.actions.pop_front())
     }
 
     /// Call it a few times a second. Deadlines are noticed no sooner.
-    pub fn on_tick<T>(
-        &mut self,
-        scheduler: &Scheduler<T>,
-        sink_failure: Option<String>,
-        now: Instant,
-    ) {
-        self.must_poll = true;
+    pub fn on_tick<T>(&mut self, schedulers: &mut [Scheduler<T>], now: Instant) {
         self.commits.has_just_failed = false;
-        self.commits.sink_failure = sink_failure;
-        if self.is_reading() {
-            self.pause_and_resume(scheduler, now);
-            self.begin_commit(scheduler, now);
+        for reader in &mut self.readers {
+            reader.must_poll = true;
         }
+        for state in self.partitions.iter() {
+            state.advance_riders(schedulers);
+        }
+        self.note_slow_sinks(schedulers);
+        self.unseat_full_sinks(schedulers, now);
+        self.seat_waiting_sinks(schedulers, now);
+        self.begin_commit(schedulers, now);
     }
 
-    /// Whether it is free for the next rebalance.
-    pub fn is_reading(&self) -> bool {
-        matches!(self.phase, Phase::Reading)
+    pub fn set_failure(&mut self, sink: usize, failure: Option<String>) {
+        self.sinks[sink].failure = failure;
+    }
+
+    /// Whether it is free for the next rebalance or reload.
+    pub fn is_steady(&self) -> bool {
+        matches!(self.phase, Phase::Steady)
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = &PartitionState> {
         self.partitions.iter()
     }
 
-    /// Drops a partition's records. Its calls that are still under way count for nothing.
-    pub(super) fn forget<T>(
-        &mut self,
-        scheduler: &mut Scheduler<T>,
-        partition: &Partition,
-        now: Instant,
-    ) {
-        let Some(state) = self.partitions.remove(partition) else {
-            return;
-        };
-        scheduler.revoke(state.assignment, now);
-        self.full_window
-            .take_if(|full| full.assignment == state.assignment);
-        if state.pause.is_some() {
-            self.actions.push_back(Action::ClearPause(state.partition));
-        }
+    pub fn assignment(&self, sink: usize, partition: &Partition) -> Option<AssignmentId> {
+        Some(
+            self.partitions.get(partition)?.seats[sink]
+                .as_ref()?
+                .assignment,
+        )
+    }
+
+    pub(super) fn state_of(&mut self, partition: &Partition) -> &mut PartitionState {
+        self.partitions
+            .get_mut(partition)
+            .expect("the partition is held")
     }
 }

@@ -1,7 +1,11 @@
-//! The decisions of one member of a consumer group: what to read, pause, commit and give up, and when.
+//! The decisions of one member of a consumer group: what to read for which sink, what to commit and give up, and when.
 //!
-//! There is no I/O here. What the Kafka client reports goes into a [`Member`] with the time, and [`Action`]s come out.
-//! `member` has the state, and `intake`, `commit`, `locate` and `rebalance` each add one kind of decision to it.
+//! There is no I/O here. What the Kafka clients report goes into a [`Member`] with the time, and [`Action`]s come out.
+//! `member` has the state, and each of these adds one kind of decision to it:
+//!
+//! - `intake`: whether to poll a reader, and whether a record is new.
+//! - `seating`: which sinks ride which reader. A sink that holds the others up gets off, and catches up later.
+//! - `commit`, `locate` and `rebalance`: what to commit, where to go on from, and how to hand partitions over.
 
 mod commit;
 mod drain;
@@ -11,10 +15,12 @@ mod member;
 mod messages;
 mod partitions;
 mod rebalance;
+mod seating;
 #[cfg(test)]
 mod simulation;
 
 pub use self::intake::Fetched;
 pub use self::member::Member;
-pub use self::messages::{Action, CommitEntry, CommitResult, Gap, Notice, Survey, SurveyRequest};
+pub use self::messages::{Action, CommitRound, Found, Gap, Notice, Survey, SurveyRequest};
+pub use self::partitions::READERS;
 pub use self::rebalance::SHUTDOWN_TIMEOUT;

@@ -3,16 +3,21 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use eventfan_engine::{AssignmentId, Checkpoint, Partition};
+use eventfan_engine::{AssignmentId, Checkpoint, Partition, Past, PastStart, Rider, Scheduler};
 use rustc_hash::FxHashMap;
+
+/// A member reads through this many Kafka clients, however many sinks it has. One is enough while they all keep up.
+pub const READERS: usize = 2;
 
 pub struct PartitionState {
     pub partition: Partition,
-    /// The scheduler has its records and offsets under this id.
-    pub assignment: AssignmentId,
-    /// What the broker is known to have.
-    pub committed: Option<Checkpoint>,
-    pub committed_at: Option<Instant>,
+    pub standing: Standing,
+    /// By sink. One that does not read this topic has none.
+    pub seats: Vec<Option<Seat>>,
+    /// By reader. One that is not fetching this partition has none.
+    pub cursors: [Option<Cursor>; READERS],
+    /// The group is known to have had a commit for it.
+    pub has_commit: bool,
     pub commit_vanished: bool,
     /// No record that has been read is from a later leader than this.
     pub read_epoch: Option<i32>,
@@ -20,7 +25,44 @@ pub struct PartitionState {
     pub seen_epoch: Option<i32>,
     /// Where the partition ended a few seconds ago.
     pub seen_end: i64,
-    pub pause: Option<Pause>,
+}
+
+/// Only a readable partition has cursors.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Readable,
+    /// Its positions may no longer be in Kafka.
+    InDoubt,
+    Surveyed,
+    Leaving,
+}
+
+/// One sink's part in a partition.
+pub struct Seat {
+    /// The sink's scheduler has its records and offsets under this id.
+    pub assignment: AssignmentId,
+    /// If the sink suppresses repeats: no event before this offset is known to have been delivered under its routes.
+    pub suppresses_from: Option<PastStart>,
+    /// Set unless it rides a reader.
+    pub waiting: Option<Waiting>,
+    /// What the broker is known to have.
+    pub committed: Option<Checkpoint>,
+    /// The copy for Kafka's tools has that too.
+    pub is_copied: bool,
+}
+
+pub struct Waiting {
+    /// Where a reader must start for it. Sinks that got off together share it.
+    pub past: Arc<Past>,
+    pub since: Instant,
+}
+
+/// Where one reader stands on a partition, and the sinks that take its records.
+pub struct Cursor {
+    pub past: Past,
+    /// By sink.
+    pub riders: Vec<Option<Rider>>,
+    pub began: Instant,
     pub client_position: ClientPosition,
 }
 
@@ -30,37 +72,95 @@ pub enum ClientPosition {
     AwaitsSeek,
     /// Not while it is this one, which stems from before the seek. The client drops that a moment later.
     Stale(Option<i64>),
-    /// The same, until the round of commits that is under way succeeds. The client works in order, so by then it has
-    /// dropped the old position, and an equal one is new.
-    StaleUntilCommit(Option<i64>),
+    /// Not yet: it has reported that one again. The client works in order, so by its next report it has dropped the
+    /// old position, and an equal one is new.
+    StaleOnce,
     Trusted,
 }
 
-pub struct Pause {
-    pub since: Instant,
-    pub cause: PauseCause,
-}
-
-pub enum PauseCause {
-    /// The sink has as many records in memory as it may, over all partitions.
-    Memory,
-    /// This partition has as many unfinished records as its commit can name.
-    CommitSize,
-}
-
 impl PartitionState {
-    pub fn new(partition: Partition, assignment: AssignmentId) -> Self {
+    pub fn new(partition: Partition, sinks: usize) -> Self {
         Self {
             partition,
-            assignment,
-            committed: None,
-            committed_at: None,
+            standing: Standing::Surveyed,
+            seats: std::iter::repeat_with(|| None).take(sinks).collect(),
+            cursors: Default::default(),
+            has_commit: false,
             commit_vanished: false,
             read_epoch: None,
             seen_epoch: None,
             seen_end: 0,
-            pause: None,
-            client_position: ClientPosition::AwaitsSeek,
+        }
+    }
+
+    /// Each with its sink.
+    pub fn seats(&self) -> impl Iterator<Item = (usize, &Seat)> {
+        let numbered = self.seats.iter().enumerate();
+        numbered.filter_map(|(sink, seat)| Some((sink, seat.as_ref()?)))
+    }
+
+    /// The sinks that have a seat, each with its assignment.
+    pub fn assignments(&self) -> Vec<(usize, AssignmentId)> {
+        self.seats()
+            .map(|(sink, seat)| (sink, seat.assignment))
+            .collect()
+    }
+
+    pub fn seat_mut(&mut self, sink: usize) -> &mut Seat {
+        self.seats[sink]
+            .as_mut()
+            .expect("the sink reads this topic")
+    }
+
+    /// The cursor that a sink rides.
+    pub fn cursor_of(&self, sink: usize) -> Option<&Cursor> {
+        self.cursors
+            .iter()
+            .flatten()
+            .find(|cursor| cursor.riders[sink].is_some())
+    }
+
+    /// Whether a sink has fallen behind the reader that is furthest ahead.
+    pub fn is_detached(&self, sink: usize) -> bool {
+        let front = self
+            .cursors
+            .iter()
+            .flatten()
+            .map(|cursor| cursor.past.position)
+            .max();
+        self.standing == Standing::Readable
+            && self
+                .cursor_of(sink)
+                .is_none_or(|cursor| Some(cursor.past.position) < front)
+    }
+
+    /// What to commit for a sink.
+    pub fn checkpoint<T>(&self, sink: usize, seat: &Seat, scheduler: &Scheduler<T>) -> Checkpoint {
+        let checkpoint = scheduler.checkpoint(seat.assignment);
+        let riding = || self.cursor_of(sink).map(|cursor| &cursor.past);
+        let past = seat
+            .waiting
+            .as_ref()
+            .map(|waiting| &*waiting.past)
+            .or_else(riding);
+        let past = seat
+            .suppresses_from
+            .zip(past)
+            .map(|(from, past)| PastStart {
+                offset: from.offset.max(past.start()).min(checkpoint.next),
+                ..from
+            });
+        Checkpoint { past, ..checkpoint }
+    }
+
+    /// Tells the schedulers how far their readers have come. A record that holds nothing for a sink does not.
+    pub fn advance_riders<T>(&self, schedulers: &mut [Scheduler<T>]) {
+        for cursor in self.cursors.iter().flatten() {
+            for (scheduler, rider) in schedulers.iter_mut().zip(&cursor.riders) {
+                if let Some(rider) = rider {
+                    scheduler.advance(rider.assignment, cursor.past.position);
+                }
+            }
         }
     }
 }
@@ -82,12 +182,9 @@ impl Partitions {
         self.find(&partition.topic, partition.number)
     }
 
-    pub fn insert(&mut self, state: PartitionState) -> &mut PartitionState {
+    pub fn insert(&mut self, state: PartitionState) {
         let of_topic = self.0.entry(state.partition.topic.clone()).or_default();
-        of_topic
-            .entry(state.partition.number)
-            .insert_entry(state)
-            .into_mut()
+        of_topic.insert(state.partition.number, state);
     }
 
     pub fn remove(&mut self, partition: &Partition) -> Option<PartitionState> {
@@ -102,5 +199,9 @@ impl Partitions {
         self.0
             .values_mut()
             .flat_map(|of_topic| of_topic.values_mut())
+    }
+
+    pub fn names(&self) -> Vec<Partition> {
+        self.iter().map(|state| state.partition.clone()).collect()
     }
 }

@@ -3,103 +3,121 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use eventfan_engine::{Partition, Scheduler};
 
 use super::drain::{Drain, DrainProgress};
-use super::member::{Member, Occasion, Phase};
+use super::member::{Member, Parting, Phase};
 use super::messages::{Action, Notice};
+use super::partitions::Standing;
 
 /// How long the last commit, and leaving the group, may each take.
 pub const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Member {
-    /// The group offers these partitions, and waits for [`Action::Assign`]. The member must be reading.
-    pub fn on_assign<T>(&mut self, scheduler: &Scheduler<T>, partitions: Vec<Partition>) {
-        self.begin_survey(scheduler, partitions, Occasion::Assigned);
+    /// The group has given it these partitions. The member must be steady.
+    pub fn on_assign(&mut self, partitions: Vec<Partition>) {
+        if !partitions.is_empty() {
+            self.survey_new(partitions);
+        }
     }
 
-    /// The group wants these partitions back, and waits for [`Action::Unassign`]. The member must be reading, unless
-    /// it gives up all of its partitions in order to leave.
+    /// The group wants these partitions back, and waits for [`Action::Unassign`]. The member must be steady.
     pub fn on_revoke<T>(
         &mut self,
-        scheduler: &mut Scheduler<T>,
-        partitions: Vec<Partition>,
+        schedulers: &mut [Scheduler<T>],
+        mut partitions: Vec<Partition>,
         now: Instant,
     ) {
-        let held = partitions
-            .iter()
-            .filter_map(|partition| self.partitions.get(partition));
-        let drain = Drain::begin(
-            scheduler,
-            held.map(|state| state.assignment).collect(),
-            self.drain_for,
+        partitions.retain(|partition| self.partitions.get(partition).is_some());
+        self.begin_drain(
+            schedulers,
+            Parting {
+                partitions,
+                is_reload: false,
+            },
             now,
         );
-        self.phase = Phase::Draining { drain, partitions };
+    }
+
+    /// It gives up all its partitions, whatever phase it is in, and ends with [`Action::Unassign`].
+    pub fn on_leave<T>(&mut self, schedulers: &mut [Scheduler<T>], now: Instant) {
+        self.on_revoke(schedulers, self.partitions.names(), now);
+    }
+
+    /// The rules have changed, so even the records in the windows must be routed anew. The member must be steady.
+    pub fn on_reload<T>(&mut self, schedulers: &mut [Scheduler<T>], now: Instant) {
+        let partitions = self.partitions.names();
+        self.begin_drain(
+            schedulers,
+            Parting {
+                partitions,
+                is_reload: true,
+            },
+            now,
+        );
     }
 
     /// The group has gone on without this member. Others may have the partitions that it is giving up, so there is
     /// no use in draining or committing them.
-    pub fn on_assignment_lost<T>(&mut self, scheduler: &mut Scheduler<T>, now: Instant) {
-        if let Phase::Draining { partitions, .. } | Phase::Committing { partitions, .. } =
-            &mut self.phase
-        {
-            let partitions = std::mem::take(partitions);
-            self.release(scheduler, &partitions, now);
+    pub fn on_assignment_lost<T>(&mut self, schedulers: &mut [Scheduler<T>]) {
+        match std::mem::replace(&mut self.phase, Phase::Steady) {
+            Phase::Draining { parting, .. } | Phase::Committing { parting, .. } => {
+                self.release(schedulers, parting)
+            }
+            other => self.phase = other,
         }
     }
 
-    pub(super) fn advance_phase<T>(&mut self, scheduler: &mut Scheduler<T>, now: Instant) {
-        match std::mem::replace(&mut self.phase, Phase::Reading) {
-            Phase::Reading if self.in_doubt.is_empty() => {}
-            Phase::Reading => {
-                let partitions = std::mem::take(&mut self.in_doubt).into_iter().collect();
-                self.begin_survey(scheduler, partitions, Occasion::InDoubt);
+    pub(super) fn advance_phase<T>(
+        &mut self,
+        schedulers: &mut [Scheduler<T>],
+        now: Instant,
+    ) -> Result<()> {
+        match std::mem::replace(&mut self.phase, Phase::Steady) {
+            Phase::Steady if self.has_doubts => {
+                self.has_doubts = false;
+                self.survey_doubts(schedulers);
             }
-            surveying @ Phase::Surveying(_) => self.phase = surveying,
-            Phase::Rewinding {
-                mut drain,
-                survey,
-                occasion,
-            } => {
-                if !self.has_ended(&mut drain, scheduler, now) {
-                    self.phase = Phase::Rewinding {
-                        drain,
-                        survey,
-                        occasion,
-                    };
-                    return;
-                }
-                let positions = self.locate(scheduler, &survey, now);
-                self.actions.push_back(match occasion {
-                    Occasion::Assigned => Action::Assign(positions),
-                    Occasion::InDoubt => Action::Seek(positions),
-                });
-            }
-            Phase::Draining {
-                mut drain,
-                partitions,
-            } => {
-                if self.has_ended(&mut drain, scheduler, now) {
-                    self.commit_finally(scheduler, partitions, now + SHUTDOWN_TIMEOUT, now);
+            Phase::Rewinding { mut drain, survey } => {
+                if self.has_ended(&mut drain, schedulers, now) {
+                    self.locate(schedulers, &survey, now)?;
                 } else {
-                    self.phase = Phase::Draining { drain, partitions };
+                    self.phase = Phase::Rewinding { drain, survey };
                 }
             }
-            Phase::Committing {
-                partitions,
-                deadline,
-            } => self.commit_finally(scheduler, partitions, deadline, now),
+            Phase::Draining { mut drain, parting } => {
+                if self.has_ended(&mut drain, schedulers, now) {
+                    self.commit_finally(schedulers, parting, now + SHUTDOWN_TIMEOUT, now);
+                } else {
+                    self.phase = Phase::Draining { drain, parting };
+                }
+            }
+            Phase::Committing { parting, deadline } => {
+                self.commit_finally(schedulers, parting, deadline, now)
+            }
+            waiting @ (Phase::Steady | Phase::Surveying) => self.phase = waiting,
         }
+        Ok(())
+    }
+
+    fn begin_drain<T>(&mut self, schedulers: &mut [Scheduler<T>], parting: Parting, now: Instant) {
+        let mut assignments = Vec::new();
+        for partition in &parting.partitions {
+            self.stop_reading(schedulers, partition, Standing::Leaving, now);
+            assignments.extend(self.state_of(partition).assignments());
+        }
+        let drain = Drain::begin(schedulers, assignments, self.drain_for, now);
+        self.phase = Phase::Draining { drain, parting };
     }
 
     fn has_ended<T>(
         &mut self,
         drain: &mut Drain,
-        scheduler: &mut Scheduler<T>,
+        schedulers: &mut [Scheduler<T>],
         now: Instant,
     ) -> bool {
-        match drain.advance(scheduler, now) {
+        match drain.advance(schedulers, now) {
             DrainProgress::UnderWay => false,
             DrainProgress::Finished => true,
             DrainProgress::TimedOut => {
@@ -113,34 +131,44 @@ impl Member {
     /// Commits until the broker has these partitions' checkpoints or the deadline comes, and then releases them.
     fn commit_finally<T>(
         &mut self,
-        scheduler: &mut Scheduler<T>,
-        partitions: Vec<Partition>,
+        schedulers: &mut [Scheduler<T>],
+        parting: Parting,
         deadline: Instant,
         now: Instant,
     ) {
-        if partitions
-            .iter()
-            .all(|partition| self.is_committed(scheduler, partition))
-        {
-            self.release(scheduler, &partitions, now);
+        // A round that is still under way could overwrite what the next owner writes.
+        let is_committed = self.commits.under_way.is_none()
+            && parting
+                .partitions
+                .iter()
+                .all(|partition| self.is_committed(schedulers, partition));
+        if is_committed || parting.partitions.is_empty() {
+            self.release(schedulers, parting);
         } else if now >= deadline {
             self.actions.push_back(Action::Report(Notice::NotCommitted));
-            self.release(scheduler, &partitions, now);
+            self.release(schedulers, parting);
         } else {
-            self.begin_commit(scheduler, now);
-            self.phase = Phase::Committing {
-                partitions,
-                deadline,
-            };
+            self.begin_commit(schedulers, now);
+            self.phase = Phase::Committing { parting, deadline };
         }
     }
 
-    fn release<T>(&mut self, scheduler: &mut Scheduler<T>, partitions: &[Partition], now: Instant) {
-        for partition in partitions {
-            self.forget(scheduler, partition, now);
-            self.in_doubt.remove(partition);
+    /// Drops the partitions' records. Their calls that are still under way count for nothing.
+    fn release<T>(&mut self, schedulers: &mut [Scheduler<T>], parting: Parting) {
+        for state in parting
+            .partitions
+            .iter()
+            .filter_map(|partition| self.partitions.remove(partition))
+        {
+            for (sink, assignment) in state.assignments() {
+                schedulers[sink].revoke(assignment);
+            }
         }
-        self.actions.push_back(Action::Unassign);
-        self.phase = Phase::Reading;
+        if parting.is_reload {
+            self.actions.push_back(Action::TakeUpRules);
+            self.on_assign(parting.partitions);
+        } else {
+            self.actions.push_back(Action::Unassign);
+        }
     }
 }

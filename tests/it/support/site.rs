@@ -31,7 +31,7 @@ impl Site {
         };
         site.cluster.create_topic(&site.topic, partitions).await;
         if site.cluster.is_mock() {
-            for own in ["activity", "dead"] {
+            for own in ["activity", "dead", "parked"] {
                 site.cluster
                     .create_topic(&format!("{}.{own}", site.name), 1)
                     .await;

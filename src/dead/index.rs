@@ -1,0 +1,269 @@
+//! The letters that stand, in a scratch file.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use chrono::Utc;
+use eventfan_core::Position;
+use eventfan_decode::Record;
+use eventfan_engine::{DeadLetter, Omitted, SharedCopies, is_piece_key, scratch};
+use rusqlite::types::Value;
+use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+
+use super::selection::Selection;
+use crate::kafka::{Kafka, Tail};
+
+/// The letters' own text lies apart, so that a filter scans little.
+const SCHEMA: &str = "
+    PRAGMA cache_size = -16384;
+    CREATE TABLE letters (
+        row INTEGER PRIMARY KEY, id TEXT UNIQUE, sink TEXT, route TEXT, time INT, cause TEXT,
+        topic TEXT, partition INT, offset INT, pieces_id TEXT
+    );
+    CREATE INDEX by_time ON letters (time);
+    CREATE INDEX by_sink ON letters (sink, time);
+    CREATE INDEX by_pieces ON letters (pieces_id) WHERE pieces_id IS NOT NULL;
+    CREATE TABLE unread (id TEXT PRIMARY KEY);
+    CREATE TABLE texts (row INTEGER PRIMARY KEY, value BLOB);
+    CREATE TABLE pieces (key TEXT PRIMARY KEY, id TEXT, time INT, value BLOB);
+    CREATE INDEX by_id ON pieces (id, time, key);";
+
+/// How much of each letter is kept.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// Enough to count them.
+    Summaries,
+    Records,
+}
+
+pub enum Order {
+    NewestFirst,
+    /// That of their records in the input topics.
+    AsRecords,
+}
+
+/// It knows a letter by the number of its row, until it next catches up.
+pub struct DeadIndex {
+    file: Connection,
+    tail: Tail,
+    depth: Depth,
+}
+
+impl DeadIndex {
+    pub fn new(kafka: &Kafka, depth: Depth) -> Result<Self> {
+        Ok(Self {
+            file: scratch::open(SCHEMA).context(scratch::FAULT)?,
+            tail: Tail::from_start(&kafka.dead_topic),
+            depth,
+        })
+    }
+
+    pub async fn read(kafka: &Kafka, depth: Depth) -> Result<Self> {
+        let mut index = Self::new(kafka, depth)?;
+        index.catch_up(kafka).await?;
+        Ok(index)
+    }
+
+    pub async fn catch_up(&mut self, kafka: &Kafka) -> Result<()> {
+        if self.tail.is_outdated(kafka).await? {
+            *self = Self::new(kafka, self.depth)?;
+        }
+        let Self { file, tail, depth } = self;
+        let depth = *depth;
+        tail.catch_up(kafka, move |record, position| {
+            apply(file, depth, record, position).context(scratch::FAULT)
+        })
+        .await
+    }
+
+    /// Unreadable records count under `None`.
+    pub fn count_by_sink(&self) -> Result<HashMap<Option<String>, usize>> {
+        let mut query = self
+            .file
+            .prepare_cached("SELECT sink, count(*) FROM letters GROUP BY sink")?;
+        let counts =
+            query.query_map([], |row| Ok((row.get(0)?, row.get::<_, i64>(1)? as usize)))?;
+        Ok(counts.collect::<Result<_, _>>()?)
+    }
+
+    pub fn count(&self, selection: &Selection) -> Result<usize> {
+        let (filter, values) = filter_of(selection);
+        let query = format!("SELECT count(*) FROM letters {filter}");
+        Ok(self
+            .file
+            .query_row(&query, params_from_iter(values), |row| row.get::<_, i64>(0))?
+            as usize)
+    }
+
+    pub fn find(
+        &self,
+        selection: &Selection,
+        order: Order,
+        skip: usize,
+        limit: usize,
+    ) -> Result<Vec<i64>> {
+        let (filter, values) = filter_of(selection);
+        let order = match order {
+            Order::NewestFirst => "time DESC",
+            Order::AsRecords => "topic, partition, offset, time",
+        };
+        let [skip, limit] = [skip, limit].map(|count| i64::try_from(count).unwrap_or(i64::MAX));
+        let mut query = self.file.prepare(&format!(
+            "SELECT row FROM letters {filter} ORDER BY {order} LIMIT {limit} OFFSET {skip}"
+        ))?;
+        Ok(query
+            .query_map(params_from_iter(values), |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
+    }
+
+    pub fn summary(&self, row: i64) -> Result<DeadLetter<Omitted>> {
+        DeadLetter::parse(&self.text(row)?)
+    }
+
+    /// With its record, even if that lies in pieces.
+    pub fn letter(&self, row: i64) -> Result<DeadLetter> {
+        let mut letter: DeadLetter = DeadLetter::parse(&self.text(row)?)?;
+        if letter.pieces.is_none() {
+            return Ok(letter);
+        }
+        let mut query = self
+            .file
+            .prepare_cached("SELECT value FROM pieces WHERE key = ?")?;
+        let pieces = letter
+            .piece_keys()
+            .map(|key| query.query_row([key], |row| row.get(0)).optional());
+        let pieces: Option<Vec<Vec<u8>>> = pieces.collect::<Result<_, _>>()?;
+        match pieces.and_then(|pieces| serde_json::from_slice(&pieces.concat()).ok()) {
+            Some(record) => letter.record = record,
+            // It is listed all the same, so that it can be dropped.
+            None => letter.cause += "; a piece of its copy is missing, so read it at its position",
+        }
+        Ok(letter)
+    }
+
+    pub fn letter_with_id(&self, id: &str) -> Result<Option<DeadLetter>> {
+        let row = self
+            .file
+            .query_row("SELECT row FROM letters WHERE id = ?", [id], |row| {
+                row.get(0)
+            });
+        row.optional()?.map(|row| self.letter(row)).transpose()
+    }
+
+    /// About the bytes that [`letter`](Self::letter) would take.
+    pub fn size(&self, row: i64) -> Result<usize> {
+        let mut query = self.file.prepare_cached(
+            "SELECT length(texts.value) + (SELECT total(length(value)) FROM pieces WHERE pieces.id = pieces_id)
+             FROM letters JOIN texts USING (row) WHERE row = ?",
+        )?;
+        Ok(query.query_row([row], |row| row.get::<_, f64>(0))? as usize)
+    }
+
+    /// The keys of the pieces that no letter names, or ever will. A letter that cannot be read may name any.
+    pub fn stray_pieces(&self) -> Result<Vec<String>> {
+        let old = (Utc::now() - SharedCopies::OLD).timestamp_millis();
+        let mut query = self.file.prepare_cached(
+            "SELECT key FROM pieces WHERE time < ? AND NOT EXISTS (SELECT 1 FROM unread)
+             AND NOT EXISTS (SELECT 1 FROM letters WHERE pieces_id = pieces.id)",
+        )?;
+        Ok(query
+            .query_map([old], |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
+    }
+
+    fn text(&self, row: i64) -> Result<Vec<u8>> {
+        let mut query = self
+            .file
+            .prepare_cached("SELECT value FROM texts WHERE row = ?")?;
+        Ok(query.query_row([row], |row| row.get(0))?)
+    }
+}
+
+/// Takes the topic's next record.
+fn apply(
+    file: &mut Connection,
+    depth: Depth,
+    record: &Record,
+    position: &Position,
+) -> rusqlite::Result<()> {
+    let run = |statement: &str, values: &[&dyn rusqlite::ToSql]| {
+        file.prepare_cached(statement)?.execute(values).map(drop)
+    };
+    let key = String::from_utf8_lossy(record.key.unwrap_or_default());
+    if is_piece_key(&key) {
+        let time = position.timestamp.map(|time| time.timestamp_millis());
+        return match record.value.filter(|_| depth == Depth::Records) {
+            Some(value) => run(
+                "INSERT OR REPLACE INTO pieces VALUES (?, ?, ?, ?)",
+                params![key, key.split('/').next(), time, value],
+            ),
+            None => run("DELETE FROM pieces WHERE key = ?", params![key]),
+        };
+    }
+    let letter = match record.value.map(DeadLetter::<Omitted>::parse).transpose() {
+        Ok(letter) => letter,
+        Err(error) => {
+            tracing::warn!("passing over {position}: {error:#}");
+            return run("INSERT OR IGNORE INTO unread VALUES (?)", params![key]);
+        }
+    };
+    let mut find = file.prepare_cached("SELECT row FROM letters WHERE id = ?")?;
+    if let Some(earlier) = find
+        .query_row([&key], |row| row.get::<_, i64>(0))
+        .optional()?
+    {
+        run("DELETE FROM letters WHERE row = ?", params![earlier])?;
+        run("DELETE FROM texts WHERE row = ?", params![earlier])?;
+    }
+    let Some(letter) = letter else { return Ok(()) };
+
+    let refused = letter.delivery.as_ref();
+    run(
+        "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        params![
+            key,
+            refused.map(|refused| &refused.sink),
+            refused.map(|refused| &refused.route),
+            letter.time.timestamp_micros(),
+            letter.cause.to_lowercase(),
+            &*letter.position.topic,
+            letter.position.partition,
+            letter.position.offset,
+            letter
+                .pieces
+                .map(|_| letter.copy.as_ref().unwrap_or(&letter.id)),
+        ],
+    )?;
+    if depth == Depth::Records {
+        run(
+            "INSERT INTO texts VALUES (last_insert_rowid(), ?)",
+            params![record.value],
+        )?;
+    }
+    Ok(())
+}
+
+/// A `WHERE` clause and its values.
+fn filter_of(selection: &Selection) -> (String, Vec<Value>) {
+    let micros = |time: chrono::DateTime<Utc>| Value::from(time.timestamp_micros());
+    let filters = [
+        ("sink = ?", selection.sink.clone().map(Value::from)),
+        ("route = ?", selection.route.clone().map(Value::from)),
+        ("time >= ?", selection.since.map(micros)),
+        ("time < ?", selection.until.map(micros)),
+        ("instr(cause, ?)", selection.cause.as_ref().map(|cause| cause.to_lowercase().into())),
+        (
+            "row IN (SELECT row FROM json_each(?) AS start JOIN letters
+                ON start.value != '' AND letters.id >= start.value AND letters.id < start.value || '~')",
+            (!selection.ids.is_empty()).then(|| serde_json::json!(selection.ids).to_string().into()),
+        ),
+    ];
+    let given = filters
+        .into_iter()
+        .filter_map(|(condition, value)| Some((condition, value?)));
+    let (conditions, values): (Vec<_>, Vec<_>) = given.unzip();
+    match conditions.is_empty() {
+        true => (String::new(), values),
+        false => (format!("WHERE {}", conditions.join(" AND ")), values),
+    }
+}

@@ -1,0 +1,50 @@
+//! The filters that commands and the API take.
+
+use chrono::{DateTime, Utc};
+use eventfan_core::time::parse_moment_or_ago;
+use serde::{Deserialize, Deserializer};
+
+/// Which dead letters. Every filter that is given must hold.
+#[derive(Debug, Clone, Default, clap::Args, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    /// Dead letters by id, or by the start of it
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Refused by this sink
+    #[arg(long)]
+    pub sink: Option<String>,
+    /// Sent by this route: its `name`, or else its first pattern
+    #[arg(long)]
+    pub route: Option<String>,
+    /// Refused at or after this time: 2h, 2027-01-31, 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = parse_moment_or_ago)]
+    #[serde(deserialize_with = "moment")]
+    pub since: Option<DateTime<Utc>>,
+    /// Refused before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_moment_or_ago)]
+    #[serde(deserialize_with = "moment")]
+    pub until: Option<DateTime<Utc>>,
+    /// Whose cause holds this text, in any letter case
+    #[arg(long, value_name = "TEXT")]
+    pub cause: Option<String>,
+}
+
+fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DateTime<Utc>>, D::Error> {
+    let text = Option::<String>::deserialize(deserializer)?;
+    text.as_deref()
+        .map(parse_moment_or_ago)
+        .transpose()
+        .map_err(serde::de::Error::custom)
+}
+
+impl Selection {
+    /// Whether no filter is given.
+    pub fn is_everything(&self) -> bool {
+        self.ids.is_empty()
+            && [&self.sink, &self.route, &self.cause]
+                .iter()
+                .all(|text| text.is_none())
+            && self.since.or(self.until).is_none()
+    }
+}
