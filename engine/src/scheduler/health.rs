@@ -24,7 +24,7 @@ const PROBES: Backoff = Backoff {
     longest: Duration::from_secs(10),
 };
 /// For a delivery that may have met an outage, and should follow soon when that ends.
-const RETRIES: Backoff = Backoff {
+pub const RETRIES: Backoff = Backoff {
     first: Duration::from_millis(200),
     longest: Duration::from_secs(30),
 };
@@ -36,6 +36,8 @@ const RETRIES_OF_OWN_FAULT: Backoff = Backoff {
 pub struct Health {
     /// Some delivery has spent its budget, and cannot end until another succeeds.
     pub wants_success: bool,
+    /// [`ALLOWANCE`], except in the simulation, whose logs are short.
+    pub allowance: usize,
     outage: Option<Outage>,
     /// How often the sink has been backed off since its last success.
     back_offs: u32,
@@ -43,6 +45,8 @@ pub struct Health {
     failed_in_run: usize,
     /// Deliveries that have been parked since then.
     parked_in_run: usize,
+    /// The keys of those, until they are more than a few. Each delivery with no key counts as one.
+    keys_in_run: Vec<Option<u64>>,
     strain: u32,
     last_call_at: Instant,
     calls: u64,
@@ -78,10 +82,12 @@ impl Health {
     pub fn new(seed: u64, now: Instant) -> Self {
         Self {
             wants_success: false,
+            allowance: ALLOWANCE,
             outage: None,
             back_offs: 0,
             failed_in_run: 0,
             parked_in_run: 0,
+            keys_in_run: Vec::new(),
             strain: 0,
             last_call_at: now,
             calls: 0,
@@ -111,6 +117,15 @@ impl Health {
     /// Whether the sink is neither paused nor down.
     pub fn is_up(&self) -> bool {
         !self.paused && self.outage.is_none()
+    }
+
+    /// Whether the sink is down, and no probe is under way.
+    pub fn awaits_probe(&self) -> bool {
+        !self.paused
+            && self
+                .outage
+                .as_ref()
+                .is_some_and(|outage| !outage.is_probing)
     }
 
     /// Whether it has only just failed, and the probe that may clear it has yet to answer.
@@ -170,6 +185,7 @@ impl Health {
         self.back_offs = 0;
         self.failed_in_run = 0;
         self.parked_in_run = 0;
+        self.keys_in_run.clear();
         self.strain = self.strain.saturating_sub(1);
     }
 
@@ -182,8 +198,12 @@ impl Health {
         self.failed_in_run += 1;
     }
 
-    pub fn note_parking(&mut self) {
+    pub fn note_parking(&mut self, key: Option<u64>) {
         self.parked_in_run += 1;
+        let is_new = key.is_none() || !self.keys_in_run.contains(&key);
+        if is_new && self.keys_in_run.len() <= FEW_KEYS {
+            self.keys_in_run.push(key);
+        }
     }
 
     pub fn note_strain(&mut self) {
@@ -191,12 +211,12 @@ impl Health {
     }
 
     pub fn may_park(&self) -> bool {
-        self.parked_in_run < ALLOWANCE || self.failed_in_run <= FEW_KEYS
+        self.parked_in_run < self.allowance || self.keys_in_run.len() <= FEW_KEYS
     }
 
     /// Whether so much has failed in a row that the sink is taken to be down, although it answers.
     pub fn has_used_allowance(&self) -> bool {
-        self.failed_in_run >= ALLOWANCE || !self.may_park()
+        self.failed_in_run >= self.allowance || !self.may_park()
     }
 
     /// The sink is down. A wave of calls that fail together backs it off once.
@@ -223,7 +243,9 @@ impl Health {
         self.unproven_endings
             .retain(|ended| self.clock - *ended < budget);
         let is_left = self.unproven_endings.len() < UNPROVEN_ENDINGS;
-        self.unproven_endings.extend(is_left.then_some(self.clock));
+        if is_left {
+            self.unproven_endings.push_back(self.clock);
+        }
         is_left
     }
 

@@ -5,11 +5,13 @@
 use rusqlite::{Connection, OptionalExtension, Params, Result, Row, params};
 use serde::{Deserialize, Serialize};
 
+use super::job::Place;
 use super::tries::Tries;
 use crate::scratch;
 
 /// A slip is `gated` until every record up to its own is finished, since one that is read again after a crash may come
 /// before it. Then it is `behind` the others of its lane, `next`, and `out` while the scheduler has its job in memory.
+/// It is `ended`, and in no lane, until its rows are cleared.
 const SCHEMA: &str = "
     CREATE TABLE slips (
         offset INT, mark INT, rank INT, lane INT, due INT, tries TEXT, is_retry INT, stage TEXT,
@@ -61,54 +63,37 @@ impl Lot {
     /// While the lot is rebuilt: puts a slip in the place of an earlier one, or takes that away.
     pub fn restore(&mut self, offset: i64, mark: u64, slip: Option<&Slip>) -> Result<()> {
         if offset <= self.last_offset && !self.is_empty() {
-            self.len -= self.run(
-                "DELETE FROM slips WHERE offset = ? AND mark = ?",
-                [offset, mark as i64],
-            )?;
+            self.remove(offset, mark)?;
         }
         slip.map_or(Ok(()), |slip| self.add(slip))
     }
 
     /// Adds a gated slip, unless its job is parked already.
     pub(super) fn add(&mut self, slip: &Slip) -> Result<()> {
-        self.len += self.run(
-            "INSERT OR IGNORE INTO slips VALUES (?, ?, ?, ?, ?, ?, ?, 'gated')",
-            params![
-                slip.offset,
-                slip.mark as i64,
-                slip.rank as i64,
-                slip.key.map(|key| key as i64),
-                slip.due_ms,
-                text_of(&slip.tries),
-                slip.tries.is_retry()
-            ],
-        )?;
-        self.last_offset = self.last_offset.max(slip.offset);
-        self.gated_from = Some(
-            self.gated_from
-                .map_or(slip.offset, |from| from.min(slip.offset)),
-        );
-        Ok(())
+        let from = self.gated_from.unwrap_or(i64::MAX);
+        self.gated_from = Some(from.min(slip.offset));
+        self.insert(slip, "gated")
     }
 
-    /// Takes a slip away, and lets the next of its lane go, with what that one inherits.
-    pub(super) fn remove(
-        &mut self,
-        offset: i64,
-        mark: u64,
-        inherited: Option<Tries>,
-    ) -> Result<()> {
-        let removed = self.find(
-            "DELETE FROM slips WHERE offset = ? AND mark = ? RETURNING lane",
-            params![offset, mark as i64],
-            |row| row.get::<_, Option<i64>>(0),
+    /// Adds the slip of a part, unless that is parked already. The job that it replaces has passed the gate for it.
+    pub(super) fn add_part(&mut self, slip: &Slip) -> Result<()> {
+        let order = |slip: &Slip| (slip.offset, slip.rank, slip.mark as i64);
+        let first = self.first_of_lane(slip.key)?;
+        let is_behind = first.is_some_and(|first| order(&first) < order(slip));
+        self.insert(slip, if is_behind { "behind" } else { "next" })?;
+        self.find_next_due()
+    }
+
+    /// Takes a slip out of its lane, and lets the next one go, with what that inherits.
+    ///
+    /// The slip stays for as long as its row. After a crash its job may be parked once more in that time, and a new slip
+    /// would be left with no row.
+    pub(super) fn end(&mut self, place: Place, inherited: Option<Tries>) -> Result<()> {
+        self.run(
+            "UPDATE slips SET stage = 'ended', lane = NULL WHERE offset = ? AND mark = ?",
+            [place.offset, place.mark as i64],
         )?;
-        self.len -= usize::from(removed.is_some());
-        let successor = match removed.flatten() {
-            Some(key) => self.first_of_lane(key as u64)?,
-            None => None,
-        };
-        if let Some(Slip { offset, mark, .. }) = successor {
+        if let Some(Slip { offset, mark, .. }) = self.first_of_lane(place.key)? {
             self.run(
                 "UPDATE slips SET stage = iif(stage = 'behind', 'next', stage),
                     tries = coalesce(?3, tries), is_retry = is_retry OR ?3 IS NOT NULL
@@ -117,6 +102,14 @@ impl Lot {
             )?;
         }
         self.find_next_due()
+    }
+
+    pub(super) fn remove(&mut self, offset: i64, mark: u64) -> Result<()> {
+        self.len -= self.run(
+            "DELETE FROM slips WHERE offset = ? AND mark = ?",
+            [offset, mark as i64],
+        )?;
+        Ok(())
     }
 
     /// Whether some slip may be waiting to pass the gate, now that all records below `finished` are.
@@ -144,7 +137,7 @@ impl Lot {
         self.open(end, i64::MAX)
     }
 
-    pub(super) fn open(&mut self, from: i64, until: i64) -> Result<()> {
+    fn open(&mut self, from: i64, until: i64) -> Result<()> {
         self.run(
             "UPDATE slips SET stage = iif(EXISTS (
                 SELECT 1 FROM slips AS other WHERE other.lane = slips.lane
@@ -160,7 +153,7 @@ impl Lot {
         self.next_due_ms[usize::from(is_retry)]
     }
 
-    /// The slip that is due first. It is `out` until it is put back or removed.
+    /// The slip that is due first. It is `out` until it is put back or has ended.
     pub(super) fn take_next(&mut self, is_retry: bool) -> Result<Option<Slip>> {
         let query = format!("{SLIP} WHERE stage = 'next' AND is_retry = ? ORDER BY due LIMIT 1");
         let next = self.find(&query, [is_retry], slip_of)?;
@@ -185,6 +178,8 @@ impl Lot {
             return Ok(());
         }
         self.run("UPDATE slips SET stage = 'next' WHERE stage = 'out'", [])?;
+        // Their reports will count for nothing, so nobody would remove them.
+        self.len -= self.run("DELETE FROM slips WHERE stage = 'ended'", [])?;
         self.find_next_due()
     }
 
@@ -199,7 +194,7 @@ impl Lot {
         self.find_next_due()
     }
 
-    /// A job's slip, and whether that is at rest: neither gated nor out.
+    /// A job's slip, and whether that is at rest: `behind` or `next`.
     pub(super) fn get(&self, offset: i64, mark: u64) -> Result<Option<(Slip, bool)>> {
         if offset > self.last_offset {
             return Ok(None);
@@ -216,7 +211,10 @@ impl Lot {
         )
     }
 
-    pub(super) fn first_of_lane(&self, key: u64) -> Result<Option<Slip>> {
+    pub(super) fn first_of_lane(&self, key: Option<u64>) -> Result<Option<Slip>> {
+        let Some(key) = key else {
+            return Ok(None);
+        };
         // It is asked for every delivery while anything is parked, so its text is not built each time.
         const QUERY: &str = "SELECT offset, mark, rank, lane, due, tries FROM slips WHERE lane = ? ORDER BY offset, rank, mark LIMIT 1";
         self.find(QUERY, [key as i64], slip_of)
@@ -227,6 +225,24 @@ impl Lot {
         Ok(self
             .find(query, [key as i64, offset], |_| Ok(()))?
             .is_some())
+    }
+
+    fn insert(&mut self, slip: &Slip, stage: &str) -> Result<()> {
+        self.len += self.run(
+            "INSERT OR IGNORE INTO slips VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            params![
+                slip.offset,
+                slip.mark as i64,
+                slip.rank as i64,
+                slip.key.map(|key| key as i64),
+                slip.due_ms,
+                text_of(&slip.tries),
+                slip.tries.is_retry(),
+                stage
+            ],
+        )?;
+        self.last_offset = self.last_offset.max(slip.offset);
+        Ok(())
     }
 
     fn update(&mut self, slip: &Slip, stage: &str) -> Result<()> {

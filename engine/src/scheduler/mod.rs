@@ -7,6 +7,7 @@
 
 mod calls;
 mod checkpoint;
+mod failures;
 mod health;
 mod job;
 mod lot;

@@ -22,6 +22,8 @@ struct Unfinished {
     /// None are open until the record has been read.
     open_parts: usize,
     finished_parts: Vec<u64>,
+    /// One of its jobs has been replaced by others.
+    is_split: bool,
     record: RecordInfo,
 }
 
@@ -145,6 +147,24 @@ impl OffsetTracker {
         self.records
             .remove(&offset)
             .map(|finished| finished.record.bytes)
+    }
+
+    pub(super) fn note_split(&mut self, offset: i64) {
+        if let Some(record) = self.records.get_mut(&offset) {
+            record.is_split = true;
+        }
+    }
+
+    /// The last record whose finished parts a commit cannot be trusted with.
+    ///
+    /// They may be too many. Or they may have replaced a job: the next owner starts from that job, and if it has to
+    /// park it, the record ends and takes their marks with it.
+    pub(super) fn last_record_to_park(&self) -> Option<i64> {
+        let all_fit = self.checkpoint().fits();
+        let (offset, _) = self.records.iter().rfind(|(_, record)| {
+            !record.finished_parts.is_empty() && (record.is_split || !all_fit)
+        })?;
+        Some(*offset)
     }
 
     /// Open parts and their bytes.

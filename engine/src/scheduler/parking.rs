@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use eventfan_core::Failure;
 use rusqlite::Result;
 
-use super::health::ALLOWANCE;
+use super::failures::SOON;
+use super::health::{ALLOWANCE, RETRIES};
 use super::job::{Afterwards, AssignmentId, Job, Origin, PendingReport, Place, Room, Ticket};
 use super::lot::{Lot, Slip};
 use super::queues::{Errand, PartitionJobs, Scheduler};
-use super::settle::SOON;
 use super::tries::Tries;
 
 /// A lot of up to this size is what an outage leaves, and is soon worked off.
@@ -46,7 +46,7 @@ pub struct Revival {
 /// How an attempt to take a job out of the lot has gone.
 pub enum Withdrawal {
     Taken(Revival),
-    /// It is in a call, or its record is unfinished. Try again later.
+    /// It is in a call, its record is unfinished, or its partition is draining. Try again later.
     Busy,
     Gone,
 }
@@ -56,7 +56,7 @@ impl<T> Scheduler<T> {
     pub fn next_chore(&mut self, now: Instant) -> Result<Option<Chore<T>>> {
         if let Some((assignment, errand)) = self.errands.pop_front() {
             let before = self.partition(assignment).lot.len();
-            let chore = self.run_errand(errand, now)?;
+            let chore = self.run_errand(assignment, errand, now)?;
             let partition = self.partition(assignment);
             // A report keeps the partition busy in the errand's place.
             partition.busy -= usize::from(matches!(chore, Chore::Continue));
@@ -83,11 +83,8 @@ impl<T> Scheduler<T> {
                 return Ok(Some(Chore::Revive(Revival { assignment, slip })));
             }
         }
-        if self.next_unblocking().is_some_and(|time| time <= now)
-            && let Some((_, ticket)) = self.blocked.pop_first()
-        {
-            self.forget_blocking(&ticket);
-            self.park(ticket, now, None);
+        if self.next_unblocking().is_some_and(|time| time <= now) {
+            self.park_first_blocked(now);
             self.check_allowance(now);
             return Ok(Some(Chore::Continue));
         }
@@ -130,7 +127,7 @@ impl<T> Scheduler<T> {
         };
         let mut ticket = Ticket::new(job, assignment, slip.offset, origin, now);
         ticket.tries = slip.tries;
-        if slip.tries.is_own_fault {
+        if slip.tries.is_own_fault || slip.tries.has_spent(self.limits.retry_for) {
             ticket.largest_call = 1;
         }
         self.partition(assignment).busy -= 1;
@@ -174,6 +171,9 @@ impl<T> Scheduler<T> {
         let Some((slip, is_at_rest)) = self.partition(assignment).lot.get(offset, mark)? else {
             return Ok(Withdrawal::Gone);
         };
+        if self.is_frozen(assignment) {
+            return Ok(Withdrawal::Busy);
+        }
         let is_it = |ticket: &Ticket<T>| {
             !ticket.is_in_window()
                 && (ticket.assignment, ticket.offset, ticket.job.mark) == (assignment, offset, mark)
@@ -187,10 +187,11 @@ impl<T> Scheduler<T> {
         Ok(Withdrawal::Taken(Revival { assignment, slip }))
     }
 
-    /// Parks what is left of a quiet partition's half-done records, whose finished parts are too many for a commit.
+    /// Parks what is left of a quiet partition's half-done records, if the next owner might repeat their finished parts.
+    /// Call it at the end of every drain.
     pub fn park_half_done_records(&mut self, assignment: AssignmentId, now: Instant) {
         let partition = self.partition(assignment);
-        let Some(&(until, _)) = partition.offsets.checkpoint().finished_parts.last() else {
+        let Some(until) = partition.offsets.last_record_to_park() else {
             return;
         };
         partition.parks_until = Some(until);
@@ -214,7 +215,12 @@ impl<T> Scheduler<T> {
         Ok(lot)
     }
 
-    fn run_errand(&mut self, errand: Errand<T>, now: Instant) -> Result<Chore<T>> {
+    fn run_errand(
+        &mut self,
+        assignment: AssignmentId,
+        errand: Errand<T>,
+        now: Instant,
+    ) -> Result<Chore<T>> {
         match errand {
             Errand::Check(ticket) => self.check(ticket, now)?,
             Errand::Park {
@@ -223,16 +229,11 @@ impl<T> Scheduler<T> {
                 failure,
             } => return self.move_to_lot(*ticket, due, failure).map(Chore::Park),
             Errand::Vacate(place, inherited) => {
-                self.partition(place.assignment)
-                    .lot
-                    .remove(place.offset, place.mark, inherited)?;
+                self.partition(assignment).lot.end(place, inherited)?;
                 self.unblock(place, inherited);
             }
-            Errand::ClearRows {
-                assignment,
-                offset,
-                mark,
-            } => {
+            Errand::ClearRows { offset, mark } => {
+                self.partition(assignment).lot.remove(offset, mark)?;
                 let pending = PendingReport::new(assignment, offset, Afterwards::Nothing);
                 return Ok(Chore::Clear(pending, mark));
             }
@@ -240,9 +241,36 @@ impl<T> Scheduler<T> {
         Ok(Chore::Continue)
     }
 
+    pub(super) fn park(&mut self, ticket: Box<Ticket<T>>, due: Instant, failure: Option<Failure>) {
+        if ticket.is_in_window() {
+            self.health.note_parking(ticket.job.key);
+        }
+        self.add_errand(
+            ticket.assignment,
+            Errand::Park {
+                ticket,
+                due,
+                failure,
+            },
+        );
+    }
+
+    /// Makes room in the window, by parking the job that has waited longest behind its key's parked ones.
+    pub(super) fn park_first_blocked(&mut self, now: Instant) {
+        let Some((_, ticket)) = self.blocked.pop_first() else {
+            return;
+        };
+        self.forget_blocking(&ticket);
+        match &mut self.partition(ticket.assignment).frozen {
+            Some(held_back) => held_back.push_back(ticket),
+            None => self.park(ticket, now, None),
+        }
+    }
+
     /// Decides whether a job that is first in its lane goes to the sink, waits for its key's parked jobs, or joins them.
     fn check(&mut self, mut ticket: Box<Ticket<T>>, now: Instant) -> Result<()> {
         let may_park = self.health.may_park();
+        let far_off_ms = self.millis_at(now + RETRIES.longest);
         let partition = self.partition(ticket.assignment);
         let lot = &partition.lot;
         // After a crash, a record that is read again may be parked already.
@@ -252,18 +280,16 @@ impl<T> Scheduler<T> {
             self.park(ticket, now, None);
             return Ok(());
         }
-        let first = ticket
-            .job
-            .key
-            .map(|key| lot.first_of_lane(key))
-            .transpose()?;
-        let (Some(key), Some(Some(first))) = (ticket.job.key, first) else {
+        let first = lot.first_of_lane(ticket.job.key)?;
+        let (Some(key), Some(first)) = (ticket.job.key, first) else {
             self.enqueue(ticket);
             return Ok(());
         };
         ticket.tries = Tries::default();
-        // A parked job of this record or a later one is gated until this one leaves the window, so it cannot wait.
-        if (first.tries.is_own_fault && may_park) || lot.lane_reaches(key, ticket.offset)? {
+        // While this job is in the window, it keeps the gate shut for the parked jobs of its record and all later ones.
+        // So it must not wait for long, and never for one of those.
+        let is_stuck = first.tries.is_own_fault || first.due_ms > far_off_ms;
+        if (is_stuck && may_park) || lot.lane_reaches(key, ticket.offset)? {
             self.park(ticket, now, None);
             self.check_allowance(now);
             return Ok(());
@@ -291,7 +317,7 @@ impl<T> Scheduler<T> {
             due_ms: self.millis_at(due),
             tries: ticket.tries,
         };
-        let PartitionJobs { lot, offsets, .. } = self.partition(place.assignment);
+        let lot = &mut self.partition(place.assignment).lot;
         let mut afterwards = Afterwards::Nothing;
         match ticket.origin {
             Origin::Window => {
@@ -303,13 +329,7 @@ impl<T> Scheduler<T> {
                 lot.put_back(&slip)?;
                 self.unblock(place, None);
             }
-            Origin::Revival => {
-                lot.add(&slip)?;
-                // Its record is of a log that was cut, and would never pass the gate by itself.
-                if place.offset >= offsets.first_unfinished() {
-                    lot.open(place.offset, place.offset + 1)?;
-                }
-            }
+            Origin::Revival => lot.add_part(&slip)?,
         }
         Ok(Parking {
             payload: ticket.job.payload,
@@ -339,7 +359,11 @@ impl<T> Scheduler<T> {
     /// When the first blocked job is parked. That helps only a sink that would otherwise be idle.
     fn next_unblocking(&self) -> Option<Instant> {
         let ((time, _), _) = self.blocked.first_key_value()?;
-        (self.is_starved() && self.health.may_park()).then_some(*time)
+        // A sink that is down stays so until a probe reaches it, and the job for that may lie beyond a full window.
+        let lacks_probe =
+            self.health.awaits_probe() && self.ready.is_empty() && self.retries.is_empty();
+        let is_idle = self.is_starved() || lacks_probe;
+        (is_idle && self.health.may_park()).then_some(*time)
     }
 
     /// When, and of which partition, the next job of this class is to be revived, if there is room for one.

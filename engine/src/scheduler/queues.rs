@@ -11,6 +11,7 @@ use eventfan_core::Failure;
 use rustc_hash::FxHashMap;
 
 use super::checkpoint::Checkpoint;
+use super::failures::Remand;
 use super::health::Health;
 use super::job::{AssignmentId, Job, Origin, Place, Ticket};
 use super::lot::Lot;
@@ -76,17 +77,9 @@ pub(super) enum Errand<T> {
     /// The parked job has ended, so its successor may go, with what it inherits.
     Vacate(Place, Option<Tries>),
     ClearRows {
-        assignment: AssignmentId,
         offset: i64,
         mark: u64,
     },
-}
-
-/// A job in `waiting` that the next success will end.
-pub(super) struct Accused {
-    pub timer: Timer,
-    pub failed_at: Moment,
-    pub failure: Failure,
 }
 
 pub struct Scheduler<T> {
@@ -101,7 +94,7 @@ pub struct Scheduler<T> {
     /// Jobs in the window that wait for a parked job of their key, by when they may be parked behind it.
     pub(super) blocked: BTreeMap<Timer, Box<Ticket<T>>>,
     pub(super) errands: VecDeque<(AssignmentId, Errand<T>)>,
-    pub(super) accused: Vec<Accused>,
+    pub(super) remands: Vec<Remand>,
     /// The memory of revived jobs: of the untried, and of the retries.
     pub(super) revived_bytes: [Arc<AtomicUsize>; 2],
     /// Since when a batch that is not full has been ready.
@@ -130,7 +123,7 @@ impl<T> Scheduler<T> {
             waiting: BTreeMap::new(),
             blocked: BTreeMap::new(),
             errands: VecDeque::new(),
-            accused: Vec::new(),
+            remands: Vec::new(),
             revived_bytes: Default::default(),
             gathering_since: None,
             health: Health::new(seed, now),
@@ -319,7 +312,7 @@ impl<T> Scheduler<T> {
         self.partitions[&assignment].busy == 0
     }
 
-    /// Starts no more of a partition's jobs.
+    /// Starts no more of a partition's jobs. Once it is quiet, it stays so, since its last commit may be on its way.
     pub fn freeze(&mut self, assignment: AssignmentId) {
         self.freezes += 1;
         self.partition(assignment).frozen.get_or_insert_default();
@@ -385,6 +378,10 @@ impl<T> Scheduler<T> {
     pub(super) fn timer(&mut self, time: Instant) -> Timer {
         self.serial += 1;
         (time, self.serial)
+    }
+
+    pub(super) fn is_frozen(&self, assignment: AssignmentId) -> bool {
+        self.partitions[&assignment].frozen.is_some()
     }
 
     pub(super) fn has_free_slot(&self) -> bool {

@@ -1,41 +1,25 @@
 //! What becomes of a job after its attempt.
 
 use std::collections::hash_map::Entry;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use eventfan_core::{Backoff, Basis, Failure, FailureKind, Verdict};
+use eventfan_core::{Basis, Verdict};
 
+use super::failures::basis_of;
 use super::job::{
     Afterwards, AssignmentId, Attempted, Call, Concluded, Job, Origin, PendingReport, Place, Ticket,
 };
 use super::offsets::RecordInfo;
-use super::queues::{Accused, Errand, Scheduler};
+use super::queues::{Errand, Scheduler};
 use super::tries::Tries;
 
-/// A job stays in memory for its next attempt only if that comes this soon after its last one began.
-pub(super) const SOON: Duration = Duration::from_secs(1);
-/// It is parked after this many, however quick they are.
-const ATTEMPTS_IN_MEMORY: u32 = 3;
-/// How long an accused job stays in memory, for the success that would end it.
-const TRIAL: Duration = Duration::from_secs(2);
-
-/// What is known of the call in which a job failed.
+/// What is known of the call in which a job was attempted.
 #[derive(Clone, Copy)]
-struct Occasion {
-    began: Instant,
-    size: usize,
-    is_probe: bool,
-    now: Instant,
-}
-
-/// What follows from a failure.
-enum Sentence {
-    GiveUp,
-    /// Its budget is spent, and the sink worked before this failure. If it works after it too, the job is given up.
-    AwaitSuccess,
-    /// Nothing speaks against the job itself, so it goes again as soon as the sink is back.
-    AwaitSink,
-    Retry,
+pub(super) struct Occasion {
+    pub began: Instant,
+    pub size: usize,
+    pub is_probe: bool,
+    pub now: Instant,
 }
 
 impl<T> Scheduler<T> {
@@ -76,7 +60,7 @@ impl<T> Scheduler<T> {
                 Attempted::Untried => self.put_back_untried(ticket, occasion),
             }
         }
-        self.end_accused(now, &mut concluded);
+        concluded.extend(self.end_remands());
         if call.is_probe {
             self.health.end_probe(reached_sink, now);
         } else {
@@ -133,14 +117,9 @@ impl<T> Scheduler<T> {
                     .finish_part(offset, mark)
                     .unwrap_or(0);
             }
-            Afterwards::ClearRows(mark) => self.add_errand(
-                assignment,
-                Errand::ClearRows {
-                    assignment,
-                    offset,
-                    mark,
-                },
-            ),
+            Afterwards::ClearRows(mark) => {
+                self.add_errand(assignment, Errand::ClearRows { offset, mark })
+            }
             Afterwards::Nothing => {}
         }
     }
@@ -183,7 +162,7 @@ impl<T> Scheduler<T> {
         reached_sink
     }
 
-    fn conclude(&mut self, ticket: Ticket<T>, verdict: Verdict) -> Concluded<T> {
+    pub(super) fn conclude(&mut self, ticket: Ticket<T>, verdict: Verdict) -> Concluded<T> {
         let place = ticket.place();
         let mut pending = PendingReport::of_ending(place);
         match &verdict {
@@ -220,6 +199,9 @@ impl<T> Scheduler<T> {
             for job in jobs {
                 self.add(place.assignment, record, job, now);
             }
+            self.partition(place.assignment)
+                .offsets
+                .note_split(place.offset);
             // With a mark, a restart would pass over the job, and so over its unfinished parts.
             pending.afterwards = Afterwards::FinishPart(None);
         }
@@ -238,128 +220,6 @@ impl<T> Scheduler<T> {
         } else {
             self.ready.push_front(ticket);
         }
-    }
-
-    fn fail(
-        &mut self,
-        mut ticket: Box<Ticket<T>>,
-        failure: Failure,
-        occasion: Occasion,
-    ) -> Option<Concluded<T>> {
-        let now = occasion.now;
-        let sentence = self.judge(&mut ticket, &failure);
-        if let Sentence::GiveUp = sentence {
-            return Some(self.conclude(*ticket, Err(failure)));
-        }
-        self.partition(ticket.assignment).busy -= 1;
-        if let Sentence::AwaitSink = sentence {
-            self.retries.push_back(ticket);
-            return None;
-        }
-
-        ticket.largest_call = (occasion.size / 4).max(1);
-        if let Sentence::AwaitSuccess = sentence {
-            let timer = self.timer(now + Backoff::heeding(TRIAL, failure.retry_after));
-            self.waiting.insert(timer, ticket);
-            let failed_at = self.health.moment();
-            self.accused.push(Accused {
-                timer,
-                failed_at,
-                failure,
-            });
-            return None;
-        }
-        let wait = self.health.wait_after(&ticket.tries, self.limits.retry_for);
-        let due = now + Backoff::heeding(wait, failure.retry_after);
-        let is_soon = ticket.tries.attempts < ATTEMPTS_IN_MEMORY && due <= occasion.began + SOON;
-        let may_park = !ticket.is_in_window() || occasion.is_probe || self.health.may_park();
-        if self.limits.parked.is_some() && may_park && (occasion.is_probe || !is_soon) {
-            self.park(ticket, due, Some(failure));
-        } else {
-            let timer = self.timer(due);
-            self.waiting.insert(timer, ticket);
-        }
-        None
-    }
-
-    /// Notes the failure in the job's tries, and says what follows from it.
-    fn judge(&mut self, ticket: &mut Ticket<T>, failure: &Failure) -> Sentence {
-        if failure.kind == FailureKind::Reject {
-            return Sentence::GiveUp;
-        }
-        let basis = basis_of(failure);
-        let assigned_at = self.partition(ticket.assignment).assigned_at;
-        let moment = self.health.moment();
-        let tries = &mut ticket.tries;
-        let is_first_failure = tries.attempts == 1 && !tries.is_own_fault;
-        let previous = match tries.last_failure.replace(moment) {
-            _ if is_first_failure => moment,
-            known => known.unwrap_or(assigned_at),
-        };
-        let follows_success = self.health.has_succeeded_since(previous);
-        tries.is_own_fault |= follows_success;
-
-        if basis == Some(Basis::Outage) {
-            return if follows_success {
-                Sentence::Retry
-            } else {
-                Sentence::AwaitSink
-            };
-        }
-        if is_first_failure {
-            self.health.note_fresh_failure();
-        }
-        if matches!(basis, Some(Basis::Throttling | Basis::NotSent)) {
-            return Sentence::Retry;
-        }
-        let budget = self.limits.retry_for;
-        tries.spent_ms += moment.clock_ms.saturating_sub(previous.clock_ms);
-        if Duration::from_millis(tries.spent_ms) < budget {
-            return Sentence::Retry;
-        }
-
-        let is_retry_verdict = failure.kind == FailureKind::Retry;
-        let is_replay = self.limits.parked.is_none();
-        if (tries.is_accused && follows_success)
-            || (is_replay && (is_retry_verdict || tries.is_own_fault))
-            || (is_retry_verdict && self.health.take_unproven_ending(budget))
-        {
-            return Sentence::GiveUp;
-        }
-        self.health.wants_success = true;
-        tries.is_accused |= follows_success;
-        if follows_success {
-            Sentence::AwaitSuccess
-        } else {
-            Sentence::Retry
-        }
-    }
-
-    /// Gives up the jobs whose last failure now lies between two successes.
-    fn end_accused(&mut self, now: Instant, concluded: &mut Vec<Concluded<T>>) {
-        for accused in std::mem::take(&mut self.accused) {
-            if !self.health.has_succeeded_since(accused.failed_at) {
-                self.accused
-                    .extend((accused.timer.0 > now).then_some(accused));
-            } else if let Some(ticket) = self.waiting.remove(&accused.timer) {
-                self.partition(ticket.assignment).busy += 1;
-                concluded.push(self.conclude(*ticket, Err(accused.failure)));
-            }
-        }
-    }
-
-    pub(super) fn park(&mut self, ticket: Box<Ticket<T>>, due: Instant, failure: Option<Failure>) {
-        if ticket.is_in_window() {
-            self.health.note_parking();
-        }
-        self.add_errand(
-            ticket.assignment,
-            Errand::Park {
-                ticket,
-                due,
-                failure,
-            },
-        );
     }
 
     /// Lets the next job of this one's key go.
@@ -381,9 +241,4 @@ impl<T> Scheduler<T> {
         next.inherit(inherited);
         self.leave_lane(next);
     }
-}
-
-/// Only an unavailable verdict has one.
-fn basis_of(failure: &Failure) -> Option<Basis> {
-    (failure.kind == FailureKind::Unavailable).then_some(failure.basis)
 }

@@ -1,400 +1,406 @@
 //! Two workers, a broker and a receiver on virtual time, in seeded random schedules. Each check names its promise.
+//!
+//! A schedule begins with faults, in any order of steps. Then the faults stop, and the healthy events must arrive while
+//! the bad ones still fail. Then those are mended, and everything must end.
 
-use std::collections::{BTreeMap, HashSet};
+mod ledger;
+mod table;
+mod worker;
+
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use eventfan_core::{Done, Failure};
+use eventfan_core::{Done, Failure, FailureKind};
 use fastrand::Rng;
 
+use self::ledger::{Id, Ledger, any_failure};
+use self::table::{Table, Write};
+use self::worker::{Hold, Report, Tenure, Worker};
+use super::health::ALLOWANCE;
 use super::*;
 
-const SCHEDULES: u64 = 2000;
+const WORKERS: usize = 2;
 const PARTITIONS: usize = 2;
-/// The most jobs that one record can become.
-const WIDEST_RECORD: usize = 6;
+const STEPS_WITH_FAULTS: usize = 2500;
+const RETRY_FOR: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
 
-/// A delivery, by its place in `World::deliveries`.
-type Id = usize;
+/// A step that a worker or the broker takes, for a worker and a partition. It says whether it did anything.
+type Step = fn(&mut World, usize, usize) -> bool;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Nature {
-    Good,
-    Rejected,
-    /// Answered with `retry` every time.
-    Poison,
-}
-
-struct Delivery {
-    partition: usize,
-    offset: i64,
-    key: Option<u64>,
-    nature: Nature,
-    /// It is replaced by these: recipients, or none for a false condition.
-    parts: Option<Vec<Id>>,
-    received: u32,
-    /// Its receipt or dead letter is in Kafka.
-    reported: bool,
-}
-
-#[derive(Default)]
-struct Partition {
-    records: BTreeMap<i64, Vec<Id>>,
-    end: i64,
-    commit: (i64, String),
-    owner: Option<(usize, AssignmentId)>,
-    draining: bool,
-}
-
-struct Worker {
-    scheduler: Scheduler<Id>,
-    calls: Vec<Call<Id>>,
-    reports: Vec<Concluded<Id>>,
-}
+const STEPS: [Step; 10] = [
+    World::assign,
+    |world, worker, partition| world.workers[worker].read(partition, &world.ledger, world.now),
+    |world, worker, _| world.workers[worker].begin_call(world.now),
+    |world, worker, _| world.end_call(worker),
+    |world, worker, _| world.workers[worker].do_chore(&world.ledger, world.now),
+    |world, worker, _| world.write_report(worker),
+    |world, worker, _| world.write_table(worker),
+    |world, _, _| world.land_late_write(),
+    World::commit,
+    |world, worker, partition| world.workers[worker].give_up(partition),
+];
 
 struct World {
-    seed: u64,
     random: Rng,
+    start: Instant,
     now: Instant,
     limits: Limits,
-    deliveries: Vec<Delivery>,
-    partitions: Vec<Partition>,
+    allowance: usize,
+    /// One failure is the verdict on its whole batch.
+    fails_whole_batches: bool,
+    has_faults: bool,
+    /// Until when every call fails, and how.
+    outage: Option<(Instant, Failure)>,
+    ledger: Ledger,
+    table: Table,
+    commits: Vec<Checkpoint>,
     workers: Vec<Worker>,
-    outage_until: Instant,
-    /// Crashes and lost partitions happen in this schedule.
-    rough: bool,
+    /// What each crashed worker had sent, and Kafka has yet to take.
+    late_writes: Vec<VecDeque<Write>>,
 }
 
+/// The course of a schedule.
 impl World {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let now = Instant::now();
         let limits = Limits {
             concurrency: random.usize(1..6),
+            waiting_calls: 0,
             batch: [1, 1, 4][random.usize(..3)],
             linger: Duration::from_millis(random.u64(..2) * 50),
             interval: (random.u8(..4) == 0).then_some(Duration::from_millis(30)),
-            retry_for: Duration::from_secs(600),
+            retry_for: RETRY_FOR,
             jobs: random.usize(1..30),
             bytes: random.usize(100..3000),
+            parked: Some(1000),
         };
-        let rough = random.bool();
         let mut world = Self {
-            seed,
-            random,
+            start: now,
             now,
             limits,
-            deliveries: Vec::new(),
-            partitions: Vec::new(),
+            allowance: [ALLOWANCE, ALLOWANCE, 6][random.usize(..3)],
+            fails_whole_batches: random.bool(),
+            has_faults: true,
+            outage: None,
+            ledger: Ledger::new(&mut random),
+            table: Table::default(),
+            commits: vec![Checkpoint::at(0); PARTITIONS],
             workers: Vec::new(),
-            outage_until: now,
-            rough,
+            late_writes: Vec::new(),
+            random,
         };
-        world.workers = vec![world.new_worker(), world.new_worker()];
-        (0..PARTITIONS).for_each(|partition| world.fill_partition(partition));
+        world.workers = (0..WORKERS).map(|_| world.new_worker()).collect();
         world
     }
 
-    fn new_worker(&self) -> Worker {
-        Worker {
-            scheduler: Scheduler::new(self.limits.clone(), self.seed, self.now),
-            calls: Vec::new(),
-            reports: Vec::new(),
-        }
-    }
-
-    fn fill_partition(&mut self, number: usize) {
-        let mut partition = Partition::default();
-        for _ in 0..self.random.usize(..20) {
-            let offset = partition.end + [0, 0, 0, 1, 40, 100_000][self.random.usize(..6)];
-            let events = (0..[0, 1, 1, 1, 2][self.random.usize(..5)]).map(|_| {
-                let key = Some(self.random.u64(..5)).filter(|key| *key > 0);
-                let recipients = (self.random.u8(..5) == 0).then(|| self.random.u64(..4));
-                let parts = recipients.map(|count| {
-                    (1..=count)
-                        .map(|to| self.add(number, offset, key.map(|key| key + 10 * to), None))
-                        .collect()
-                });
-                self.add(number, offset, key, parts)
-            });
-            partition.records.insert(offset, events.collect());
-            partition.end = offset + self.random.i64(1..3);
-        }
-        self.partitions.push(partition);
-    }
-
-    fn add(
-        &mut self,
-        partition: usize,
-        offset: i64,
-        key: Option<u64>,
-        parts: Option<Vec<Id>>,
-    ) -> Id {
-        // More than one would look like an outage, which waits for a success that need never come.
-        let has_poison = self
-            .deliveries
-            .iter()
-            .any(|other| other.nature == Nature::Poison);
-        let nature = match self.random.u8(..40) {
-            0..4 => Nature::Rejected,
-            4 if !has_poison => Nature::Poison,
-            _ => Nature::Good,
-        };
-        self.deliveries.push(Delivery {
-            partition,
-            offset,
-            key,
-            nature,
-            parts,
-            received: 0,
-            reported: false,
-        });
-        self.deliveries.len() - 1
-    }
-
-    #[track_caller]
-    fn check(&self, promise: &str, holds: bool) {
-        assert!(holds, "`{promise}` is broken with seed {}", self.seed);
-    }
-
-    fn jobs(&self, ids: &[Id]) -> Vec<Job<Id>> {
-        ids.iter()
-            .map(|id| Job {
-                key: self.deliveries[*id].key,
-                mark: *id as u64,
-                payload: *id,
-            })
-            .collect()
+    fn new_worker(&mut self) -> Worker {
+        let mut scheduler = Scheduler::new(self.limits.clone(), self.random.u64(..), self.now);
+        let skew_ms = self.random.i64(0..2000);
+        scheduler.set_wall_clock(
+            self.now,
+            (self.now - self.start).as_millis() as i64 + skew_ms,
+        );
+        scheduler.health.allowance = self.allowance;
+        Worker::new(scheduler)
     }
 
     fn run(mut self) {
-        for step in 0..200_000 {
-            let partition = self.random.usize(..PARTITIONS);
-            let worker = self.random.usize(..2);
-            let has_faults = step < 600;
-            match self.random.u8(..100) {
-                0 if has_faults && self.rough => self.crash(worker),
-                1 if has_faults && self.rough => self.take_away(partition),
-                2..5 if has_faults => self.begin_handover(partition),
-                5 if has_faults && self.random.u8(..3) == 0 => {
-                    self.outage_until = self.now + Duration::from_secs(self.random.u64(..1000))
-                }
-                ..30 => self.read(partition),
-                30..50 => self.launch(worker),
-                50..70 => self.answer(worker, has_faults),
-                70..85 => self.report(worker),
-                85..92 => self.commit(partition),
-                _ => self.pass_time(),
-            }
-            if self
-                .partitions
-                .iter()
-                .all(|partition| partition.commit.0 == partition.end)
-            {
-                return;
-            }
-        }
-        self.check("every record is finished in the end", false);
-    }
+        self.run_with_faults();
+        self.has_faults = false;
+        self.outage = None;
 
-    fn read(&mut self, number: usize) {
-        let partition = &self.partitions[number];
-        let Some((worker, assignment)) = partition.owner else {
-            let worker = self.random.usize(..2);
-            let assignment = self.workers[worker]
-                .scheduler
-                .assign(&Checkpoint::decode(partition.commit.0, &partition.commit.1));
-            return self.partitions[number].owner = Some((worker, assignment));
-        };
-        let scheduler = &self.workers[worker].scheduler;
-        if partition.draining || scheduler.fullness(assignment) >= 1.0 {
-            return;
-        }
-        let offsets = scheduler.offsets(assignment);
-        let Some((&offset, ids)) = partition.records.range(offsets.read_position()..).next() else {
-            return self.workers[worker]
-                .scheduler
-                .advance(assignment, partition.end);
-        };
-        let jobs = if offsets.is_finished(offset) {
-            Vec::new()
+        // A sink that has used its allowance gets on by probes alone, and each of those may have to wait an hour.
+        let patience = if self.allowance == ALLOWANCE {
+            3 * RETRY_FOR
         } else {
-            self.jobs(ids)
+            100 * HOUR
         };
-        self.workers[worker].scheduler.admit(
-            assignment,
-            RecordInfo {
-                offset,
-                bytes: 100,
-                time: None,
-            },
-            jobs,
-        );
-        let records = self.limits.jobs.min(self.limits.bytes.div_ceil(100));
-        self.check(
-            "events wait in Kafka, not in memory",
-            self.workers[worker].scheduler.jobs() <= (records + 1) * WIDEST_RECORD,
-        );
-    }
+        let healthy = self.ledger.healthy();
+        let have_arrived = self.run_calmly(patience, |world| world.ledger.have_ended(&healthy));
+        assert!(have_arrived, "a failure holds up only its own successors");
 
-    fn launch(&mut self, worker: usize) {
-        let Worker {
-            scheduler, calls, ..
-        } = &mut self.workers[worker];
-        calls.extend(std::iter::from_fn(|| scheduler.next_call(self.now)));
-        let calls = &self.workers[worker].calls;
-        self.check(
-            "concurrency is bounded",
-            calls.len() <= self.limits.concurrency,
+        self.ledger.mend_all();
+        assert!(
+            self.run_calmly(2 * HOUR, Self::is_finished),
+            "everything ends"
+        );
+        // A row that a stale owner wrote waits for the next assignment.
+        assert!(
+            self.ledger.is_rough || self.table.rows.is_empty(),
+            "no row is left behind"
         );
     }
 
-    fn answer(&mut self, worker: usize, has_faults: bool) {
-        let Some(call) = take_any(&mut self.workers[worker].calls, &mut self.random) else {
-            return;
-        };
-        let outcomes = call
-            .payloads()
-            .map(|id| self.outcome(*id, has_faults))
-            .collect();
-        let concluded = self.workers[worker]
-            .scheduler
-            .settle(call, outcomes, self.now);
-        for ended in &concluded {
-            let is_bad = self.deliveries[ended.payload].nature != Nature::Good;
-            self.check(
-                "only bad events become dead letters",
-                ended.verdict.is_ok() || is_bad,
-            );
-        }
-        self.workers[worker].reports.extend(concluded);
-    }
-
-    fn outcome(&mut self, id: Id, has_faults: bool) -> Attempted<Id> {
-        let delivery = &self.deliveries[id];
-        if let Some(parts) = &delivery.parts {
-            return Attempted::Replaced(self.jobs(parts));
-        }
-        Attempted::Verdict(match (delivery.nature, self.random.u8(..8)) {
-            _ if self.now < self.outage_until => Err(Failure::unavailable("down")),
-            (Nature::Rejected, _) => Err(Failure::reject("400")),
-            (Nature::Poison, _) => Err(Failure::retry("500")),
-            (_, 0) if has_faults => Err(Failure {
-                retry_after: Some(Duration::from_secs(1)),
-                ..Failure::retry("busy")
-            }),
-            _ => {
-                let same_key = |other: &&Delivery| {
-                    other.partition == delivery.partition
-                        && other.key.is_some()
-                        && other.key == delivery.key
-                };
-                let mut earlier = self.deliveries[..id]
-                    .iter()
-                    .filter(same_key)
-                    .filter(|other| other.parts.is_none());
-                self.check(
-                    "events with one key arrive in order",
-                    earlier.all(|other| other.received > 0 || other.reported),
-                );
-                self.check(
-                    "a drained handover repeats nothing",
-                    self.rough || delivery.received == 0,
-                );
-                self.deliveries[id].received += 1;
-                Ok(Done::default())
-            }
-        })
-    }
-
-    fn report(&mut self, worker: usize) {
-        let Some(ended) = take_any(&mut self.workers[worker].reports, &mut self.random) else {
-            return;
-        };
-        self.deliveries[ended.payload].reported = true;
-        self.workers[worker].scheduler.release(ended.pending);
-    }
-
-    /// Ends a handover too, if the partition has drained.
-    fn commit(&mut self, number: usize) {
-        let Some((worker, assignment)) = self.partitions[number].owner else {
-            return;
-        };
-        let checkpoint = self.workers[worker]
-            .scheduler
-            .offsets(assignment)
-            .checkpoint();
-        self.partitions[number].commit = (checkpoint.offset(), checkpoint.encode());
-
-        let stored = Checkpoint::decode(checkpoint.offset(), &checkpoint.encode());
-        let marks: HashSet<_> = stored
-            .finished_parts
-            .iter()
-            .map(|(_, mark)| *mark as Id)
-            .collect();
-        for (id, delivery) in self
-            .deliveries
-            .iter()
-            .enumerate()
-            .filter(|(_, one)| one.partition == number && one.parts.is_none())
-        {
-            let is_committed = (delivery.offset < stored.next
-                && !stored.unfinished.contains(&delivery.offset))
-                || marks.contains(&id);
-            self.check("nothing is lost", !is_committed || delivery.reported);
-        }
-        if self.partitions[number].draining && self.workers[worker].scheduler.is_quiet(assignment) {
-            self.take_away(number);
-        }
-    }
-
-    fn begin_handover(&mut self, number: usize) {
-        if let Some((worker, assignment)) = self.partitions[number].owner {
-            // Sometimes a drain thaws its partition again.
-            self.partitions[number].draining ^= true;
-            self.workers[worker]
-                .scheduler
-                .set_frozen(assignment, self.partitions[number].draining);
-        }
-    }
-
-    /// The worker's calls for the partition stay out, and come back stale.
-    fn take_away(&mut self, number: usize) {
-        self.partitions[number].draining = false;
-        if let Some((worker, assignment)) = self.partitions[number].owner.take() {
-            self.workers[worker].scheduler.revoke(assignment, self.now);
-        }
-    }
-
-    fn crash(&mut self, worker: usize) {
-        for number in 0..PARTITIONS {
-            if self.partitions[number]
-                .owner
-                .is_some_and(|(owner, _)| owner == worker)
-            {
-                self.take_away(number);
+    fn run_with_faults(&mut self) {
+        // Each schedule has its own slow steps, so that some let writes, reports or stale owners linger.
+        let odds = STEPS.map(|_| [1, 1, 2, 8][self.random.usize(..4)]);
+        for _ in 0..STEPS_WITH_FAULTS {
+            let worker = self.random.usize(..WORKERS);
+            let partition = self.random.usize(..PARTITIONS);
+            match self.random.u16(..1000) {
+                0..3 if self.ledger.is_rough => self.crash(worker),
+                3..9 if self.ledger.is_rough => self.take_away(worker, partition),
+                9..17 => self.workers[worker].begin_drain(partition),
+                17 => self.begin_outage(),
+                18..24 => self.give_order(worker),
+                24..28 => self.table.compact(),
+                28..60 => {
+                    self.now +=
+                        Duration::from_millis([20, 200, 1000, 15_000][self.random.usize(..4)])
+                }
+                _ => {
+                    let step = self.random.usize(..STEPS.len());
+                    // A step that is taken several times in a row goes further than one taken by chance.
+                    let mut left = if self.random.u8(..odds[step]) == 0 {
+                        self.random.u8(1..5)
+                    } else {
+                        0
+                    };
+                    while left > 0 && STEPS[step](self, worker, partition) {
+                        left -= 1;
+                    }
+                }
             }
         }
-        self.workers[worker] = self.new_worker();
     }
 
-    /// Time moves far only when the schedulers ask for it, so a forgotten timer shows as a stall.
-    fn pass_time(&mut self) {
-        (0..2).for_each(|worker| self.launch(worker));
-        if self
-            .workers
-            .iter()
-            .all(|worker| worker.calls.is_empty() && worker.reports.is_empty())
-        {
-            let wake_at = self
+    /// Time moves only when the schedulers ask for it, so a forgotten timer shows as a stall.
+    fn run_calmly(&mut self, patience: Duration, is_reached: impl Fn(&Self) -> bool) -> bool {
+        let deadline = self.now + patience;
+        loop {
+            let mut rounds = 0;
+            while self.take_every_step() {
+                rounds += 1;
+                assert!(rounds < 10_000, "no worker spins");
+            }
+            if is_reached(self) {
+                return true;
+            }
+            let timers = self
                 .workers
                 .iter()
-                .filter_map(|worker| worker.scheduler.wake_at(self.now))
-                .min();
-            self.check(
-                "an idle worker sleeps",
-                wake_at.is_none_or(|time| time > self.now),
-            );
-            self.now = wake_at.unwrap_or(self.now);
+                .filter_map(|worker| worker.wake_at(self.now));
+            let Some(wake_at) = timers.min().filter(|time| *time <= deadline) else {
+                return false;
+            };
+            assert!(wake_at > self.now, "an idle worker sleeps");
+            self.now = wake_at;
+        }
+    }
+
+    fn take_every_step(&mut self) -> bool {
+        let mut has_progressed = false;
+        for step in STEPS {
+            for worker in 0..WORKERS {
+                for partition in 0..PARTITIONS {
+                    has_progressed |= step(self, worker, partition);
+                }
+            }
+        }
+        has_progressed
+    }
+
+    fn is_finished(&self) -> bool {
+        let mut logs = self.ledger.logs.iter().zip(&self.commits);
+        let is_committed = logs.all(|(log, commit)| *commit == Checkpoint::at(log.end));
+        let is_idle = |worker: &Worker| worker.scheduler.is_idle() && worker.scheduler.bytes() == 0;
+        is_committed
+            && self.workers.iter().all(is_idle)
+            && self.ledger.have_ended(&self.ledger.healthy())
+    }
+}
+
+/// The broker.
+impl World {
+    fn assign(&mut self, worker: usize, partition: usize) -> bool {
+        let is_owner = |other: &Worker| {
+            other.holds[partition].is_some_and(|hold| hold.tenure != Tenure::Stale)
+        };
+        if self.workers.iter().any(is_owner) || self.workers[worker].holds[partition].is_some() {
+            return false;
+        }
+        let worker = &mut self.workers[worker];
+        let lot = self.table.load(partition);
+        let assignment = worker
+            .scheduler
+            .assign(&self.commits[partition], lot, self.now);
+        worker.holds[partition] = Some(Hold {
+            assignment,
+            tenure: Tenure::Owning,
+        });
+        true
+    }
+
+    fn commit(&mut self, worker: usize, partition: usize) -> bool {
+        let worker = &mut self.workers[worker];
+        let is_draining =
+            worker.holds[partition].is_some_and(|hold| hold.tenure == Tenure::Draining);
+        let Some(checkpoint) = worker.checkpoint(partition, self.now) else {
+            return false;
+        };
+        if checkpoint == self.commits[partition] {
+            return is_draining;
+        }
+        self.commits[partition] = Checkpoint::decode(checkpoint.offset(), &checkpoint.encode());
+        self.ledger
+            .check_nothing_is_lost(partition, &self.commits[partition], &self.table);
+        true
+    }
+
+    fn write_report(&mut self, worker: usize) -> bool {
+        let worker = &mut self.workers[worker];
+        let Some(report) = take_any(&mut worker.reports, &mut self.random) else {
+            return false;
+        };
+        self.ledger.write_report(report.id, report.is_delivered);
+        worker.scheduler.release(report.pending);
+        true
+    }
+
+    /// Lands one write, or acknowledges a batch whose writes have all landed.
+    fn write_table(&mut self, worker: usize) -> bool {
+        let worker = &mut self.workers[worker];
+        if let Some(write) = worker.writer.under_way.pop_front() {
+            self.land(write);
+            return true;
+        }
+        let Some(reports) = worker.writer.acknowledge() else {
+            return false;
+        };
+        for pending in reports {
+            worker.scheduler.release(pending);
+        }
+        true
+    }
+
+    fn land_late_write(&mut self) -> bool {
+        let Some(mut writes) = take_any(&mut self.late_writes, &mut self.random) else {
+            return false;
+        };
+        if let Some(write) = writes.pop_front() {
+            self.land(write);
+            self.late_writes.push(writes);
+        }
+        true
+    }
+
+    fn land(&mut self, write: Write) {
+        self.table.append(write);
+        if write.value.is_none() {
+            let partition = write.key.partition;
+            self.ledger
+                .check_nothing_is_lost(partition, &self.commits[partition], &self.table);
+        }
+    }
+}
+
+/// The receiver.
+impl World {
+    fn end_call(&mut self, worker: usize) -> bool {
+        let Some(call) = take_any(&mut self.workers[worker].calls, &mut self.random) else {
+            return false;
+        };
+        let ids: Vec<Id> = call.payloads().copied().collect();
+        let failures: Vec<_> = ids.iter().map(|id| self.failure_of(*id)).collect();
+        let of_batch = failures
+            .iter()
+            .flatten()
+            .find(|failure| self.fails_whole_batches && failure.kind != FailureKind::Reject)
+            .map(|failure| Failure {
+                retry_after: None,
+                ..failure.clone()
+            });
+        let mut outcomes = Vec::new();
+        for (id, own) in ids.into_iter().zip(failures) {
+            outcomes.push(self.outcome(id, own, &of_batch));
+        }
+
+        let worker = &mut self.workers[worker];
+        for ended in worker.scheduler.settle(call, outcomes, self.now) {
+            if let Err(failure) = &ended.verdict {
+                self.ledger
+                    .check_giving_up(ended.payload, failure, self.now);
+            }
+            worker.reports.push(Report {
+                id: ended.payload,
+                is_delivered: ended.verdict.is_ok(),
+                pending: ended.pending,
+            });
+        }
+        true
+    }
+
+    fn failure_of(&mut self, id: Id) -> Option<Failure> {
+        match &self.outage {
+            Some((until, failure)) if self.now < *until => Some(failure.clone()),
+            _ if self.has_faults && self.random.u8(..5) == 0 => {
+                Some(any_failure(&mut self.random, Duration::from_secs(3)))
+            }
+            _ => self.ledger.deliveries[id].defect.clone(),
+        }
+    }
+
+    fn outcome(
+        &mut self,
+        id: Id,
+        own: Option<Failure>,
+        of_batch: &Option<Failure>,
+    ) -> Attempted<Id> {
+        if self.has_faults && self.random.u8(..20) == 0 {
+            return Attempted::Untried;
+        }
+        let is_own = own.is_some();
+        if let Some(failure) = own.or_else(|| of_batch.clone()) {
+            self.ledger.note_failure(id, &failure, is_own, self.now);
+            return Attempted::Verdict(Err(failure));
+        }
+        if let Some(parts) = &self.ledger.deliveries[id].parts {
+            return Attempted::Replaced(self.ledger.jobs(parts));
+        }
+        self.ledger.receive(id);
+        Attempted::Verdict(Ok(Done::default()))
+    }
+}
+
+/// The faults.
+impl World {
+    fn begin_outage(&mut self) {
+        let failure = if self.random.bool() {
+            Failure::unavailable("connection refused")
+        } else {
+            any_failure(&mut self.random, Duration::from_secs(3))
+        };
+        let until = self.now + Duration::from_secs(self.random.u64(..120));
+        self.outage = Some((until, failure));
+    }
+
+    fn give_order(&mut self, worker: usize) {
+        let parked: Vec<_> = self.table.rows.keys().filter_map(|key| key.mark).collect();
+        if let Some(mark) = self.random.choice(parked) {
+            self.workers[worker].obey(mark as Id, self.random.bool(), &self.ledger, self.now);
+        }
+    }
+
+    fn take_away(&mut self, worker: usize, partition: usize) {
+        if let Some(hold) = &mut self.workers[worker].holds[partition] {
+            hold.tenure = Tenure::Stale;
+        }
+    }
+
+    /// Some of what it was writing lands later, and the rest is lost.
+    fn crash(&mut self, worker: usize) {
+        let successor = self.new_worker();
+        let crashed = std::mem::replace(&mut self.workers[worker], successor);
+        let mut writes = crashed.writer.under_way;
+        writes.truncate(self.random.usize(..=writes.len()));
+        self.late_writes.push(writes);
+        for report in crashed.reports {
+            if self.random.bool() {
+                self.ledger.write_report(report.id, report.is_delivered);
+            }
         }
     }
 }
@@ -403,7 +409,22 @@ fn take_any<T>(items: &mut Vec<T>, random: &mut Rng) -> Option<T> {
     (!items.is_empty()).then(|| items.swap_remove(random.usize(..items.len())))
 }
 
+fn run_schedules(seeds: Range<u64>) {
+    let fails = |seed: &u64| std::panic::catch_unwind(|| World::new(*seed).run()).is_err();
+    let failed: Vec<_> = seeds.filter(fails).take(10).collect();
+    assert!(
+        failed.is_empty(),
+        "promises are broken with the seeds {failed:?}"
+    );
+}
+
 #[test]
 fn every_promise_holds_in_every_schedule() {
-    (0..SCHEDULES).for_each(|seed| World::new(seed).run());
+    run_schedules(0..250);
+}
+
+#[test]
+#[ignore = "it takes minutes; run it after a change to the scheduler"]
+fn every_promise_holds_in_many_more_schedules() {
+    run_schedules(300..6000);
 }

@@ -1,5 +1,7 @@
 //! What is known of one delivery's attempts.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 /// It is stored with a parked delivery, so a restart does not renew the budget.
@@ -12,6 +14,9 @@ pub struct Tries {
     pub is_own_fault: bool,
     /// It has failed after a success with its budget spent. One more success shows that this was no outage.
     pub is_accused: bool,
+    /// Its last failure was one that does not count, such as a 429. Neither does the wait after that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_excused: bool,
     /// It means nothing to another worker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Moment>,
@@ -30,6 +35,10 @@ impl Tries {
     /// Whether the next attempt counts against the share that retries get.
     pub fn is_retry(&self) -> bool {
         self.attempts > 0 || self.is_own_fault
+    }
+
+    pub fn has_spent(&self, budget: Duration) -> bool {
+        Duration::from_millis(self.spent_ms) >= budget
     }
 
     /// What the next delivery of a key starts with, when this one is given up. Otherwise each would take `retry_for`.
