@@ -32,6 +32,9 @@ impl Member {
         let (Some(round), Some(vanished)) = (round, vanished) else {
             return;
         };
+        // The group's commit is written only along with some sink's.
+        let mut entries = round.sinks.iter().flat_map(|commit| &commit.entries);
+        let has_written = entries.any(|entry| !vanished.contains(&entry.partition));
         for entry in &round.partitions {
             let Some(state) = self.partitions.get_mut(&entry.partition) else {
                 continue;
@@ -40,30 +43,11 @@ impl Member {
                 state.commit_vanished = true;
                 self.doubt(schedulers, &entry.partition, now);
             } else {
-                state.has_commit |= !round.sinks.is_empty();
+                state.has_commit |= has_written;
             }
         }
         for commit in &round.sinks {
-            let sink = &mut self.sinks[commit.sink];
-            sink.committed_at = Some(now);
-            if commit.is_copied {
-                sink.copied_at = Some(now);
-            }
-            for entry in commit
-                .entries
-                .iter()
-                .filter(|entry| !vanished.contains(&entry.partition))
-            {
-                let seat = self
-                    .partitions
-                    .get_mut(&entry.partition)
-                    .and_then(|state| state.seats[commit.sink].as_mut());
-                if let Some(seat) = seat.filter(|seat| seat.assignment == entry.assignment) {
-                    let is_unchanged = seat.committed.as_ref() == Some(&entry.checkpoint);
-                    seat.is_copied = commit.is_copied || (seat.is_copied && is_unchanged);
-                    seat.committed = Some(entry.checkpoint.clone());
-                }
-            }
+            self.note_written(commit, &vanished, now);
         }
     }
 
@@ -78,34 +62,21 @@ impl Member {
         if sinks.is_empty() && now - self.commits.last_round <= IDLE_CHECK {
             return;
         }
-        if !self
+        let is_parting = self
             .committable()
-            .any(|state| state.standing == Standing::Leaving)
-        {
-            sinks.sort_by_key(|commit| {
-                let sink = &self.sinks[commit.sink];
-                let has_delivered =
-                    schedulers[commit.sink].finished_jobs() != sink.finished_jobs_at_commit;
-                sink.committed_at
-                    .map(|time| if has_delivered { time } else { time + YIELDING })
-            });
+            .any(|state| state.standing == Standing::Leaving);
+        if !is_parting {
+            sinks.sort_by_key(|commit| self.turn_of(commit.sink, &schedulers[commit.sink]));
             sinks.truncate(SINKS_IN_A_ROUND);
         }
         for commit in &sinks {
             self.sinks[commit.sink].finished_jobs_at_commit =
                 schedulers[commit.sink].finished_jobs();
         }
-        let group_entry = |state: &PartitionState| {
-            let offsets = state
-                .seats()
-                .map(|(sink, seat)| schedulers[sink].offsets(seat.assignment).first_unfinished());
-            Some(GroupEntry {
-                partition: state.partition.clone(),
-                offset: offsets.min()?,
-                had_commit: state.has_commit,
-            })
-        };
-        let partitions = self.committable().filter_map(group_entry).collect();
+        let partitions = self
+            .committable()
+            .filter_map(|state| group_entry(state, schedulers))
+            .collect();
         let round = Arc::new(CommitRound { partitions, sinks });
         self.commits.under_way = Some(round.clone());
         self.commits.last_round = now;
@@ -118,13 +89,12 @@ impl Member {
         schedulers: &[Scheduler<T>],
         partition: &Partition,
     ) -> bool {
-        let Some(state) = self
-            .partitions
-            .get(partition)
-            .filter(|state| !state.commit_vanished)
-        else {
+        let Some(state) = self.partitions.get(partition) else {
             return true;
         };
+        if state.commit_vanished {
+            return true;
+        }
         state.seats().all(|(sink, seat)| {
             let committed = seat.committed.clone().map(|committed| Checkpoint {
                 failure: None,
@@ -132,6 +102,33 @@ impl Member {
             });
             seat.is_copied && committed == Some(state.checkpoint(sink, seat, &schedulers[sink]))
         })
+    }
+
+    fn note_written(&mut self, commit: &SinkCommit, vanished: &BTreeSet<Partition>, now: Instant) {
+        let sink = &mut self.sinks[commit.sink];
+        sink.committed_at = Some(now);
+        if commit.is_copied {
+            sink.copied_at = Some(now);
+        }
+        for entry in &commit.entries {
+            if !vanished.contains(&entry.partition)
+                && let Some(state) = self.partitions.get_mut(&entry.partition)
+                && let Some(seat) = &mut state.seats[commit.sink]
+                && seat.assignment == entry.assignment
+            {
+                let is_unchanged = seat.committed.as_ref() == Some(&entry.checkpoint);
+                seat.is_copied = commit.is_copied || (seat.is_copied && is_unchanged);
+                seat.committed = Some(entry.checkpoint.clone());
+            }
+        }
+    }
+
+    /// The sinks with the earliest turns go into a round, and before them those that have never committed.
+    fn turn_of<T>(&self, sink: usize, scheduler: &Scheduler<T>) -> Option<Instant> {
+        let state = &self.sinks[sink];
+        let time = state.committed_at?;
+        let has_delivered = scheduler.finished_jobs() != state.finished_jobs_at_commit;
+        Some(if has_delivered { time } else { time + YIELDING })
     }
 
     fn due_commit<T>(
@@ -178,4 +175,16 @@ impl Member {
             .iter()
             .filter(|state| !state.commit_vanished)
     }
+}
+
+/// There is none if no sink reads the partition.
+fn group_entry<T>(state: &PartitionState, schedulers: &[Scheduler<T>]) -> Option<GroupEntry> {
+    let offsets = state
+        .seats()
+        .map(|(sink, seat)| schedulers[sink].offsets(seat.assignment).first_unfinished());
+    Some(GroupEntry {
+        partition: state.partition.clone(),
+        offset: offsets.min()?,
+        had_commit: state.has_commit,
+    })
 }

@@ -40,11 +40,8 @@ impl Drain {
                 .all(|&(sink, id)| schedulers[sink].is_quiet(id))
         };
         if is_quiet(schedulers) {
-            // A mail to many people that is half done has more finished parts than a commit can name.
             for &(sink, assignment) in &self.assignments {
-                if !schedulers[sink].checkpoint(assignment).fits() {
-                    schedulers[sink].park_half_done_records(assignment, now);
-                }
+                schedulers[sink].park_half_done_records(assignment, now);
             }
         }
         match is_quiet(schedulers) {

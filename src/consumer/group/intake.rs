@@ -1,13 +1,16 @@
 //! Decides whether to poll a reader, and whether a record is new.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use eventfan_engine::{Partition, Scheduler};
 
 use super::member::{Hold, Member};
 use super::partitions::{ClientPosition, Cursor, Standing};
 use crate::kafka::Bounds;
+
+/// By this long after a seek, a client has dropped the position that it had before.
+const SETTLING: Duration = Duration::from_secs(1);
 
 /// A record as a reader has fetched it.
 pub struct Fetched<'a> {
@@ -21,7 +24,7 @@ pub struct Fetched<'a> {
 impl Member {
     /// Whether to take the next record from this reader now.
     pub fn may_poll<T>(&mut self, reader: usize, schedulers: &[Scheduler<T>]) -> bool {
-        let is_full = |hold: &Hold| schedulers[hold.sink].fullness(hold.assignment) >= 1.0;
+        let is_full = |hold: &Hold| hold.is_full(schedulers);
         let mut holds = std::mem::take(&mut self.readers[reader].holds);
         holds.retain(|hold| is_full(hold) || self.has_enough(hold.sink, schedulers));
         let state = &mut self.readers[reader];
@@ -30,7 +33,8 @@ impl Member {
             return false;
         }
         state.full_since = None;
-        std::mem::take(&mut state.must_poll) || state.holds.is_empty()
+        let must_poll = std::mem::take(&mut state.must_poll);
+        must_poll || state.holds.is_empty()
     }
 
     /// Whether more records from this reader could do nothing but wait.
@@ -80,33 +84,20 @@ impl Member {
         let Some(state) = self.partitions.find(record.topic, record.partition) else {
             return;
         };
-        let has_met = state
-            .move_cursor(reader, record.offset + 1)
-            .then(|| state.partition.clone());
+        let Some(cursor) = &mut state.cursors[reader] else {
+            return;
+        };
+        cursor.past.position = record.offset + 1;
+        let with_two_cursors = state.cursors.iter().all(Option::is_some);
+        let to_merge = with_two_cursors.then(|| state.partition.clone());
         for &sink in given {
             let state = self.partitions.find(record.topic, record.partition);
-            let Some(rider) = state.and_then(|state| state.cursors[reader].as_ref()?.riders[sink])
-            else {
-                continue;
-            };
-            let hold = Hold {
-                sink,
-                assignment: rider.assignment,
-            };
-            let is_full = schedulers[sink].fullness(hold.assignment) >= 1.0;
-            if is_full && self.is_in_the_way(sink, reader, schedulers) {
-                self.unseat_where_full(sink, schedulers, now);
-            } else if is_full || self.has_enough(sink, schedulers) {
-                let state = &mut self.readers[reader];
-                if is_full {
-                    state.full_since.get_or_insert(now);
-                }
-                if !state.holds.contains(&hold) {
-                    state.holds.push(hold);
-                }
+            if let Some(rider) = state.and_then(|state| state.rider(reader, sink)) {
+                let assignment = rider.assignment;
+                self.heed_window(reader, Hold { sink, assignment }, schedulers, now);
             }
         }
-        if let Some(partition) = has_met {
+        if let Some(partition) = to_merge {
             self.merge_cursors(&partition);
         }
     }
@@ -153,28 +144,39 @@ impl Member {
         let Some(cursor) = &mut state.cursors[reader] else {
             return;
         };
-        cursor.client_position = match cursor.client_position {
+        match cursor.client_position {
             ClientPosition::AwaitsSeek => return,
-            ClientPosition::Stale(old) if old == position => ClientPosition::StaleOnce,
-            _ => ClientPosition::Trusted,
-        };
-        let is_trusted = matches!(cursor.client_position, ClientPosition::Trusted);
-        if let Some(position) =
-            position.filter(|position| is_trusted && *position > cursor.past.position)
-            && state.move_cursor(reader, position)
+            ClientPosition::Stale(old) if old == position => return,
+            _ => cursor.client_position = ClientPosition::Trusted,
+        }
+        if let Some(position) = position
+            && position > cursor.past.position
         {
+            cursor.past.position = position;
             self.merge_cursors(partition);
         }
     }
 
     /// A `Fetch` has worked. The reader has fetched nothing yet, but may report an older `position`.
     pub fn on_fetch_began(&mut self, reader: usize, partition: &Partition, position: Option<i64>) {
-        if let Some(cursor) = self
-            .partitions
-            .get_mut(partition)
-            .and_then(|state| state.cursors[reader].as_mut())
+        if let Some(state) = self.partitions.get_mut(partition)
+            && let Some(cursor) = &mut state.cursors[reader]
         {
             cursor.client_position = ClientPosition::Stale(position);
+        }
+    }
+
+    /// A client that still reports its old position has come there again, past nothing but markers.
+    ///
+    /// Only time tells that. Reports can follow each other at once, and trusting an old one would pass over records.
+    pub(super) fn trust_settled_clients(&mut self, now: Instant) {
+        for state in self.partitions.iter_mut() {
+            for cursor in state.cursors.iter_mut().flatten() {
+                let is_stale = matches!(cursor.client_position, ClientPosition::Stale(_));
+                if is_stale && now - cursor.began > SETTLING {
+                    cursor.client_position = ClientPosition::Trusted;
+                }
+            }
         }
     }
 
@@ -188,6 +190,31 @@ impl Member {
         if self.state_of(partition).standing != Standing::Leaving {
             self.stop_reading(schedulers, partition, Standing::InDoubt, now);
             self.has_doubts = true;
+        }
+    }
+
+    /// A sink that has just been given something holds its reader or gets off it, if it wants no more.
+    fn heed_window<T>(
+        &mut self,
+        reader: usize,
+        hold: Hold,
+        schedulers: &mut [Scheduler<T>],
+        now: Instant,
+    ) {
+        if hold.is_full(schedulers) {
+            // The question goes through all seats, so it is spared if another sink has stopped the reader anyway.
+            let is_stopped = self.readers[reader].full_since.is_some();
+            if !is_stopped && self.is_in_the_way(hold.sink, reader, schedulers) {
+                self.unseat_where_full(hold.sink, schedulers, now);
+                return;
+            }
+            self.readers[reader].full_since.get_or_insert(now);
+        } else if !self.has_enough(hold.sink, schedulers) {
+            return;
+        }
+        let holds = &mut self.readers[reader].holds;
+        if !holds.contains(&hold) {
+            holds.push(hold);
         }
     }
 

@@ -26,17 +26,15 @@ impl Member {
         }
         // What is under way on a log that was cut must end first, or it would be delivered again.
         let mut on_cut_logs = Vec::new();
-        for state in survey
-            .bounds
-            .keys()
-            .filter_map(|partition| self.partitions.get(partition))
-        {
-            let seats = state.assignments().into_iter();
-            on_cut_logs.extend(
-                seats.filter(|(sink, _)| {
-                    cut_for(state, *sink, &schedulers[*sink], &survey).is_some()
-                }),
-            );
+        for partition in survey.bounds.keys() {
+            let Some(state) = self.partitions.get(partition) else {
+                continue;
+            };
+            for (sink, seat) in state.seats() {
+                if cut_for(state, sink, &schedulers[sink], &survey).is_some() {
+                    on_cut_logs.push((sink, seat.assignment));
+                }
+            }
         }
         let drain = Drain::begin(schedulers, on_cut_logs, self.drain_for, now);
         self.take_on_new_partitions(schedulers, &mut survey, now);
@@ -55,18 +53,15 @@ impl Member {
     pub(super) fn survey_doubts<T>(&mut self, schedulers: &[Scheduler<T>]) {
         let mut partitions = Vec::new();
         let mut read = Vec::new();
-        for state in self
-            .partitions
-            .iter_mut()
-            .filter(|state| state.standing == Standing::InDoubt)
-        {
+        for state in self.partitions.iter_mut() {
+            if state.standing != Standing::InDoubt {
+                continue;
+            }
             state.standing = Standing::Surveyed;
             partitions.push(state.partition.clone());
-            read.extend(
-                state
-                    .seats()
-                    .map(|(sink, seat)| read_so_far(state, seat, &schedulers[sink])),
-            );
+            for (sink, seat) in state.seats() {
+                read.push(read_so_far(state, seat, &schedulers[sink]));
+            }
         }
         if !partitions.is_empty() {
             self.phase = Phase::Surveying;
@@ -89,13 +84,14 @@ impl Member {
                 let state = self.state_of(partition);
                 let cut = cut_for(state, sink, &schedulers[sink], survey);
                 let gaps = mend(state, sink, &mut schedulers[sink], cut, *bounds, now)?;
-                self.actions.extend(
-                    gaps.into_iter()
-                        .map(|gap| Action::Report(Notice::Gap(sink, gap))),
-                );
+                for gap in gaps {
+                    self.actions
+                        .push_back(Action::Report(Notice::Gap(sink, gap)));
+                }
             }
             let state = self.state_of(partition);
-            if std::mem::take(&mut state.commit_vanished) {
+            if state.commit_vanished {
+                state.commit_vanished = false;
                 state.has_commit = false;
                 state.read_epoch = None;
                 state.seen_epoch = None;
@@ -218,9 +214,8 @@ fn cut_for<T>(
     scheduler: &Scheduler<T>,
     survey: &Survey,
 ) -> Option<i64> {
-    survey
-        .cuts
-        .below(&read_so_far(state, state.seats[sink].as_ref()?, scheduler))
+    let seat = state.seats[sink].as_ref()?;
+    survey.cuts.below(&read_so_far(state, seat, scheduler))
 }
 
 fn gap_of_cut(partition: &Partition, cut: i64, checkpoint: &Checkpoint) -> Gap {
@@ -253,13 +248,8 @@ fn mend<T>(
     let routes = seat.suppresses_from.map(|past| past.routes);
     let restart = |seat: &mut Seat, scheduler: &mut Scheduler<T>, from: Checkpoint| {
         let lot = scheduler.revoke_but_keep_lot(seat.assignment, bounds.end)?;
-        *seat = Seat::new(
-            scheduler.assign(&from, lot, now),
-            &from,
-            routes,
-            keeps_past,
-            now,
-        );
+        let assignment = scheduler.assign(&from, lot, now);
+        *seat = Seat::new(assignment, &from, routes, keeps_past, now);
         anyhow::Ok(())
     };
 
@@ -299,10 +289,8 @@ fn mend<T>(
         scheduler.advance(seat.assignment, bounds.start);
     }
     // Retention may have taken only the past, or a part of it.
-    if let Some(waiting) = seat
-        .waiting
-        .as_mut()
-        .filter(|waiting| waiting.past.position < bounds.start)
+    if let Some(waiting) = &mut seat.waiting
+        && waiting.past.position < bounds.start
     {
         waiting.past = Arc::new(Past::starting_at(bounds.start, keeps_past));
     }

@@ -73,6 +73,19 @@ pub struct Hold {
     pub assignment: AssignmentId,
 }
 
+impl ReaderState {
+    /// The sink no longer rides it under this assignment.
+    pub fn release(&mut self, sink: usize, assignment: AssignmentId) {
+        self.holds.retain(|hold| *hold != Hold { sink, assignment });
+    }
+}
+
+impl Hold {
+    pub fn is_full<T>(&self, schedulers: &[Scheduler<T>]) -> bool {
+        schedulers[self.sink].fullness(self.assignment) >= 1.0
+    }
+}
+
 pub struct Commits {
     /// There is one round at a time.
     pub under_way: Option<Arc<CommitRound>>,
@@ -123,6 +136,7 @@ impl Member {
         for state in self.partitions.iter() {
             state.advance_riders(schedulers);
         }
+        self.trust_settled_clients(now);
         self.note_slow_sinks(schedulers);
         self.unseat_full_sinks(schedulers, now);
         self.seat_waiting_sinks(schedulers, now);
@@ -143,11 +157,8 @@ impl Member {
     }
 
     pub fn assignment(&self, sink: usize, partition: &Partition) -> Option<AssignmentId> {
-        Some(
-            self.partitions.get(partition)?.seats[sink]
-                .as_ref()?
-                .assignment,
-        )
+        let seat = self.partitions.get(partition)?.seats[sink].as_ref()?;
+        Some(seat.assignment)
     }
 
     pub(super) fn state_of(&mut self, partition: &Partition) -> &mut PartitionState {

@@ -4,10 +4,12 @@
 //! `member` has the state, and each of these adds one kind of decision to it:
 //!
 //! - `intake`: whether to poll a reader, and whether a record is new.
-//! - `seating`: which sinks ride which reader. A sink that holds the others up gets off, and catches up later.
+//! - `detaching`: when a sink that holds the others up gets off its reader.
+//! - `seating`: which reader it rides next, until it has caught up.
 //! - `commit`, `locate` and `rebalance`: what to commit, where to go on from, and how to hand partitions over.
 
 mod commit;
+mod detaching;
 mod drain;
 mod intake;
 mod locate;

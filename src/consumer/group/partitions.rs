@@ -72,9 +72,6 @@ pub enum ClientPosition {
     AwaitsSeek,
     /// Not while it is this one, which stems from before the seek. The client drops that a moment later.
     Stale(Option<i64>),
-    /// Not yet: it has reported that one again. The client works in order, so by its next report it has dropped the
-    /// old position, and an equal one is new.
-    StaleOnce,
     Trusted,
 }
 
@@ -112,6 +109,10 @@ impl PartitionState {
             .expect("the sink reads this topic")
     }
 
+    pub fn rider(&self, reader: usize, sink: usize) -> Option<Rider> {
+        self.cursors[reader].as_ref()?.riders[sink]
+    }
+
     /// The cursor that a sink rides.
     pub fn cursor_of(&self, sink: usize) -> Option<&Cursor> {
         self.cursors
@@ -122,35 +123,28 @@ impl PartitionState {
 
     /// Whether a sink has fallen behind the reader that is furthest ahead.
     pub fn is_detached(&self, sink: usize) -> bool {
-        let front = self
-            .cursors
-            .iter()
-            .flatten()
-            .map(|cursor| cursor.past.position)
-            .max();
-        self.standing == Standing::Readable
-            && self
-                .cursor_of(sink)
-                .is_none_or(|cursor| Some(cursor.past.position) < front)
+        if self.standing != Standing::Readable {
+            return false;
+        }
+        let Some(own) = self.cursor_of(sink) else {
+            return true;
+        };
+        let mut cursors = self.cursors.iter().flatten();
+        cursors.any(|cursor| cursor.past.position > own.past.position)
     }
 
     /// What to commit for a sink.
     pub fn checkpoint<T>(&self, sink: usize, seat: &Seat, scheduler: &Scheduler<T>) -> Checkpoint {
-        let checkpoint = scheduler.checkpoint(seat.assignment);
-        let riding = || self.cursor_of(sink).map(|cursor| &cursor.past);
-        let past = seat
-            .waiting
-            .as_ref()
-            .map(|waiting| &*waiting.past)
-            .or_else(riding);
-        let past = seat
-            .suppresses_from
-            .zip(past)
-            .map(|(from, past)| PastStart {
-                offset: from.offset.max(past.start()).min(checkpoint.next),
-                ..from
-            });
-        Checkpoint { past, ..checkpoint }
+        let mut checkpoint = scheduler.checkpoint(seat.assignment);
+        let past = match &seat.waiting {
+            Some(waiting) => &waiting.past,
+            None => &self.cursor_of(sink).expect("a sink waits or rides").past,
+        };
+        checkpoint.past = seat.suppresses_from.map(|from| PastStart {
+            offset: from.offset.max(past.start()).min(checkpoint.next),
+            ..from
+        });
+        checkpoint
     }
 
     /// Tells the schedulers how far their readers have come. A record that holds nothing for a sink does not.
@@ -162,6 +156,17 @@ impl PartitionState {
                 }
             }
         }
+    }
+}
+
+impl Seat {
+    pub fn read_position<T>(&self, scheduler: &Scheduler<T>) -> i64 {
+        scheduler.offsets(self.assignment).read_position()
+    }
+
+    /// Whether the sink's window has enough room to be worth a reader.
+    pub fn has_room<T>(&self, scheduler: &Scheduler<T>) -> bool {
+        scheduler.fullness(self.assignment) < 0.5
     }
 }
 

@@ -30,14 +30,11 @@ impl Member {
         now: Instant,
     ) {
         partitions.retain(|partition| self.partitions.get(partition).is_some());
-        self.begin_drain(
-            schedulers,
-            Parting {
-                partitions,
-                is_reload: false,
-            },
-            now,
-        );
+        let parting = Parting {
+            partitions,
+            is_reload: false,
+        };
+        self.begin_drain(schedulers, parting, now);
     }
 
     /// It gives up all its partitions, whatever phase it is in, and ends with [`Action::Unassign`].
@@ -47,15 +44,11 @@ impl Member {
 
     /// The rules have changed, so even the records in the windows must be routed anew. The member must be steady.
     pub fn on_reload<T>(&mut self, schedulers: &mut [Scheduler<T>], now: Instant) {
-        let partitions = self.partitions.names();
-        self.begin_drain(
-            schedulers,
-            Parting {
-                partitions,
-                is_reload: true,
-            },
-            now,
-        );
+        let parting = Parting {
+            partitions: self.partitions.names(),
+            is_reload: true,
+        };
+        self.begin_drain(schedulers, parting, now);
     }
 
     /// The group has gone on without this member. Others may have the partitions that it is giving up, so there is
@@ -155,11 +148,11 @@ impl Member {
 
     /// Drops the partitions' records. Their calls that are still under way count for nothing.
     fn release<T>(&mut self, schedulers: &mut [Scheduler<T>], parting: Parting) {
-        for state in parting
-            .partitions
-            .iter()
-            .filter_map(|partition| self.partitions.remove(partition))
-        {
+        for partition in &parting.partitions {
+            let state = self
+                .partitions
+                .remove(partition)
+                .expect("the partition is held");
             for (sink, assignment) in state.assignments() {
                 schedulers[sink].revoke(assignment);
             }
