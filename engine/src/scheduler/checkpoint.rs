@@ -140,10 +140,10 @@ impl Checkpoint {
             checkpoint.unfinished.push(checkpoint.next);
             checkpoint.next = checkpoint.next.checked_add_unsigned(step)?;
         }
-        for part in numbers(parts)?.chunks_exact(2) {
+        for &[distance, mark] in numbers(parts)?.as_chunks().0 {
             checkpoint
                 .finished_parts
-                .push((offset.checked_add_unsigned(part[0])?, part[1]));
+                .push((offset.checked_add_unsigned(distance)?, mark));
         }
         let notes = numbers(notes)?;
         checkpoint.parked = notes.first().map_or(0, |count| *count as usize);

@@ -22,7 +22,9 @@ use super::*;
 
 const WORKERS: usize = 2;
 const PARTITIONS: usize = 2;
-const STEPS_WITH_FAULTS: usize = 2500;
+/// Each worker with each partition.
+const PAIRS: [(usize, usize); 4] = [(0, 0), (0, 1), (1, 0), (1, 1)];
+const STEPS_WITH_FAULTS: usize = 600;
 const RETRY_FOR: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -51,6 +53,8 @@ struct World {
     /// One failure is the verdict on its whole batch.
     fails_whole_batches: bool,
     has_faults: bool,
+    /// How many attempts fail by chance while there are faults.
+    percent_flaky: u8,
     /// Until when every call fails, and how.
     outage: Option<(Instant, Failure)>,
     ledger: Ledger,
@@ -84,6 +88,7 @@ impl World {
             allowance: [ALLOWANCE, ALLOWANCE, 6][random.usize(..3)],
             fails_whole_batches: random.bool(),
             has_faults: true,
+            percent_flaky: [5, 25, 50][random.usize(..3)],
             outage: None,
             ledger: Ledger::new(&mut random),
             table: Table::default(),
@@ -136,35 +141,48 @@ impl World {
 
     fn run_with_faults(&mut self) {
         // Each schedule has its own slow steps, so that some let writes, reports or stale owners linger.
-        let odds = STEPS.map(|_| [1, 1, 2, 8][self.random.usize(..4)]);
+        let speeds = STEPS.map(|_| [1.0, 10.0, 30.0][self.random.usize(..3)]);
         for _ in 0..STEPS_WITH_FAULTS {
             let worker = self.random.usize(..WORKERS);
             let partition = self.random.usize(..PARTITIONS);
             match self.random.u16(..1000) {
-                0..3 if self.ledger.is_rough => self.crash(worker),
-                3..9 if self.ledger.is_rough => self.take_away(worker, partition),
-                9..17 => self.workers[worker].begin_drain(partition),
-                17 => self.begin_outage(),
-                18..24 => self.give_order(worker),
-                24..28 => self.table.compact(),
-                28..60 => {
-                    self.now +=
-                        Duration::from_millis([20, 200, 1000, 15_000][self.random.usize(..4)])
-                }
-                _ => {
-                    let step = self.random.usize(..STEPS.len());
-                    // A step that is taken several times in a row goes further than one taken by chance.
-                    let mut left = if self.random.u8(..odds[step]) == 0 {
-                        self.random.u8(1..5)
-                    } else {
-                        0
-                    };
-                    while left > 0 && STEPS[step](self, worker, partition) {
-                        left -= 1;
-                    }
-                }
+                0..12 if self.ledger.is_rough => self.crash(worker),
+                12..30 if self.ledger.is_rough => self.take_away(worker, partition),
+                30..55 => self.workers[worker].begin_drain(partition),
+                55 => self.begin_outage(),
+                56..70 => self.give_order(worker),
+                70..80 => self.table.compact(),
+                80..110 => self.pass_time(),
+                _ => self.take_some_step(speeds),
             }
         }
+    }
+
+    /// The steps race, and the first that can do anything is taken. If none can, time passes.
+    fn take_some_step(&mut self, speeds: [f64; STEPS.len()]) {
+        let mut race = Vec::from_iter(
+            speeds
+                .map(|speed| self.random.f64() / speed)
+                .into_iter()
+                .zip(STEPS),
+        );
+        race.sort_by(|one, other| one.0.total_cmp(&other.0));
+        let mut pairs = PAIRS;
+        self.random.shuffle(&mut pairs);
+        for (_, step) in race {
+            if pairs
+                .iter()
+                .any(|&(worker, partition)| step(self, worker, partition))
+            {
+                return;
+            }
+        }
+        self.pass_time();
+    }
+
+    fn pass_time(&mut self) {
+        let millis = [50, 300, 1000, 15_000][self.random.usize(..4)];
+        self.now += Duration::from_millis(millis);
     }
 
     /// Time moves only when the schedulers ask for it, so a forgotten timer shows as a stall.
@@ -194,10 +212,8 @@ impl World {
     fn take_every_step(&mut self) -> bool {
         let mut has_progressed = false;
         for step in STEPS {
-            for worker in 0..WORKERS {
-                for partition in 0..PARTITIONS {
-                    has_progressed |= step(self, worker, partition);
-                }
+            for (worker, partition) in PAIRS {
+                has_progressed |= step(self, worker, partition);
             }
         }
         has_progressed
@@ -236,13 +252,14 @@ impl World {
 
     fn commit(&mut self, worker: usize, partition: usize) -> bool {
         let worker = &mut self.workers[worker];
-        let is_draining =
-            worker.holds[partition].is_some_and(|hold| hold.tenure == Tenure::Draining);
+        let has_drained = worker.holds[partition].is_some_and(|hold| {
+            hold.tenure == Tenure::Draining && worker.scheduler.is_quiet(hold.assignment)
+        });
         let Some(checkpoint) = worker.checkpoint(partition, self.now) else {
             return false;
         };
         if checkpoint == self.commits[partition] {
-            return is_draining;
+            return has_drained;
         }
         self.commits[partition] = Checkpoint::decode(checkpoint.offset(), &checkpoint.encode());
         self.ledger
@@ -336,7 +353,7 @@ impl World {
     fn failure_of(&mut self, id: Id) -> Option<Failure> {
         match &self.outage {
             Some((until, failure)) if self.now < *until => Some(failure.clone()),
-            _ if self.has_faults && self.random.u8(..5) == 0 => {
+            _ if self.has_faults && self.random.u8(..100) < self.percent_flaky => {
                 Some(any_failure(&mut self.random, Duration::from_secs(3)))
             }
             _ => self.ledger.deliveries[id].defect.clone(),

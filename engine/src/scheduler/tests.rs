@@ -318,17 +318,74 @@ fn no_job_is_given_up_for_another_in_its_batch() {
             batch: 50,
             ..limits()
         },
-        0..200,
+        0..20,
     );
     bench.fails_whole_batches = true;
-    bench.run(6 * MINUTE, |_| Err(bad_gateway()));
-    bench.produce(200..1400, 500 * MILLISECOND);
-    bench.run(
-        10 * MINUTE,
-        failing(bad_gateway(), |job| job < 200 && job % 10 == 0),
-    );
-    assert_eq!(bench.dead.len(), 20);
-    assert!(bench.dead.iter().all(|job| job % 10 == 0));
+    // They come back together, with their budgets spent.
+    let failure = Failure {
+        retry_after: Some(6 * MINUTE),
+        ..bad_gateway()
+    };
+    bench.run(SECOND, |_| Err(failure.clone()));
+    bench.produce(20..420, SECOND);
+    bench.run(7 * MINUTE, failing(bad_gateway(), |job| job == 0));
+    assert_eq!(bench.dead, [0]);
+}
+
+/// A new owner, who finds these jobs parked: each as its offset, mark and key.
+fn take_over(checkpoint: Checkpoint, parked: &[(i64, u64, u64)]) -> Bench {
+    let mut lot = Lot::default();
+    for &(offset, mark, key) in parked {
+        let slip = Slip {
+            offset,
+            mark,
+            rank: 0,
+            key: Some(key),
+            due_ms: 0,
+            tries: Default::default(),
+        };
+        lot.restore(offset, mark, Some(&slip)).unwrap();
+    }
+    let mut bench = Bench::new(limits(), []);
+    bench.scheduler.revoke(bench.assignment);
+    bench.assignment = bench.scheduler.assign(&checkpoint, lot, bench.now);
+    bench
+}
+
+#[test]
+fn a_parked_job_waits_for_earlier_records_that_are_read_again_and_is_sent_once() {
+    let mut bench = take_over(Checkpoint::at(0), &[(1, 0, 7)]);
+    bench.run(SECOND, done);
+    bench.produce([7, 7, 7], Duration::ZERO);
+    bench.run(MINUTE, done);
+    assert_eq!(bench.delivered, [0, 1, 2]);
+}
+
+#[test]
+fn a_part_that_is_parked_again_while_its_receipt_is_written_stays_ended() {
+    // The last owner crashed between the row of the part and the tombstone of the whole.
+    let mut bench = take_over(Checkpoint::at(1), &[(0, 1, 1), (0, 2, 2)]);
+    while bench.do_chore() {}
+    let mut calls = Vec::from_iter(std::iter::from_fn(|| bench.scheduler.next_call(bench.now)));
+    calls.sort_by_key(|call| call.tickets[0].job.mark);
+
+    let delivered = vec![Attempted::Verdict(done(0))];
+    let mut ended = bench
+        .scheduler
+        .settle(calls.remove(1), delivered, bench.now);
+    let part = Job {
+        key: Some(2),
+        mark: 2,
+        rank: 0,
+        payload: 0,
+    };
+    let replaced = vec![Attempted::Replaced(vec![part])];
+    bench.scheduler.settle(calls.remove(0), replaced, bench.now);
+    bench.scheduler.release(ended.remove(0).pending);
+
+    bench.run(MINUTE, done);
+    assert_eq!(bench.attempts, []);
+    assert!(bench.scheduler.is_idle());
 }
 
 #[test]

@@ -83,10 +83,10 @@ impl Ledger {
         for partition in 0..PARTITIONS {
             ledger.add_log(partition, random);
         }
-        let percent_bad = [0, 5, 20, 50, 90][random.usize(..5)];
+        let percent_bad = [0, 10, 20, 40, 90][random.usize(..5)];
         for delivery in &mut ledger.deliveries {
             if random.u8(..100) < percent_bad {
-                delivery.defect = Some(match random.u8(..5) {
+                delivery.defect = Some(match random.u8(..3) {
                     0 => Failure::reject("400"),
                     _ => any_failure(random, Duration::from_secs(3600)),
                 });
@@ -97,7 +97,7 @@ impl Ledger {
 
     fn add_log(&mut self, partition: usize, random: &mut Rng) {
         let mut log = Log::default();
-        let keys = random.u64(2..10);
+        let keys = [2, 3, 4, 10][random.usize(..4)];
         for _ in 0..random.usize(..16) {
             let offset = log.end + [0, 0, 0, 1, 40, 100_000][random.usize(..6)];
             let count = [0, 1, 1, 1, 2][random.usize(..5)];

@@ -126,7 +126,7 @@ impl Bench {
         true
     }
 
-    fn do_chore(&mut self) -> bool {
+    pub fn do_chore(&mut self) -> bool {
         match self.scheduler.next_chore(self.now).unwrap() {
             Some(Chore::Park(parking)) => {
                 self.ever_parked.insert(parking.payload);
