@@ -58,6 +58,8 @@ spec:
         - name: eventfan
           image: eventfan:0.1.0
           args: [run, --config, /etc/eventfan/eventfan.toml]
+          env:
+            - { name: TMPDIR, value: /scratch }
           envFrom:
             - secretRef: { name: eventfan }
           ports:
@@ -79,9 +81,13 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/eventfan, readOnly: true }
+            - { name: scratch, mountPath: /scratch }
       volumes:
         - name: config
           configMap: { name: eventfan }
+        # For copies of parked deliveries and dead letters. It must be on a disk, or it would count as memory.
+        - name: scratch
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service

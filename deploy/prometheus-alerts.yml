@@ -44,6 +44,14 @@ groups:
         annotations:
           summary: "{{ $labels.sink }} is {{ $value | humanizeDuration }} behind."
 
+      # A parked delivery is no part of the lag, so no other alert tells of it.
+      - alert: EventfanParked
+        expr: sum by (job, sink) (eventfan_parked) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.sink }} has {{ $value }} parked deliveries. See `eventfan parked list`."
+
       - alert: EventfanDeadLetters
         expr: max by (job, sink) (eventfan_dead_letters_standing) > 0
         for: 5m
@@ -55,7 +63,7 @@ groups:
         expr: increase(eventfan_topics_lost_total[1h]) > 0
         labels: { severity: critical }
         annotations:
-          summary: "The topic of dead letters or of activity was deleted or cut short. The log says which."
+          summary: "One of eventfan's own topics was deleted or cut short. The log says which."
 
       - alert: EventfanApprovalsFailed
         expr: max by (job) (eventfan_approvals_failed) > 0
