@@ -12,7 +12,7 @@ jobs:
   check:
     runs-on: ubuntu-latest
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.100-bookworm
       options: --init
     timeout-minutes: 90
     steps:

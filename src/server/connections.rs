@@ -36,7 +36,7 @@ pub async fn serve(listener: TcpListener, router: Router, closing: CancellationT
     let idle = Arc::new(IdleConnections::default());
     let mut connections = JoinSet::new();
     let accept = async {
-        for number in 0.. {
+        for number in 0..=u64::MAX {
             let Ok((socket, peer)) = listener.accept().await else {
                 sleep(PAUSE).await;
                 continue;

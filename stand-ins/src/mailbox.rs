@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
-use mail_parser::{MessageParser, PartType};
+use mail_parser::{MessageParser, PartKind};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -104,10 +104,11 @@ impl Mailbox {
 
     fn keep(&self, from: &str, to: &[String], data: &[u8]) {
         let parsed = MessageParser::default().parse(data).unwrap_or_default();
-        let html = parsed.html_part(0).and_then(|part| match &part.body {
-            PartType::Html(html) => Some(html.to_string()),
-            _ => None,
-        });
+        // A mail with no HTML lists its text here instead.
+        let html = parsed
+            .html_body()
+            .find(|part| matches!(part.kind(), PartKind::Html));
+        let html = html.and_then(|part| Some(part.text()?.into()));
         let subject = parsed.subject().unwrap_or_default().into();
         let text = parsed.body_text(0).unwrap_or_default().into();
         let message_id = parsed.message_id().unwrap_or_default().into();

@@ -1,7 +1,7 @@
 //! The URLs of an approval, and the tokens in them.
 
 use eventfan_core::LINK_TOKEN_PREFIX;
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 
 const TOKEN_BYTES: usize = 20;

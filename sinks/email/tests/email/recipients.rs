@@ -103,7 +103,7 @@ async fn a_value_arrives_as_the_text_it_was() {
         let to: Vec<_> = mail
             .to()
             .unwrap()
-            .iter()
+            .mailboxes()
             .map(|to| (to.name(), to.address()))
             .collect();
         let on_one_line = value.replace("\r\n", " ");
@@ -139,7 +139,7 @@ async fn a_repeat_keeps_its_id_and_a_case_keeps_its_thread() {
         .collect();
     let threads: Vec<_> = mails
         .iter()
-        .map(|mail| mail.references().as_text().unwrap())
+        .map(|mail| mail.references().unwrap().iter().next().unwrap())
         .collect();
     assert!(ids[0] == ids[1] && ids[1] != ids[2] && ids[0].ends_with("@example.com"));
     assert!(threads[0] == threads[2] && threads[2] != threads[3]);
