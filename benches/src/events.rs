@@ -21,7 +21,9 @@ pub const TRANSACTED: &str = "com.example.transaction.created";
 pub const CLOSED: &str = "com.example.batch.closed";
 pub const BATCH: u64 = 10_000;
 
-pub const TYPES: [&str; 20] = [
+pub const AREAS: u64 = 100;
+
+const TYPES: [&str; 20] = [
     CLOSED,
     INVOICED,
     TRANSACTED,
@@ -89,6 +91,10 @@ pub struct Feed {
     /// The mean size of a structured event.
     pub bytes: usize,
     pub form: Form,
+    /// Each type ends in one of [`AREAS`] further words, such as `area7`.
+    pub has_areas: bool,
+    /// Batches are compressed, and eventfan reads them over TLS.
+    pub is_zstd_over_tls: bool,
 }
 
 pub struct Record {
@@ -104,6 +110,8 @@ impl Feed {
         keys: 10_000,
         bytes: 1000,
         form: Form::Structured,
+        has_areas: false,
+        is_zstd_over_tls: false,
     };
 
     pub fn kind(&self, number: u64) -> &'static str {
@@ -135,7 +143,10 @@ impl Feed {
     }
 
     pub fn record(&self, number: u64) -> Record {
-        let kind = self.kind(number);
+        let mut kind = self.kind(number).to_owned();
+        if self.has_areas {
+            kind += &format!(".area{}", Rng::with_seed(number + 1).u64(..AREAS));
+        }
         let key = self.key(number);
         let data = self.data(number);
         let now = Utc::now();
@@ -146,7 +157,7 @@ impl Feed {
             ("ce_specversion", "1.0"),
             ("ce_id", &id),
             ("ce_source", "/shop"),
-            ("ce_type", kind),
+            ("ce_type", &kind),
             ("ce_subject", &subject),
             ("ce_time", &time),
             ("content-type", "application/json"),

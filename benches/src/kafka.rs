@@ -1,6 +1,5 @@
 //! Makes, fills and deletes topics.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -44,6 +43,14 @@ impl Topic {
             .set("enable.idempotence", "true")
             .set("linger.ms", "0")
             .set("batch.size", "16384")
+            .set(
+                "compression.type",
+                if feed.is_zstd_over_tls {
+                    "zstd"
+                } else {
+                    "none"
+                },
+            )
             .set("queue.buffering.max.kbytes", "65536")
             .create()?;
         Ok(Self {
@@ -73,7 +80,7 @@ impl Topic {
     }
 
     /// Returns when Kafka has the events.
-    pub fn fill(&self, mut numbers: Range<u64>) -> Result<()> {
+    pub fn fill(&self, mut numbers: impl Iterator<Item = u64>) -> Result<()> {
         numbers.try_for_each(|number| self.send(number))?;
         Ok(self.producer.flush(PATIENCE)?)
     }

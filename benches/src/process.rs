@@ -51,6 +51,16 @@ impl Process {
         Ok(())
     }
 
+    /// Ends it as a deploy does.
+    pub async fn stop(mut self) -> Result<()> {
+        self.signal("TERM").await?;
+        ensure!(
+            self.child.wait().await?.success(),
+            "it did not stop cleanly"
+        );
+        Ok(())
+    }
+
     /// Waits until `count` gives at least `goal`.
     pub async fn reach(
         &mut self,
@@ -112,11 +122,16 @@ impl Process {
     }
 
     pub fn memory_mb(&self) -> Result<f64> {
-        Ok(status(self.id, "VmRSS:")? * 1024.0 / 1e6)
+        Ok(figure(self.id, "status", "VmRSS:")? * 1024.0 / 1e6)
+    }
+
+    /// What `read` has given it. That is how OpenSSL takes bytes from Kafka, while tokio's sockets use `recv`.
+    pub fn bytes_read(&self) -> Result<f64> {
+        figure(self.id, "io", "rchar:")
     }
 
     pub fn threads(&self) -> Result<f64> {
-        status(self.id, "Threads:")
+        figure(self.id, "status", "Threads:")
     }
 
     pub fn sockets(&self) -> Result<f64> {
@@ -130,12 +145,12 @@ impl Process {
 }
 
 pub fn peak_memory_mb(id: u32) -> Result<f64> {
-    Ok(status(id, "VmHWM:")? * 1024.0 / 1e6)
+    Ok(figure(id, "status", "VmHWM:")? * 1024.0 / 1e6)
 }
 
-fn status(id: u32, field: &str) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{id}/status"))?;
-    let value = status
+fn figure(id: u32, file: &str, field: &str) -> Result<f64> {
+    let text = fs::read_to_string(format!("/proc/{id}/{file}"))?;
+    let value = text
         .lines()
         .find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
     Ok(value.context("the process has ended")?.parse()?)

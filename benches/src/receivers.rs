@@ -1,4 +1,4 @@
-//! Destinations that accept everything and keep a tally: a bulk endpoint, a webhook, an SMTP server and a queue.
+//! Destinations that keep a tally: a bulk endpoint, a webhook, an SMTP server and a queue.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_native_tls::{TlsAcceptor, TlsStream};
 
-use crate::tally::Tally;
+use crate::tally::{Tally, numbers_in};
 
 pub const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 
@@ -31,12 +31,28 @@ pub const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
 pub struct Receivers {
     tasks: JoinSet<Result<()>>,
     delay: Arc<Mutex<Duration>>,
+    refusal: Arc<Mutex<Option<Refusal>>>,
+}
+
+/// Which events the webhook refuses, by their numbers, and how.
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub applies: fn(u64) -> bool,
+    pub status: StatusCode,
 }
 
 impl Receivers {
     /// Sets how long the webhook takes to answer.
     pub fn set_delay(&self, delay: Duration) {
         *self.delay.lock() = delay;
+    }
+
+    pub fn set_refusal(&self, refusal: Option<Refusal>) {
+        *self.refusal.lock() = refusal;
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        *self.refusal.lock()
     }
 
     pub async fn bulk(&mut self, tally: Arc<Tally>) -> Result<SocketAddr> {
@@ -63,6 +79,7 @@ impl Receivers {
         tls: Option<TlsAcceptor>,
     ) -> Result<SocketAddr> {
         let delay = self.delay.clone();
+        let refusal = self.refusal.clone();
         let notes = tally.clone();
         let verifier = Arc::new(Webhook::new(SECRET)?);
         let answer = move |headers: HeaderMap, body: Bytes| async move {
@@ -70,12 +87,17 @@ impl Receivers {
             if fastrand::u8(..64) == 0 && verifier.verify(&body, &headers).is_err() {
                 return StatusCode::BAD_REQUEST;
             }
-            notes.note(&body);
+            let refusal = refusal
+                .lock()
+                .filter(|refusal| numbers_in(&body).any(|number| (refusal.applies)(number as u64)));
+            if refusal.is_none() {
+                notes.note(&body);
+            }
             let delay = *delay.lock();
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            StatusCode::NO_CONTENT
+            refusal.map_or(StatusCode::NO_CONTENT, |refusal| refusal.status)
         };
         let app = Router::new().fallback(answer);
         let Some(tls) = tls else {

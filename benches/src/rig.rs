@@ -26,7 +26,10 @@ pub const TOKEN: &str = "the-token-of-the-benchmark-0123456789";
 const BASE: &str = r#"
 name = "${NAME}"
 templates = "${TEMPLATES}"
-kafka = { brokers = "${BROKERS}", topics = ["${TOPIC}"] }
+[kafka]
+brokers = "${BROKERS}"
+topics = ["${TOPIC}"]
+properties = { "security.protocol" = "${PROTOCOL}", "ssl.ca.location" = "${AUTHORITY}" }
 [server]
 listen = "${LISTEN}"
 public_url = "http://${LISTEN}"
@@ -41,6 +44,15 @@ pub fn prefix() -> String {
 pub fn unique_name() -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     format!("{}{:03}", prefix(), COUNT.fetch_add(1, Relaxed))
+}
+
+/// The folder of the certificates of `scripts/services`.
+async fn certificates() -> Result<PathBuf> {
+    let listed = Command::new(format!("{FOLDER}/../scripts/services"))
+        .arg("certs")
+        .output()
+        .await?;
+    Ok(String::from_utf8(listed.stdout)?.trim().into())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,9 +124,19 @@ impl Rig {
         receivers.queue(tally(Sink::Amqp), &amqp, &topic).await?;
         let dead = TcpSocket::new_v4()?;
         dead.bind("127.0.0.1:0".parse()?)?;
+        let (protocol, port) = if feed.is_zstd_over_tls {
+            ("SSL", 9093)
+        } else {
+            ("PLAINTEXT", 9092)
+        };
         let variables = BTreeMap::from([
             ("NAME", name.into()),
-            ("BROKERS", address(9092)),
+            ("BROKERS", address(port)),
+            ("PROTOCOL", protocol.into()),
+            (
+                "AUTHORITY",
+                certificates().await?.join("ca.pem").display().to_string(),
+            ),
             ("TOPIC", topic.clone()),
             ("PARTITIONS", feed.partitions.to_string()),
             (
@@ -160,11 +182,7 @@ impl Rig {
 
     /// Moves the webhook behind TLS, with the certificates of `scripts/services`. OpenSSL trusts them by a variable.
     pub async fn secure_the_webhook(&mut self) -> Result<()> {
-        let listed = Command::new(format!("{FOLDER}/../scripts/services"))
-            .arg("certs")
-            .output()
-            .await?;
-        let certs = PathBuf::from(String::from_utf8(listed.stdout)?.trim());
+        let certs = certificates().await?;
         let read = |file| std::fs::read(certs.join(file));
         let identity =
             native_tls::Identity::from_pkcs8(&read("server.pem")?, &read("server.key")?)?;

@@ -244,6 +244,10 @@ impl<'a> Run<'a> {
                     memory,
                     ("threads", process.threads()?),
                     ("sockets", process.sockets()?),
+                    (
+                        "kafka_bytes_per_event",
+                        process.bytes_read()? / self.produced as f64,
+                    ),
                 ];
                 let rest = Duration::from_secs_f64(options.round);
                 tokio::time::sleep(rest).await;

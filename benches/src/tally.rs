@@ -24,32 +24,45 @@ struct Arrivals {
     /// By event number; repeats leave it unchanged.
     first: Vec<Option<Instant>>,
     distinct: u64,
+    repeats: u64,
+}
+
+/// The numbers of the events that `body` holds.
+pub fn numbers_in(body: &[u8]) -> impl Iterator<Item = usize> {
+    MARKS.find_iter(body).filter_map(|at| {
+        let digits = body.get(at + MARK.len()..)?.get(..DIGITS)?;
+        str::from_utf8(digits).ok()?.parse().ok()
+    })
 }
 
 impl Tally {
     /// Notes each event that `body` holds.
     pub fn note(&self, body: &[u8]) {
-        let number = |at: usize| {
-            str::from_utf8(body.get(at + MARK.len()..)?.get(..DIGITS)?)
-                .ok()?
-                .parse()
-                .ok()
-        };
         let mut arrivals = self.arrivals.lock();
         let now = Instant::now();
-        for number in MARKS.find_iter(body).filter_map::<usize, _>(number) {
+        for number in numbers_in(body) {
             if arrivals.first.len() <= number {
                 arrivals.first.resize(number + 1, None);
             }
             if arrivals.first[number].is_none() {
                 arrivals.first[number] = Some(now);
                 arrivals.distinct += 1;
+            } else {
+                arrivals.repeats += 1;
             }
         }
     }
 
     pub fn distinct(&self) -> u64 {
         self.arrivals.lock().distinct
+    }
+
+    pub fn repeats(&self) -> u64 {
+        self.arrivals.lock().repeats
+    }
+
+    pub fn clear(&self) {
+        *self.arrivals.lock() = Arrivals::default();
     }
 
     pub fn arrival(&self, number: u64) -> Option<Instant> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use futures::future::LocalBoxFuture;
 
 use crate::direct::DirectLoad;
-use crate::events::{ALL, Feed, Form, TYPES};
+use crate::events::{ALL, AREAS, Feed, Form};
 use crate::flow::Contender::{Bare, Camel, Eventfan, OtherBuild, ParallelConsumer, Rsyslog};
 use crate::flow::{Contender, Flow, Focus};
 use crate::job::Job;
@@ -15,7 +15,7 @@ use crate::options::Options;
 use crate::report::{Figures, Report, medians};
 use crate::rig::{Sink, Store, prefix, unique_name};
 use crate::run::Run;
-use crate::scenarios::{promises, width};
+use crate::scenarios::{failures, promises, width};
 use crate::{kafka, opensearch};
 
 pub struct Workload {
@@ -82,6 +82,11 @@ const ONE_PARTITION: Flow = Flow {
 };
 const FOOTPRINT: Flow = Flow {
     focus: Focus::Footprint,
+    feed: Feed {
+        has_areas: true,
+        is_zstd_over_tls: true,
+        ..Feed::USUAL
+    },
     ..WEBHOOK
 };
 
@@ -124,7 +129,12 @@ pub const WORKLOADS: &[Workload] = &[
     race("promises", "concurrency-256", ONE_PARTITION, &[Peer::Ideal]),
     race("promises", "amqp", Flow { concurrency: 1024, ..Flow::of(Job::Amqp) }, &[BARE]),
     scenario("promises", "http-wait", |o, r| Box::pin(promises::http_wait(o, r))),
-    scenario("promises", "backlog", |o, r| Box::pin(promises::backlog(o, r))),
+    race("promises", "sinks-100", Flow { tables: sink_per_area, ..FOOTPRINT }, &[Peer::Baseline("one-sink", FOOTPRINT)]),
+    scenario("promises", "bad-keys", |o, r| Box::pin(failures::bad_keys(o, r))),
+    scenario("promises", "bad-run", |o, r| Box::pin(failures::bad_run(o, r))),
+    scenario("promises", "backlog", |o, r| Box::pin(failures::backlog(o, r))),
+    scenario("promises", "parked", |o, r| Box::pin(failures::parked(o, r))),
+    scenario("promises", "dead-million", |o, r| Box::pin(failures::dead_letters(o, r))),
     scenario("promises", "approvals-sqlite", |o, r| Box::pin(promises::approvals(Store::Sqlite, o, r))),
     scenario("promises", "approvals-real", |o, r| Box::pin(promises::approvals(Store::OpenSearch, o, r))),
     scenario("promises", "search-sqlite", |o, r| Box::pin(promises::search(Store::Sqlite, o, r))),
@@ -142,7 +152,6 @@ pub const WORKLOADS: &[Workload] = &[
     race("width", "hot-key", Flow { feed: Feed { keys: 1, ..Feed::USUAL }, ..WEBHOOK }, WEBHOOK_FAST),
     race("width", "cases", Flow { tables: with_cases, ..WEBHOOK }, WEBHOOK_FAST),
     race("width", "masked-receipts", Flow { tables: with_masked_receipts, ..WEBHOOK }, WEBHOOK_FAST),
-    race("width", "sinks-20", Flow { tables: sink_per_type, ..FOOTPRINT }, &[Peer::Baseline("one-sink", FOOTPRINT)]),
     scenario("width", "publish", |o, r| Box::pin(width::growth(o, r, |size| width::publish(o, size)))),
     scenario("width", "dead-letters", |o, r| Box::pin(width::growth(o, r, |size| width::dead_letters(o, size)))),
     scenario("width", "history-sqlite", |o, r| Box::pin(width::growth(o, r, |size| width::history(Store::Sqlite, o, size)))),
@@ -205,11 +214,9 @@ fn masked_history() -> String {
         + "mask = { drop = ['#.street'], hash = ['data.customer.email', 'data.customer.name'], key = '${TOKEN}' }\n"
 }
 
-fn sink_per_type(_: &Flow) -> String {
-    TYPES
-        .iter()
-        .enumerate()
-        .map(|(n, kind)| Sink::Webhook.routed(&format!("hook{n}"), kind))
+fn sink_per_area(_: &Flow) -> String {
+    (0..AREAS)
+        .map(|n| Sink::Webhook.routed(&format!("hook{n}"), &format!("#.area{n}")))
         .collect()
 }
 

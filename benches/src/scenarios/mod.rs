@@ -1,5 +1,6 @@
 //! Workloads that are no steady stream: backlogs, commands, searches and requests.
 
+pub mod failures;
 pub mod promises;
 pub mod width;
 

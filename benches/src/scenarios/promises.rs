@@ -10,24 +10,6 @@ use crate::options::Options;
 use crate::report::{Report, percentile};
 use crate::rig::{Sink, Store};
 
-/// Memory while one sink is dead and another works through a backlog.
-pub async fn backlog(options: &Options, report: &Report) -> Result<()> {
-    let tables = Sink::Dead.routed("dead", ALL) + &Sink::Audit.routed("audit", "#");
-    let mut peaks = Vec::new();
-    for events in [options.scaled(500_000), options.scaled(5_000_000)] {
-        let Deployment { rig, .. } = Deployment::new(options, Store::Stub, &tables).await?;
-        rig.topic.fill(0..events)?;
-        let mut worker = rig.worker(&options.eventfan)?;
-        worker
-            .reach(events, async || Ok(rig.tally(Sink::Audit).distinct()))
-            .await?;
-        peaks.push(worker.peak_memory_mb()?);
-    }
-    report.line("target", "peak_memory_mb", peaks[1], 150.0);
-    report.line("a-tenth", "peak_memory_mb", peaks[1], peaks[0]);
-    Ok(())
-}
-
 /// A history of 1,000,000 events: how fast it answers, how soon it shows a new event, and what a replay adds.
 pub async fn search(store: Store, options: &Options, report: &Report) -> Result<()> {
     let site = Deployment::new(options, store, &Sink::Audit.routed("audit", "#")).await?;
