@@ -51,7 +51,8 @@ pub async fn run_with_mailbox(
     // However this ends, even by being dropped, the consumers drain and leave their groups.
     let _end_consumers = stop.clone().drop_guard();
 
-    let mut watch = Watch::new(app.kafka.clone(), app.engine.journal.clone());
+    let needed_groups = app.kafka.groups_of(&app.engine.routing(), &sinks);
+    let mut watch = Watch::new(app.kafka.clone(), app.engine.journal.clone(), needed_groups);
     let dead = Arc::new(DeadMirror::new(app.kafka.clone()));
     let server = serve(app, &watch.health, &dead, mailbox, !options.drain).await?;
     // A drain does not wait for its topics.

@@ -41,8 +41,10 @@ pub enum Basis {
     Answer,
     /// The receiver asks for fewer calls. The delivery never becomes a dead letter for that.
     Throttling,
-    /// The receiver was not called, so nothing is known of it. With a `retry_after` of zero, no attempt is counted.
+    /// The receiver was not called, since something else is in the way. The delivery is retried as for `Throttling`.
     NotSent,
+    /// The call ended before it came to this delivery of its batch. That goes again at once, and no attempt is counted.
+    Untried,
 }
 
 /// The receiver does not have the event, or may not have it.
@@ -88,14 +90,6 @@ impl Failure {
     /// See [`FailureKind::Reject`].
     pub fn reject(cause: impl fmt::Display) -> Self {
         Self::new(FailureKind::Reject, cause)
-    }
-
-    /// The delivery was not sent, and can be in this long.
-    pub fn not_sent(cause: impl fmt::Display, wait: Duration) -> Self {
-        Self {
-            retry_after: Some(wait),
-            ..Self::unavailable(cause).based_on(Basis::NotSent)
-        }
     }
 
     /// The same failure, on another basis.

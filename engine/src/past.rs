@@ -12,7 +12,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// The past reaches back this many offsets, and holds as many events.
 const RECORDS: usize = 20_000;
-/// It is less if those records are larger than this together, or if their timestamps are further apart than that.
+/// A worker with many partitions shares this many between them, which take about 30 MB.
+const RECORDS_OF_ALL_PARTITIONS: usize = 16 * RECORDS;
+/// It is also less if those records are larger than this together, or if their timestamps are further apart than that.
 const BYTES: u64 = 32 << 20;
 const MILLIS: u64 = 12 * 3600 * 1000;
 
@@ -69,8 +71,9 @@ impl Past {
             .map_or(self.position, |oldest| oldest.offset)
     }
 
-    /// Comes to a record, and forgets what is then too long ago.
-    pub fn begin_record(&mut self, offset: i64, time_ms: i64, bytes: usize) {
+    /// Comes to a record, and forgets what is then too long ago for a worker with this many partitions.
+    pub fn begin_record(&mut self, offset: i64, time_ms: i64, bytes: usize, partitions: usize) {
+        let most = RECORDS.min(RECORDS_OF_ALL_PARTITIONS / partitions);
         let now = Seen {
             name: 0,
             offset,
@@ -78,8 +81,8 @@ impl Past {
             bytes_so_far: self.record.bytes_so_far + bytes as u64,
         };
         while let Some(&oldest) = self.recent.front() {
-            let is_recent = self.recent.len() <= RECORDS
-                && offset.abs_diff(oldest.offset) <= RECORDS as u64
+            let is_recent = self.recent.len() <= most
+                && offset.abs_diff(oldest.offset) <= most as u64
                 && self.record.bytes_so_far - oldest.bytes_so_far <= BYTES
                 && time_ms.saturating_sub(oldest.time_ms) <= MILLIS as i64;
             if is_recent {
@@ -136,7 +139,7 @@ mod tests {
     ) -> Option<i64> {
         let json =
             format!(r#"{{"specversion":"1.0","id":"{id}","source":"/","type":"t","data":{data}}}"#);
-        past.begin_record(offset, time_ms, bytes);
+        past.begin_record(offset, time_ms, bytes, 16);
         past.note(&Event::parse(&json).unwrap())
     }
 
@@ -153,6 +156,16 @@ mod tests {
         );
         past.note_passed_over(name_of("/", "a"));
         assert_eq!(read(&mut past, 6, 0, 1, "a", 1), None);
+    }
+
+    #[test]
+    fn many_partitions_share_the_memory() {
+        let mut past = Past::starting_at(0, true);
+        read(&mut past, 0, 0, 1, "a", 1);
+        past.begin_record(1600, 0, 1, 200);
+        assert_eq!(past.recent.len(), 1);
+        past.begin_record(1601, 0, 1, 200);
+        assert!(past.recent.is_empty() && past.latest.is_empty());
     }
 
     #[test]

@@ -16,6 +16,14 @@ pub fn open(schema: &str) -> Result<Connection> {
     file.execute_batch(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -2048; BEGIN;",
     )?;
+    // Each sink may have a file for each partition. Past this many bytes in the whole process, their caches stop growing.
+    file.pragma_update(None, "soft_heap_limit", 96 << 20)?;
     file.execute_batch(schema)?;
     Ok(file)
+}
+
+/// Fails if no file can be made. A worker would otherwise learn of that only once much is parked.
+pub fn check() -> Result<()> {
+    let outgrows_cache = "PRAGMA cache_size = 1; CREATE TABLE test AS SELECT zeroblob(200000)";
+    open(outgrows_cache).map(drop)
 }

@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use eventfan_core::Failure;
+use eventfan_core::{Basis, Failure};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -93,7 +93,7 @@ pub async fn aside<T>(lookup: impl Future<Output = T>) -> Result<T, Failure> {
         .unwrap_or_default()
         .run_until_cancelled_owned(fetch_and_return)
         .await;
-    reply.ok_or_else(|| Failure::not_sent("the call was withdrawn", Duration::ZERO))
+    reply.ok_or_else(|| Failure::unavailable("the call was withdrawn").based_on(Basis::Untried))
 }
 
 impl Slot {

@@ -120,9 +120,7 @@ async fn kafka(app: &App) -> Result<String> {
     app.kafka.check_input_topics().await?;
     let inspector = app.kafka.inspector()?;
     let partitions = inspector.partitions(&app.config.kafka.topics).await?;
-    inspector
-        .commits_of_groups(groups(app), &partitions)
-        .await?;
+    app.kafka.check_groups(&groups(app)).await?;
     let mut found = format!("the input topics exist; partitions: {}", partitions.len());
     for topic in app.kafka.own_topics() {
         if inspector.partitions_of(topic).await?.is_none() {
@@ -136,25 +134,9 @@ async fn kafka(app: &App) -> Result<String> {
     Ok(found)
 }
 
-/// The consumer groups that workers join or commit to.
 fn groups(app: &App) -> Vec<String> {
-    let kafka = &app.kafka;
-    let reading = app
-        .engine
-        .sinks
-        .iter()
-        .filter(|sink| !app.topics_of(&sink.name).is_empty());
-    let groups = reading.flat_map(|sink| {
-        [
-            kafka.group(&sink.settings.group),
-            kafka.copy_group(&sink.name),
-            kafka.position_group(&sink.name),
-        ]
-    });
-    groups
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .collect()
+    let sinks: Vec<_> = app.engine.sinks.iter().cloned().collect();
+    app.kafka.groups_of(&app.engine.routing(), &sinks)
 }
 
 /// Kafka's ACL operations and Elasticsearch's privileges: on what, its name, and which.

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use eventfan_engine::{Loaded, Loading, Name, Order, Partition, RowKey, Start, scratch};
+use anyhow::Result;
+use eventfan_engine::{Partition, Start};
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
 
 use super::group::{CommitRound, Found, Survey, SurveyRequest};
+use super::lots::{self, KeyedOrder};
 use super::plan::Plan;
 use super::setup::{Group, Setup};
 use crate::kafka::{Edge, Inspector, partition_list};
@@ -17,9 +18,6 @@ use crate::kafka::{Edge, Inspector, partition_list};
 /// A partition that has just been made or moved takes a moment to answer. After this long, the consumer starts over.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(10);
 const SURVEY_RETRY: Duration = Duration::from_millis(200);
-
-/// An operator's order, with the key of its row.
-pub type KeyedOrder = (String, Order);
 
 /// A survey, and the orders that wait for whoever holds its partitions.
 pub type Surveyed = (Survey, Vec<KeyedOrder>);
@@ -108,7 +106,7 @@ impl Broker {
         let read = request.read.clone().unwrap_or_else(of_earlier_members);
         survey.cuts = self.setup.kafka.find_cuts(&read, &survey.bounds).await?;
         let orders = match request.read {
-            None => self.load_parked(plan, &mut survey).await?,
+            None => lots::load(&self.setup, &self.group, plan, &mut survey).await?,
             Some(_) => Vec::new(),
         };
         Ok((survey, orders))
@@ -148,73 +146,5 @@ impl Broker {
             }
         }
         Ok(found)
-    }
-
-    /// Gives each sink what is parked for it, and has dead letters made of what is parked for no sink.
-    async fn load_parked(&self, plan: &Plan, survey: &mut Survey) -> Result<Vec<KeyedOrder>> {
-        let Setup { kafka, engine, .. } = &*self.setup;
-        let subscription = plan.subscription();
-        let is_wanted = |key: &RowKey| {
-            let is_surveyed = survey.bounds.contains_key(&key.input_partition());
-            match engine.sinks.named(key.sink) {
-                Ok(sink) if sink.settings.group != self.group.name => false,
-                // No member of the group will ever hold a partition of any other topic.
-                _ => is_surveyed || !subscription.contains(&key.topic),
-            }
-        };
-        let mut loading = Loading::default();
-        let mut reader = kafka
-            .reader(std::slice::from_ref(&kafka.parked_topic), None)
-            .await?;
-        while let Some(read) = reader
-            .next(|record, _| loading.read(record, is_wanted))
-            .await?
-        {
-            read?;
-        }
-
-        let mut keyed_orders = Vec::new();
-        for found in &mut survey.found {
-            let Found { partition, .. } = found;
-            let sink = &self.group.sinks[found.sink].name;
-            let Loaded { mut lot, orders } = loading
-                .0
-                .remove(&(sink.clone(), partition.clone()))
-                .unwrap_or_default();
-            lot.open_beyond(survey.bounds[partition].end)
-                .context(scratch::FAULT)?;
-            lot.close_if_empty().context(scratch::FAULT)?;
-            for ((offset, mark), order) in orders {
-                let key = RowKey {
-                    sink,
-                    topic: &partition.topic,
-                    partition: partition.number,
-                    offset,
-                    name: Name::Order(mark),
-                };
-                keyed_orders.push((key.to_string(), order));
-            }
-            found.lot = lot;
-        }
-        for ((sink, partition), orphans) in loading.0 {
-            // A sink that only waits for its `start` keeps what is parked.
-            if kafka
-                .topics_of(&plan.routing, &sink)
-                .iter()
-                .any(|topic| **topic == *partition.topic)
-            {
-                continue;
-            }
-            let engine = engine.clone();
-            self.setup.engine.journal.background.spawn(async move {
-                if let Err(error) = engine.abandon_all(orphans).await {
-                    tracing::error!(
-                        sink,
-                        "cannot make dead letters of its parked deliveries: {error:#}"
-                    );
-                }
-            });
-        }
-        Ok(keyed_orders)
     }
 }

@@ -16,8 +16,9 @@ use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::broker::{Broker, KeyedOrder, Surveyed};
+use super::broker::{Broker, Surveyed};
 use super::group::{Action, Fetched, Member, READERS, SHUTDOWN_TIMEOUT};
+use super::lots::KeyedOrder;
 use super::orders::next_orders;
 use super::plan::Plan;
 use super::readers::Readers;
@@ -192,10 +193,16 @@ impl GroupConsumer {
         // It gives nothing for an event that it has served itself, although more may follow.
         const EVENTS_AT_ONCE: usize = 16;
         for _ in 0..EVENTS_AT_ONCE {
-            if let Some(Err(KafkaError::MessageConsumptionFatal(code))) =
-                self.client.poll(Duration::ZERO)
-            {
-                bail!("the Kafka client failed: {code}");
+            match self.client.poll(Duration::ZERO) {
+                Some(Err(KafkaError::MessageConsumptionFatal(code))) => {
+                    bail!("the Kafka client failed: {code}")
+                }
+                Some(Err(KafkaError::MessageConsumption(
+                    code @ RDKafkaErrorCode::GroupAuthorizationFailed,
+                ))) => {
+                    bail!("cannot join the group: {code}")
+                }
+                _ => {}
             }
         }
         Ok(())
@@ -252,6 +259,7 @@ impl GroupConsumer {
             offset: message.offset(),
             leader_epoch: leader_epoch_of(message),
         };
+        let partitions = self.member.partition_count();
         let Some((partition, cursor)) =
             self.member
                 .on_record(&mut self.dispatcher.schedulers, &fetched, now)
@@ -265,6 +273,7 @@ impl GroupConsumer {
             position: || position_of(message, partition),
             riders: &cursor.riders,
             past: &mut cursor.past,
+            partitions,
         };
         self.dispatcher.admit(arrival, &mut self.given, now);
         self.member

@@ -5,6 +5,7 @@ mod drained;
 mod group;
 mod group_consumer;
 mod lag;
+mod lots;
 mod notices;
 mod orders;
 mod plan;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use eventfan_engine::{Name, RowKey};
 
-use super::broker::KeyedOrder;
+use super::lots::KeyedOrder;
 use crate::kafka::{Kafka, Tail};
 
 const INTERVAL: Duration = Duration::from_secs(1);

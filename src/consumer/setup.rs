@@ -53,7 +53,7 @@ impl Group {
                 Some(_) if routing.routes_to(&sink.name).is_empty() => {}
                 Some(other) => {
                     return Err(ConfigError::new(format_args!(
-                        "`{0}` is read together with `{1}`; to run it apart, add group = \"{0}\" under [sinks.{0}] on all workers",
+                        "`{0}` is read together with `{1}`; to run it apart, stop all workers and add group = \"{0}\" under [sinks.{0}]",
                         sink.name, other.name
                     )));
                 }

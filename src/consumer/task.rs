@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use eventfan_core::Throttle;
+use eventfan_engine::State;
 use tokio_util::sync::CancellationToken;
 
+use super::group::Survey;
 use super::group_consumer::GroupConsumer;
+use super::lots;
 use super::plan::Plan;
 use super::setup::{Group, Setup};
 
@@ -30,6 +33,10 @@ pub async fn run_group(setup: Arc<Setup>, group: Group, stop: CancellationToken)
             let cause = format!("{error:#}");
             for sink in &group.sinks {
                 sink.status.set_error(&cause);
+                let mut status = sink.status.now.lock();
+                if status.state != State::Waiting {
+                    status.state = State::Failing;
+                }
             }
             if let Some(suppressed) = log.allow() {
                 tracing::error!(group = group.name, suppressed, "{cause}");
@@ -47,6 +54,8 @@ async fn join(setup: &Arc<Setup>, group: &Arc<Group>) -> Result<GroupConsumer> {
         if !plan.subscription().is_empty() {
             return GroupConsumer::join(setup, group, plan).await;
         }
+        // No partition will be surveyed, yet deliveries may be parked under routes that are gone.
+        lots::load(setup, group, &plan, &mut Survey::default()).await?;
         reloads.changed().await?;
     }
 }

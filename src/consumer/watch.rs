@@ -6,9 +6,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use eventfan_core::Throttle;
-use eventfan_engine::{Journal, Partition, SinkClient};
+use eventfan_engine::{Journal, Partition, SinkClient, scratch};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -32,6 +32,8 @@ pub struct Watch {
     pub bounds: tokio::sync::watch::Sender<BTreeMap<Partition, Bounds>>,
     kafka: Arc<Kafka>,
     journal: Arc<Journal>,
+    /// The consumer groups that the worker needs, until it is known to have all that it needs to start.
+    unchecked_groups: Option<Vec<String>>,
     settings_checked: Option<Instant>,
     /// How many offsets each of our own topics had at the last look.
     own_lengths: BTreeMap<String, i64>,
@@ -39,7 +41,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(kafka: Arc<Kafka>, journal: Arc<Journal>) -> Self {
+    pub fn new(kafka: Arc<Kafka>, journal: Arc<Journal>, groups: Vec<String>) -> Self {
         let health = Health {
             not_ready: Mutex::new(Some("starting".into())),
             topics_lost: AtomicU64::default(),
@@ -49,6 +51,7 @@ impl Watch {
             bounds: Default::default(),
             kafka,
             journal,
+            unchecked_groups: Some(groups),
             settings_checked: None,
             own_lengths: BTreeMap::new(),
             log: Throttle::new(),
@@ -64,7 +67,10 @@ impl Watch {
 
     /// Sets the worker's readiness by what it finds.
     pub async fn check_readiness(&mut self) -> Result<()> {
-        let checked = self.check_topics().await;
+        let mut checked = self.check_topics().await;
+        if checked.is_ok() {
+            checked = self.check_needs().await;
+        }
         let problem = checked.as_ref().err().map(|error| format!("{error:#}"));
         if let Some(problem) = &problem
             && let Some(suppressed) = self.log.allow()
@@ -92,6 +98,16 @@ impl Watch {
             tokio::time::sleep(INTERVAL).await;
             let _ = self.check_readiness().await;
         }
+    }
+
+    /// A worker that lacks these must not be ready, or a rolling deploy would stop those that can still deliver.
+    async fn check_needs(&mut self) -> Result<()> {
+        if let Some(groups) = &self.unchecked_groups {
+            scratch::check().context(scratch::FAULT)?;
+            self.kafka.check_groups(groups).await?;
+            self.unchecked_groups = None;
+        }
+        Ok(())
     }
 
     async fn check_topics(&mut self) -> Result<()> {

@@ -1,8 +1,9 @@
 //! The cluster as one deployment sees it: its topics, its groups, and clients for them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use eventfan_core::ConfigError;
 use eventfan_engine::{Checkpoint, Offsets, Partition, Routing, SinkClient};
 use parking_lot::Mutex;
@@ -56,6 +57,31 @@ impl Kafka {
     /// had members a week after the last one left, however fresh they are.
     pub fn copy_group(&self, sink: &str) -> String {
         format!("{}.{sink}", self.group_prefix)
+    }
+
+    /// The groups that the workers of these sinks join or commit to.
+    pub fn groups_of(&self, routing: &Routing, sinks: &[Arc<SinkClient>]) -> Vec<String> {
+        let mut groups = BTreeSet::new();
+        for sink in sinks {
+            if !self.topics_of(routing, &sink.name).is_empty() {
+                groups.insert(self.group(&sink.settings.group));
+                groups.insert(self.copy_group(&sink.name));
+                groups.insert(self.position_group(&sink.name));
+            }
+        }
+        groups.into_iter().collect()
+    }
+
+    /// Fails if the broker denies access to one of these groups.
+    pub async fn check_groups(&self, groups: &[String]) -> Result<()> {
+        let inspector = self.inspector()?;
+        let partitions = inspector.partitions(&self.input_topics).await?;
+        let commits = inspector
+            .commits_of_groups(groups.to_vec(), &partitions)
+            .await;
+        commits
+            .map(drop)
+            .context("cannot read the consumer groups that `eventfan check --live` lists")
     }
 
     /// The client library demands a group's name even for reading outside one. It is neither joined nor committed to.

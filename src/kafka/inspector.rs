@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use eventfan_engine::{Offsets, Partition};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::closer::Closer;
@@ -212,11 +212,7 @@ impl Inspector {
         time: Offset,
     ) -> Result<BTreeMap<Partition, OffsetAndEpoch>> {
         let question = partition_list(partitions.iter().map(|partition| (partition, time)));
-        let answer = self
-            .ask_about(question, |consumer, question| {
-                Ok(consumer.offsets_for_times(question, TIMEOUT)?)
-            })
-            .await?;
+        let answer = self.ask_about(question, ask_the_leaders).await?;
         known_offsets(&answer)
     }
 
@@ -250,6 +246,22 @@ impl Inspector {
             })
         };
         tokio::task::spawn_blocking(work).await?
+    }
+}
+
+/// A partition that has just been made or moved has no leader for a moment.
+fn ask_the_leaders(
+    consumer: &BaseConsumer<Context>,
+    question: TopicPartitionList,
+) -> Result<TopicPartitionList> {
+    let deadline = Instant::now() + TIMEOUT;
+    loop {
+        match consumer.offsets_for_times(question.clone(), TIMEOUT) {
+            Err(KafkaError::MetadataFetch(
+                RDKafkaErrorCode::NotLeaderForPartition | RDKafkaErrorCode::LeaderNotAvailable,
+            )) if Instant::now() < deadline => std::thread::sleep(TIMEOUT / 100),
+            answer => return Ok(answer?),
+        }
     }
 }
 

@@ -268,6 +268,7 @@ impl<'a> Tracker<'a> {
                         Some(Ending::Dead(cause, reply)) => {
                             ("dead", Some(cause.as_str()), reply.as_ref())
                         }
+                        Some(Ending::Suppressed) => ("suppressed", None, None),
                         _ => ("pending", None, None),
                     };
                     let reply = reply

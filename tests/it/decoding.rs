@@ -312,7 +312,9 @@ fn only_an_events_own_type_lets_it_be_passed_over() {
         (0, true)
     );
     assert_eq!(
-        read(r#"{"specversion":"1.0","type":"b","data":{"cut"#),
+        read(&format!(
+            r#"{{"specversion":"1.0","type":"b",{rest},"data":{{"cut"#
+        )),
         (0, false)
     );
 }

@@ -1,4 +1,4 @@
-//! Three workers and three sinks on a real Kafka and OpenSearch, while everything around them fails in turn.
+//! Three workers and three sinks on three real Kafka brokers and OpenSearch, while everything around them fails in turn.
 //!
 //! `EVENTFAN_FAULT_EVENTS` and `EVENTFAN_FAULT_ROUNDS` set the size; `scripts/fault-run` is the long run.
 
@@ -20,14 +20,20 @@ use crate::support::*;
 const KEYS: u64 = 1000;
 /// The flaky endpoint refuses every event whose number divides by this.
 const PLANTED: u64 = 2500;
+/// It fails every event of one in this many keys, until all faults are over. Those are parked through all of them.
+const BAD_KEYS: u64 = 100;
+const KAFKA_SETTINGS: &str =
+    "default.replication.factor=3\nmin.insync.replicas=2\noffsets.topic.replication.factor=3";
 const OUTAGE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
+    /// The worker's mirror of what is parked goes with it, since that is an unnamed file.
     Kill,
     StopPastTimeout,
     RollingRestart,
-    BrokerRestart,
+    /// Its partitions get other leaders.
+    BrokerRestart(usize),
     AddedPartitions,
     SearchDown,
     SearchWriteBlocked,
@@ -41,18 +47,20 @@ enum Answer {
     Status(u16),
 }
 
-const ROUND: [Fault; 13] = [
+const ROUND: [Fault; 15] = [
     Fault::Kill,
     Fault::Endpoint(Answer::Status(500)),
     Fault::StopPastTimeout,
+    Fault::BrokerRestart(1),
     Fault::SearchWriteBlocked,
     Fault::Endpoint(Answer::Hang),
     Fault::RollingRestart,
     Fault::AddedPartitions,
     Fault::Endpoint(Answer::Status(401)),
-    Fault::BrokerRestart,
+    Fault::BrokerRestart(0),
     Fault::Endpoint(Answer::Reset),
     Fault::SearchDown,
+    Fault::BrokerRestart(2),
     Fault::Endpoint(Answer::Status(429)),
     Fault::Kill,
 ];
@@ -60,6 +68,7 @@ const ROUND: [Fault; 13] = [
 #[derive(Default)]
 struct Receiver {
     refuses_planted: bool,
+    fails_bad_keys: bool,
     fault: Option<Answer>,
     seen: Vec<bool>,
     latest: HashMap<String, u64>,
@@ -91,6 +100,9 @@ async fn receive(State(receiver): State<Shared>, body: String) -> StatusCode {
     if receiver.refuses_planted && number.is_multiple_of(PLANTED) {
         return StatusCode::BAD_REQUEST;
     }
+    if receiver.fails_bad_keys && number % BAD_KEYS == 1 {
+        return StatusCode::INTERNAL_SERVER_ERROR;
+    }
     if std::mem::replace(&mut receiver.seen[number as usize], true) {
         receiver.repeats += 1;
     } else {
@@ -101,9 +113,10 @@ async fn receive(State(receiver): State<Shared>, body: String) -> StatusCode {
     StatusCode::OK
 }
 
-async fn receiver(events: u64, refuses_planted: bool) -> (String, Shared) {
+async fn receiver(events: u64, is_flaky: bool) -> (String, Shared) {
     let shared = Shared::new(Mutex::new(Receiver {
-        refuses_planted,
+        refuses_planted: is_flaky,
+        fails_bad_keys: is_flaky,
         seen: vec![false; events as usize],
         ..Receiver::default()
     }));
@@ -124,7 +137,7 @@ async fn receiver(events: u64, refuses_planted: bool) -> (String, Shared) {
 struct Run {
     workers: Vec<Process>,
     site: Site,
-    kafka: OwnServer,
+    brokers: [OwnServer; 3],
     search: OwnServer,
     indices: String,
     flaky: Shared,
@@ -186,9 +199,9 @@ impl Run {
                     worker.logs("the worker is running").await;
                 }
             }
-            Fault::BrokerRestart => {
-                self.kafka.stop().await;
-                self.kafka.resume().await;
+            Fault::BrokerRestart(broker) => {
+                self.brokers[broker].stop().await;
+                self.brokers[broker].resume().await;
             }
             Fault::AddedPartitions => {
                 self.partitions += 2;
@@ -250,10 +263,15 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
         size("EVENTFAN_FAULT_ROUNDS", 1) * ROUND.len() as u64,
     );
     let (kafka, search) = tokio::join!(
-        OwnServer::start("kafka", 3200),
+        OwnServer::start_with("kafka", 3200, KAFKA_SETTINGS),
         OwnServer::start("opensearch", 3200)
     );
-    let site = Site::new(Cluster::at(&format!("127.0.0.1:{}", kafka.port(9092))), 4).await;
+    let (second, third) = tokio::join!(kafka.add_broker(5100), kafka.add_broker(5200));
+    let brokers = [kafka, second, third];
+    let addresses = brokers
+        .each_ref()
+        .map(|broker| format!("127.0.0.1:{}", broker.port(9092)));
+    let site = Site::new(Cluster::at(&addresses.join(",")), 4).await;
     let ((steady_url, steady), (flaky_url, flaky)) =
         (receiver(events, false).await, receiver(events, true).await);
     let store = format!("http://127.0.0.1:{}", search.port(9200));
@@ -273,7 +291,7 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
     let mut run = Run {
         workers,
         site,
-        kafka,
+        brokers,
         search,
         indices,
         flaky: flaky.clone(),
@@ -298,14 +316,19 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
         println!("{:>4} s  {fault:?}", began.elapsed().as_secs());
         run.inject(fault, step as usize % 3).await;
     }
+    let parked = run.site.json(&["parked", "list"]).await.len();
+    println!("{parked} deliveries are parked");
+    assert!(parked > 0);
+    flaky.lock().fails_bad_keys = false;
     let mut lowest_lag = u64::MAX;
     while lowest_lag > 0 {
         let lag = async || {
+            run.site.run(&["parked", "retry"]).await.succeeded();
             run.site
                 .json(&["status"])
                 .await
                 .iter()
-                .map(|sink| sink["lag"].as_u64().unwrap())
+                .map(|sink| sink["lag"].as_u64().unwrap() + sink["parked"].as_u64().unwrap())
                 .sum::<u64>()
         };
         sleep(Duration::from_secs(1)).await;

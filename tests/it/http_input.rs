@@ -315,6 +315,7 @@ async fn a_webhook_that_feeds_the_input_does_not_loop() {
         kind = 'webhook'
         url = 'http://127.0.0.1:{port}/events'
         headers.authorization = 'Bearer shop-token'
+        suppress_repeats = false
         [[routes]]
         type = '#'
         to = 'back'",
@@ -350,6 +351,7 @@ async fn any_worker_answers_for_what_another_delivers() {
         {}
         [sinks.mail]
         kind = 'email'
+        group = 'mail'
         url = 'smtp://127.0.0.1:1025'
         from = 'shop@example.com'
         [[routes]]

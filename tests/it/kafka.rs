@@ -216,25 +216,28 @@ async fn retention_that_passes_a_running_sink_is_reported_with_its_size() {
         Endpoint::switchable(StatusCode::BAD_GATEWAY, "").await,
     );
     is_down.store(true, SeqCst);
-    site.configure(&hook(&endpoint, ""));
-    site.produce(numbered(0..6000, 100)).await;
-    let worker = site.spawn(site.command(&["run"]).env("EVENTFAN_LOG", "eventfan=debug"));
-    worker.logs("pausing").await;
-    remove_records_before(&site, 5000).await;
+    site.configure(&(hook(&endpoint, "") + SERVER));
+    site.produce(numbered(0..9000, 100)).await;
+    let worker = site.worker();
+    Api::of(&worker)
+        .await
+        .until_metric("detached_partitions", "hook", 1.0)
+        .await;
+    remove_records_before(&site, 8000).await;
     is_down.store(false, SeqCst);
     let gap = gap(&site).await;
     let (read, missed) = (
         gap["offset"].as_u64().unwrap(),
         gap["missed"].as_u64().unwrap(),
     );
-    assert_eq!(read + missed, 5000);
+    assert_eq!(read + missed, 8000);
     until("the rest", || {
-        endpoint.accepted_count() as u64 == 6000 - missed
+        endpoint.accepted_count() as u64 == 9000 - missed
     })
     .await;
     assert_once_in_order(
         accepted_numbers(&endpoint),
-        (0..read).chain(5000..6000),
+        (0..read).chain(8000..9000),
         100,
     );
 }

@@ -1,13 +1,12 @@
 //! An outage is not taken for a bad event, nor a bad event for an outage.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use axum::http::{Method, StatusCode};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use crate::approvals::{SEARCH_ENGINE, delete_indices};
 use crate::delivery::{accepted_numbers, hook, numbered, webhook};
@@ -19,46 +18,10 @@ fn audit(store_url: &str) -> String {
 
 const AUDIT: &str = "[sinks.audit]\nkind = 'audit'\n[[routes]]\ntype = '#'\nto = 'audit'\n";
 
-/// The URL of a relay that gives this reply to every mail, and how many mails it has refused.
-async fn refusing_relay(refusal: &'static str) -> (String, Arc<AtomicUsize>) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (url, refused) = (
-        format!("smtp://{}", listener.local_addr().unwrap()),
-        Arc::new(AtomicUsize::new(0)),
-    );
-    let talk = async move |socket: TcpStream, refused: Arc<AtomicUsize>| -> Option<()> {
-        let (reader, mut writer) = socket.into_split();
-        let (mut lines, mut reply) = (BufReader::new(reader).lines(), "220 ready");
-        loop {
-            writer
-                .write_all(format!("{reply}\r\n").as_bytes())
-                .await
-                .ok()?;
-            reply = match reply {
-                "354 go" => {
-                    while lines.next_line().await.ok()?? != "." {}
-                    refused.fetch_add(1, SeqCst);
-                    refusal
-                }
-                _ if lines.next_line().await.ok()?? == "DATA" => "354 go",
-                _ => "250 ok",
-            };
-        }
-    };
-    let count = refused.clone();
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            tokio::spawn(talk(socket, count.clone()));
-        }
-    });
-    (url, refused)
-}
-
-async fn site_that_mails_through(relay: &str) -> Site {
+async fn site_that_mails_through(relay: &Relay) -> Site {
     let site = Site::new(Cluster::mock(), 1).await;
     site.configure(&format!(
-        "[sinks.mail]\nkind = 'email'\nurl = '{relay}'\nfrom = 'shop@example.com'\n\
-         [[routes]]\ntype = '#'\nto = 'mail'\nwith = {{ to = 'a@example.com', subject = 's', text = 't' }}"
+        "{}[[routes]]\ntype = '#'\nto = 'mail'\nwith = {{ to = 'a@example.com', subject = 's', text = 't' }}", relay.sink()
     ));
     site.produce(numbered(0..5, 5)).await;
     site
@@ -71,11 +34,11 @@ async fn a_refusal_of_the_whole_account_makes_no_dead_letters() {
         "554 Message rejected: Email address is not verified.",
         "554 5.2.2 mailbox full; STOREDRV.Submission.Exception:QuotaExceededException",
     ] {
-        let (relay, refused) = refusing_relay(refusal).await;
+        let relay = Relay::start(move |_| Some(refusal)).await;
         let site = site_that_mails_through(&relay).await;
         let _worker = site.worker();
         until("every mail to be tried, and one again", || {
-            refused.load(SeqCst) > 5
+            relay.answered_count() > 5
         })
         .await;
         assert_eq!(site.json(&["dead", "list"]).await.len(), 0, "{refusal}");
@@ -84,8 +47,8 @@ async fn a_refusal_of_the_whole_account_makes_no_dead_letters() {
 
 #[tokio::test]
 async fn a_recipient_who_refuses_the_sender_is_no_outage() {
-    let (relay, _) =
-        refusing_relay("550 5.7.1 <a@example.com> does not accept mail from this sender").await;
+    let refusal = "550 5.7.1 <a@example.com> does not accept mail from this sender";
+    let relay = Relay::start(move |_| Some(refusal)).await;
     let site = site_that_mails_through(&relay).await;
     site.drain().await;
     assert_eq!(site.json(&["dead", "list"]).await.len(), 5);

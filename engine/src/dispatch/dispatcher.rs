@@ -98,7 +98,6 @@ impl Dispatcher {
                 waiting_calls: 0,
                 batch: sink.traits.batch.max(1),
                 linger: sink.traits.linger,
-                interval: None,
                 retry_for: sink.settings.retry_for.0,
                 jobs: WINDOW_JOBS,
                 bytes: WINDOW_BYTES,
@@ -267,7 +266,7 @@ impl Dispatcher {
                     task.planned.route.counts.count(verdict);
                     alarm.observe(&self.engine.journal, sink, task.delivery(), verdict);
                 }
-                Attempted::Replaced(parts) => self.reporter.report_split(task, parts),
+                Attempted::Replaced(parts) => self.reporter.report_split(sink, task, parts),
                 Attempted::Untried => {}
             }
         }

@@ -35,6 +35,8 @@ pub struct Arrival<'a, P> {
     /// By sink.
     pub riders: &'a [Option<Rider>],
     pub past: &'a mut Past,
+    /// How many the worker holds.
+    pub partitions: usize,
 }
 
 impl Dispatcher {
@@ -53,7 +55,11 @@ impl Dispatcher {
         } = arrival;
         let (mut decoded, is_activity) = self.router.decode(&self.engine.decoders, record);
         self.count(&decoded, offset, riders);
-        let originals = note_in(arrival.past, record, &decoded, offset, arrival.time_ms);
+        let bytes = record.value.map_or(0, <[u8]>::len);
+        arrival
+            .past
+            .begin_record(offset, arrival.time_ms, bytes, arrival.partitions);
+        let originals = note_in(arrival.past, &decoded);
         if decoded.events.is_empty() && decoded.unreadable.is_none() {
             return;
         }
@@ -173,18 +179,11 @@ impl Dispatcher {
 }
 
 /// For each of the record's events, the offset of the event that it repeats. It is empty if none does.
-fn note_in(
-    past: &mut Past,
-    record: &Record,
-    decoded: &Decoded,
-    offset: i64,
-    time_ms: i64,
-) -> Vec<Option<i64>> {
+fn note_in(past: &mut Past, decoded: &Decoded) -> Vec<Option<i64>> {
     let mut originals = Vec::new();
     if !past.is_kept() {
         return originals;
     }
-    past.begin_record(offset, time_ms, record.value.map_or(0, <[u8]>::len));
     if let Some(name) = decoded.passed_over {
         past.note_passed_over(name);
     }

@@ -128,7 +128,7 @@ impl Reporter {
     ) {
         let delivery = task.delivery();
         if let Some(request) = task.request {
-            self.note_in_background(request, task, Ending::Done(None));
+            self.note_in_background(request, task, Ending::Suppressed);
         }
         let receipt = Receipt {
             route: Some(&task.planned.route.name),
@@ -166,8 +166,21 @@ impl Reporter {
         self.abandoned_bytes < ABANDONED_BYTES
     }
 
-    /// Tells a request which deliveries took this one's place.
-    pub fn report_split(&self, task: &Task, parts: &[Job<Task>]) {
+    /// Tells a request which deliveries took this one's place, and the timeline if a parked one came to none.
+    pub fn report_split(&self, sink: &SinkClient, task: &Task, parts: &[Job<Task>]) {
+        let delivery = task.delivery();
+        if parts.is_empty() && task.parked_since.is_some() && gets_receipt(delivery) {
+            let journal = self.engine.journal.clone();
+            let receipt = Receipt {
+                route: Some(&task.planned.route.name),
+                attempts: 0,
+                ..Receipt::new("skipped", &sink.name, delivery)
+            };
+            let receipt = journal.masked(receipt, delivery.event());
+            let hops = delivery.hops;
+            let write = async move { journal.emit_with_retries(&receipt, hops).await };
+            self.engine.journal.background.spawn(write);
+        }
         let Some(request) = task.request else { return };
         let recipients = parts
             .iter()

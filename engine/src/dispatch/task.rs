@@ -1,7 +1,6 @@
 //! A delivery as the engine carries it, and one attempt at it.
 
 use std::task::Poll;
-use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use eventfan_core::{Basis, Delivery, DeliveryId, HOPS_HEADER, Position, Verdict};
@@ -13,7 +12,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::client::{Expansion, SinkClient};
 use crate::dead::{DeadLetter, EventName, Omitted, Packed, Refused};
 use crate::journal::Receipt;
-use crate::parked::Parked;
+use crate::parked::{self, Parked};
 use crate::requests::RequestTag;
 use crate::routing::{Planned, Router};
 use crate::scheduler::{Attempted, Job, Slip};
@@ -195,7 +194,7 @@ impl Task {
         let mut delivery = self.described(sink, slip.tries.attempts);
         delivery.shorten();
         Parked {
-            version: Parked::VERSION,
+            version: parked::VERSION,
             id: self.delivery().id.to_string(),
             since: self.parked_since.unwrap_or_else(Utc::now),
             cause,
@@ -272,11 +271,7 @@ pub async fn attempt(sink: &SinkClient, tasks: Vec<&Task>) -> Vec<Attempted<Task
 
 fn outcome_of(verdict: Verdict) -> Attempted<Task> {
     match verdict {
-        Err(failure)
-            if failure.basis == Basis::NotSent && failure.retry_after == Some(Duration::ZERO) =>
-        {
-            Attempted::Untried
-        }
+        Err(failure) if failure.basis == Basis::Untried => Attempted::Untried,
         verdict => Attempted::Verdict(verdict),
     }
 }

@@ -6,4 +6,4 @@ mod rows;
 
 pub use self::keys::{Name, RowKey};
 pub use self::loading::{Loaded, Loading};
-pub use self::rows::{Order, OrderKind, Parked, Write, clear, copy_of, park};
+pub use self::rows::{Order, OrderKind, Parked, VERSION, Write, clear, copy_of, park};

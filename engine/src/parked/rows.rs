@@ -51,8 +51,6 @@ pub struct Write {
 }
 
 impl Parked {
-    pub const VERSION: u32 = VERSION;
-
     pub fn parse(value: &[u8]) -> Result<Self> {
         let row: Self = serde_json::from_slice(value)
             .context("it is not a parked delivery that this eventfan can read")?;

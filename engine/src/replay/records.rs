@@ -19,6 +19,9 @@ use crate::scheduler::{AssignmentId, Checkpoint, Lot, RecordInfo, Scheduler};
 /// How long a replay goes on with no delivery ending, beyond what the sink's time-out and rate explain.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The most that a replay retries one delivery for.
+const RETRY_FOR: Duration = Duration::from_secs(5);
+
 /// What a replay has done so far.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
 pub struct Tally {
@@ -59,7 +62,7 @@ impl Replay {
         let limits = scheduler.limits_mut();
         limits.parked = None;
         // Somebody is waiting, and what is given up on is a dead letter that can be replayed again.
-        limits.retry_for = limits.retry_for.min(PATIENCE / 6);
+        limits.retry_for = limits.retry_for.min(RETRY_FOR);
         let patience = PATIENCE
             + sink.settings.timeout.0
             + rate

@@ -88,6 +88,8 @@ pub enum Ending {
     Dead(String, Option<Answer>),
     /// It became a delivery for each of these recipients, or none, since its condition was false.
     Split(Vec<String>),
+    /// Its event had been there before. The delivery of that one may have ended in any way, or not yet.
+    Suppressed,
 }
 
 /// A [`Reply`], as it is stored.

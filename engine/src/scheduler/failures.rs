@@ -4,10 +4,8 @@ use std::time::{Duration, Instant};
 
 use eventfan_core::{Backoff, Basis, Failure, FailureKind};
 
-use super::job::{Concluded, Ticket};
-use super::queues::{Scheduler, Timer};
-use super::settle::Occasion;
-use super::tries::Moment;
+use super::job::{Concluded, Fate, Occasion, Remand, Ticket, Timer};
+use super::queues::Scheduler;
 
 /// A job stays in memory for its next attempt only if that comes this soon after its last one began.
 pub(super) const SOON: Duration = Duration::from_secs(1);
@@ -24,20 +22,6 @@ enum Sentence {
     /// Nothing speaks against the job itself, so it goes again as soon as the sink is back.
     AwaitSink,
     Retry,
-}
-
-/// A job that is in `waiting` only until the sink's next success.
-pub(super) struct Remand {
-    timer: Timer,
-    failed_at: Moment,
-    failure: Failure,
-    fate: Fate,
-}
-
-enum Fate {
-    GiveUp,
-    /// The sink had used its allowance. If the job stayed, its key's later jobs could fill the window.
-    Park,
 }
 
 impl<T> Scheduler<T> {

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use eventfan_core::Verdict;
+use eventfan_core::{Failure, Verdict};
 
-use super::tries::Tries;
+use super::tries::{Moment, Tries};
 
 /// One assignment of one partition. It is never reused, which fences what comes back after a revocation.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -198,4 +198,30 @@ impl PendingReport {
             kept_place: None,
         }
     }
+}
+
+/// What is known of the call in which a job was attempted.
+#[derive(Clone, Copy)]
+pub(super) struct Occasion {
+    pub began: Instant,
+    pub size: usize,
+    pub is_probe: bool,
+    pub now: Instant,
+}
+
+/// A time, and a number that tells apart those with the same time.
+pub(super) type Timer = (Instant, u64);
+
+/// A job that is in `waiting` only until the sink's next success.
+pub(super) struct Remand {
+    pub timer: Timer,
+    pub failed_at: Moment,
+    pub failure: Failure,
+    pub fate: Fate,
+}
+
+pub(super) enum Fate {
+    GiveUp,
+    /// The sink had used its allowance. If the job stayed, its key's later jobs could fill the window.
+    Park,
 }

@@ -60,6 +60,11 @@ impl Lot {
         self.len == 0
     }
 
+    /// Whether it may have a slip at this offset or a later one.
+    pub(super) fn reaches(&self, offset: i64) -> bool {
+        !self.is_empty() && self.last_offset >= offset
+    }
+
     /// While the lot is rebuilt: puts a slip in the place of an earlier one, or takes that away.
     pub fn restore(&mut self, offset: i64, mark: u64, slip: Option<&Slip>) -> Result<()> {
         if offset <= self.last_offset && !self.is_empty() {

@@ -11,9 +11,8 @@ use eventfan_core::Failure;
 use rustc_hash::FxHashMap;
 
 use super::checkpoint::Checkpoint;
-use super::failures::Remand;
 use super::health::Health;
-use super::job::{AssignmentId, Job, Origin, Place, Ticket};
+use super::job::{AssignmentId, Job, Origin, Place, Remand, Ticket, Timer};
 use super::lot::Lot;
 use super::offsets::{OffsetTracker, RecordInfo};
 use super::tries::{Moment, Tries};
@@ -32,8 +31,6 @@ pub struct Limits {
     pub batch: usize,
     /// How long a job waits for its batch to fill.
     pub linger: Duration,
-    /// The least time between jobs, unless the scheduler [shares](Scheduler::share_pace) a pace.
-    pub interval: Option<Duration>,
     /// Each job's budget for retries.
     pub retry_for: Duration,
     /// Unfinished jobs in memory.
@@ -45,9 +42,6 @@ pub struct Limits {
 }
 
 pub(super) type Queue<T> = VecDeque<Box<Ticket<T>>>;
-/// A time, and a number that tells apart those with the same time.
-pub(super) type Timer = (Instant, u64);
-
 pub(super) struct PartitionJobs<T> {
     pub offsets: OffsetTracker,
     /// The keys that have a job under way in the window, with the jobs behind it.
@@ -127,7 +121,7 @@ impl<T> Scheduler<T> {
             revived_bytes: Default::default(),
             gathering_since: None,
             health: Health::new(seed, now),
-            pace: Pace::new(limits.interval, now),
+            pace: Pace::new(None, now),
             calls: 0,
             retry_calls: 0,
             fresh_calls_in_a_row: 0,
@@ -249,12 +243,14 @@ impl<T> Scheduler<T> {
 
     /// How full the window is for a partition. At 1 or more, read no further record of it.
     pub fn fullness(&self, assignment: AssignmentId) -> f64 {
-        if self.has_parked_its_most() {
+        let PartitionJobs { lot, offsets, .. } = &self.partitions[&assignment];
+        // After a takeover, parked jobs wait for the records up to theirs to be read again, so those are let in.
+        if self.has_parked_its_most() && !lot.reaches(offsets.read_position()) {
             return 1.0;
         }
         let of_memory = (self.jobs as f64 / self.limits.jobs as f64)
             .max(self.bytes as f64 / self.limits.bytes as f64);
-        of_memory.max(self.offsets(assignment).commit_fullness())
+        of_memory.max(offsets.commit_fullness())
     }
 
     /// Whether it takes no more records for that reason. Parked jobs that wait for a success in order to end lift it.

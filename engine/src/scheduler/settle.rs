@@ -7,20 +7,12 @@ use eventfan_core::{Basis, Verdict};
 
 use super::failures::basis_of;
 use super::job::{
-    Afterwards, AssignmentId, Attempted, Call, Concluded, Job, Origin, PendingReport, Place, Ticket,
+    Afterwards, AssignmentId, Attempted, Call, Concluded, Job, Occasion, Origin, PendingReport,
+    Place, Ticket,
 };
 use super::offsets::RecordInfo;
 use super::queues::{Errand, Scheduler};
 use super::tries::Tries;
-
-/// What is known of the call in which a job was attempted.
-#[derive(Clone, Copy)]
-pub(super) struct Occasion {
-    pub began: Instant,
-    pub size: usize,
-    pub is_probe: bool,
-    pub now: Instant,
-}
 
 impl<T> Scheduler<T> {
     /// Takes back a call, with one outcome for each of its jobs.

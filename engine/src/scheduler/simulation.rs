@@ -75,7 +75,6 @@ impl World {
             waiting_calls: 0,
             batch: [1, 1, 4][random.usize(..3)],
             linger: Duration::from_millis(random.u64(..2) * 50),
-            interval: (random.u8(..4) == 0).then_some(Duration::from_millis(30)),
             retry_for: RETRY_FOR,
             jobs: random.usize(1..30),
             bytes: random.usize(100..3000),
@@ -103,6 +102,8 @@ impl World {
 
     fn new_worker(&mut self) -> Worker {
         let mut scheduler = Scheduler::new(self.limits.clone(), self.random.u64(..), self.now);
+        let interval = (self.random.u8(..4) == 0).then_some(Duration::from_millis(30));
+        scheduler.share_pace(crate::pace::Pace::new(interval, self.now));
         let skew_ms = self.random.i64(0..2000);
         scheduler.set_wall_clock(
             self.now,

@@ -23,7 +23,6 @@ fn limits() -> Limits {
         waiting_calls: 0,
         batch: 1,
         linger: Duration::ZERO,
-        interval: None,
         retry_for: 5 * MINUTE,
         jobs: 10_000,
         bytes: 1 << 30,
@@ -183,7 +182,7 @@ fn an_outage_ends_although_the_window_is_full_behind_a_job_that_is_never_sent() 
         repeat_n(0, 20).chain([1]),
     );
     bench.run(MINUTE, |_| Err(unreachable()));
-    let not_sent = Failure::not_sent("its lookup is down", SECOND);
+    let not_sent = Failure::unavailable("its lookup is down").based_on(Basis::NotSent);
     bench.run(MINUTE, failing(not_sent, |job| job < 20));
     assert_eq!(bench.delivered, [20]);
 }
@@ -467,13 +466,15 @@ fn the_rate_is_kept() {
         let linger = 50 * MILLISECOND;
         let mut bench = Bench::new(
             Limits {
-                interval,
                 batch,
                 linger,
                 ..limits()
             },
             0..2000,
         );
+        bench
+            .scheduler
+            .share_pace(crate::pace::Pace::new(interval, bench.now));
         bench.run(10 * SECOND, done);
         assert_eq!(bench.delivered.len(), expected);
     }

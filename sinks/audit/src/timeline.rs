@@ -197,6 +197,8 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
                     attempts,
                     actor,
                     (outcome == "suppressed").then(|| "the same event came before".into()),
+                    (outcome == "skipped")
+                        .then(|| "its condition is false, or it has no recipient".into()),
                     say("next attempt at ", &data["until"]),
                     say("cause: ", &data["cause"]),
                 ],

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use eventfan_core::{Delivery, Failure, FailureKind, Period, Verdict};
+use eventfan_core::{Basis, Delivery, Failure, FailureKind, Period, Verdict};
 
 use crate::config::Format;
 use crate::plan::With;
@@ -29,8 +29,8 @@ pub async fn deliver_together(
     batch: &[(&With, &Delivery)],
     timeout: Duration,
 ) -> Vec<Verdict> {
-    let not_sent = Failure::not_sent("the call ended before its turn", Duration::ZERO);
-    let mut verdicts = vec![Err(not_sent); batch.len()];
+    let untried = Failure::unavailable("the call ended before its turn").based_on(Basis::Untried);
+    let mut verdicts = vec![Err(untried); batch.len()];
     let groups = group(batch, &mut verdicts).await;
 
     let began = Instant::now();

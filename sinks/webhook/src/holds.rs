@@ -26,10 +26,11 @@ impl Holds {
     pub fn check(&self, target: &str) -> Result<(), Failure> {
         let until = self.held.read().get(target).copied();
         match until.and_then(|until| until.checked_duration_since(Instant::now())) {
-            Some(wait) => Err(Failure::not_sent(
-                "its URL is held back by Retry-After",
-                wait,
-            )),
+            Some(wait) => Err(Failure {
+                retry_after: Some(wait),
+                ..Failure::unavailable("its URL is held back by Retry-After")
+                    .based_on(Basis::NotSent)
+            }),
             None => Ok(()),
         }
     }

@@ -156,6 +156,10 @@ impl Member {
         self.partitions.iter()
     }
 
+    pub fn partition_count(&self) -> usize {
+        self.partitions.count()
+    }
+
     pub fn assignment(&self, sink: usize, partition: &Partition) -> Option<AssignmentId> {
         let seat = self.partitions.get(partition)?.seats[sink].as_ref()?;
         Some(seat.assignment)

@@ -206,6 +206,10 @@ impl Partitions {
             .flat_map(|of_topic| of_topic.values_mut())
     }
 
+    pub fn count(&self) -> usize {
+        self.0.values().map(FxHashMap::len).sum()
+    }
+
     pub fn names(&self) -> Vec<Partition> {
         self.iter().map(|state| state.partition.clone()).collect()
     }

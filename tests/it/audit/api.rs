@@ -74,9 +74,12 @@ async fn serves_those_who_may_read() {
         ],
         [&json!(3600), &json!("2025-03-02T09:00:00Z")]
     );
-    assert_eq!(
-        get("timeline?of=order/1").await["steps"][1]["detail"],
-        "order.placed to crm"
+    let timeline = get("timeline?of=order/1").await;
+    let steps = timeline["steps"].as_array().unwrap();
+    assert!(
+        steps
+            .iter()
+            .any(|step| step["detail"] == "order.placed to crm")
     );
 
     for (question, status, expected) in [

@@ -47,6 +47,17 @@ impl Api {
         }
     }
 
+    /// Waits until a gauge or counter, named without its `eventfan_`, has this value for the sink.
+    pub async fn until_metric(&self, name: &str, sink: &str, wanted: f64) {
+        let start = format!("eventfan_{name}{{sink=\"{sink}\"}} ");
+        eventually(&start, async || {
+            let metrics = self.get("/metrics").await.body;
+            let value = metrics.lines().find_map(|line| line.strip_prefix(&start))?;
+            (value.parse() == Ok(wanted)).then_some(())
+        })
+        .await;
+    }
+
     /// The first value of a field in the worker's log.
     pub async fn logged(worker: &Process, field: &str) -> String {
         let value = |line: &str| {

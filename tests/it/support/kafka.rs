@@ -16,6 +16,8 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::{PATIENCE, until};
 
+const BROKERS_DEFAULT: TopicReplication = TopicReplication::Fixed(-1);
+
 type MockTopic = (String, i32, mpsc::Sender<()>);
 
 pub struct Cluster {
@@ -78,7 +80,7 @@ impl Cluster {
             return wait.recv().unwrap_or_default();
         }
         // Tests give records old timestamps, which retention must not act on.
-        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1))
+        let new = NewTopic::new(topic, partitions, BROKERS_DEFAULT)
             .set("retention.ms", "-1")
             .set("max.message.bytes", "50000000");
         self.admin()
@@ -102,6 +104,34 @@ impl Cluster {
             .unwrap()
             .remove(0)
             .unwrap();
+    }
+
+    /// Adds an ACL that denies everybody the use of a consumer group. rdkafka does not wrap that request.
+    #[allow(unsafe_code)]
+    pub fn deny_group(&self, group: &str) {
+        use rdkafka::bindings::*;
+        let admin = self.admin();
+        let client = admin.inner().native_ptr();
+        let group = std::ffi::CString::new(group).unwrap();
+        // SAFETY: the client and the names outlive the request, and what is made here is destroyed here.
+        unsafe {
+            let mut acl = rd_kafka_AclBinding_new(
+                rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP,
+                group.as_ptr(),
+                rd_kafka_ResourcePatternType_t::RD_KAFKA_RESOURCE_PATTERN_LITERAL,
+                c"User:*".as_ptr(),
+                c"*".as_ptr(),
+                rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_ALL,
+                rd_kafka_AclPermissionType_t::RD_KAFKA_ACL_PERMISSION_TYPE_DENY,
+                std::ptr::null_mut(),
+                0,
+            );
+            let queue = rd_kafka_queue_new(client);
+            rd_kafka_CreateAcls(client, &mut acl, 1, std::ptr::null(), queue);
+            rd_kafka_event_destroy(rd_kafka_queue_poll(queue, -1));
+            rd_kafka_queue_destroy(queue);
+            rd_kafka_AclBinding_destroy(acl);
+        }
     }
 
     pub async fn delete_topic(&self, topic: &str) {

@@ -5,6 +5,7 @@ mod browser;
 mod endpoint;
 mod kafka;
 mod own_server;
+mod relay;
 mod site;
 
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ pub use browser::*;
 pub use endpoint::*;
 pub use kafka::*;
 pub use own_server::*;
+pub use relay::*;
 use serde_json::{Value, json};
 pub use site::*;
 

@@ -24,14 +24,11 @@ impl OwnServer {
         .await
     }
 
-    /// Another broker of this Kafka, whose id is its port offset.
+    /// Another broker of this Kafka with the same settings, whose id is its port offset.
     pub async fn add_broker(&self, port_offset: u16) -> Self {
-        Self::launch(
-            self.name,
-            port_offset,
-            vec![("EVENTFAN_KAFKA_JOINS", self.port_offset.to_string())],
-        )
-        .await
+        let mut variables = self.variables.clone();
+        variables.push(("EVENTFAN_KAFKA_JOINS", self.port_offset.to_string()));
+        Self::launch(self.name, port_offset, variables).await
     }
 
     pub fn cluster(&self) -> Cluster {

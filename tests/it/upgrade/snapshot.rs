@@ -16,8 +16,17 @@ use crate::approvals::{SEARCH_ENGINE, delete_indices};
 use crate::support::{Cluster, PATIENCE, Site};
 
 /// The end of each topic's name, and its number of partitions.
-const TOPICS: [(&str, i32); 3] = [("in", 1), ("activity", 3), ("dead", 1)];
-const SINKS: [&str; 3] = ["audit", "hook", "refunds"];
+const TOPICS: [(&str, i32); 4] = [("in", 1), ("activity", 3), ("dead", 1), ("parked", 1)];
+/// The end of each group's name.
+const GROUPS: [&str; 7] = [
+    "audit",
+    "hook",
+    "refunds",
+    "audit.position",
+    "hook.position",
+    "refunds.position",
+    "default.workers",
+];
 
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
@@ -63,9 +72,9 @@ impl Snapshot {
         Self {
             name: site.name.clone(),
             notes,
-            commits: SINKS
+            commits: GROUPS
                 .iter()
-                .flat_map(|sink| commits_of(site, sink))
+                .flat_map(|group| commits_of(site, group))
                 .collect(),
             records: topics
                 .iter()
@@ -109,9 +118,11 @@ impl Snapshot {
     pub async fn restore(&self, cluster: Cluster) -> Site {
         let site = Site::named(&self.name, cluster, 1).await;
         for (suffix, partitions) in &TOPICS[1..] {
-            site.cluster
-                .create_topic(&format!("{}.{suffix}", self.name), *partitions)
-                .await;
+            let topic = format!("{}.{suffix}", self.name);
+            // The release that made the recording may not have had it.
+            if self.records.iter().any(|record| record.topic == topic) {
+                site.cluster.create_topic(&topic, *partitions).await;
+            }
         }
         for record in &self.records {
             record.produce(&site.cluster).await;
@@ -193,8 +204,8 @@ impl Commit {
     }
 }
 
-fn commits_of(site: &Site, sink: &str) -> Vec<Commit> {
-    let group = format!("{}.{sink}", site.name);
+fn commits_of(site: &Site, group: &str) -> Vec<Commit> {
+    let group = format!("{}.{group}", site.name);
     let mut partitions = TopicPartitionList::new();
     for (suffix, count) in TOPICS {
         partitions.add_partition_range(&format!("{}.{suffix}", site.name), 0, count - 1);

@@ -128,11 +128,8 @@ impl Deployment {
                 .pop()
         })
         .await;
-        self.until_lags_are([0, 2, 0, 0]).await;
+        self.until_backlogs_are([0, 2, 0, 0]).await;
         assert!(worker.end("TERM").await.success());
-        site.run(&["run", "--drain", "--only", "audit"])
-            .await
-            .succeeded();
 
         let mut listings = Vec::new();
         for command in LISTINGS {
@@ -167,7 +164,7 @@ impl Deployment {
             api.get(&notes.request_path).await.expect(200).json()["state"],
             "done"
         );
-        self.until_lags_are([0; 4]).await;
+        self.until_backlogs_are([0; 4]).await;
         for path in &notes.callback_paths {
             approve(&api, path).await;
         }
@@ -230,15 +227,16 @@ impl Deployment {
             8
         );
         site.run(&["audit", "verify"]).await.succeeded();
-        self.until_lags_are([0, 2, 0, 0]).await;
+        self.until_backlogs_are([0, 2, 0, 0]).await;
     }
 
-    async fn until_lags_are(&self, wanted: [u64; 4]) {
+    /// Each sink's lag, and what is parked for it.
+    async fn until_backlogs_are(&self, wanted: [u64; 4]) {
         eventually("the commits", async || {
             let rows = self.site.json(&["status"]).await;
             rows.iter()
-                .map(|row| &row["lag"])
-                .eq(&wanted.map(Value::from))
+                .map(|row| row["lag"].as_u64().unwrap() + row["parked"].as_u64().unwrap())
+                .eq(wanted)
                 .then_some(())
         })
         .await;

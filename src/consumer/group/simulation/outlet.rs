@@ -25,7 +25,6 @@ pub fn new_scheduler(outside: &mut Outside) -> Scheduler<Id> {
         waiting_calls: 0,
         batch: 1,
         linger: Duration::ZERO,
-        interval: None,
         retry_for: Duration::MAX,
         jobs: outside.setup.window,
         bytes: 1 << 20,

@@ -154,7 +154,7 @@ impl Worker {
         };
         let mut original = None;
         if cursor.past.is_kept() {
-            cursor.past.begin_record(entry.offset, 0, 1);
+            cursor.past.begin_record(entry.offset, 0, 1, 1);
             original = cursor.past.note(&outside.cluster.records[id].event);
         }
         let mut given = Vec::new();

@@ -119,12 +119,13 @@ function update(lane, { routes, ...sink }) {
   });
 }
 
-function sinkFigures({ name, kind, state, rate, lag, lag_seconds, counts }) {
+function sinkFigures({ name, kind, state, rate, lag, lag_seconds, parked, counts }) {
   const figure = (value, label) => h("div", h("b", value), h("small", label));
   const behind = lag > 0 && lag_seconds >= 1 ? `lag, ${duration(lag_seconds)}` : "lag";
   return [
     h("div.title", h("h2", name, " ", kind !== name && h("span.muted", kind)), badge(state)),
     h("div.figures", figure(orDash(rate, compact), "per second"), figure(compact(lag), behind), figure(compact(counts.done), "delivered")),
+    parked > 0 && h("p.problem", `${compact(parked)} parked. See `, h("code", `eventfan parked list --sink ${name}`)),
   ];
 }
 
