@@ -83,7 +83,7 @@ impl Broker {
             );
             let consumer = self.inspector.consumer.clone();
             tokio::task::spawn_blocking(move || consumer.commit(&list, CommitMode::Sync)).await??;
-            self.inspector.commit_for_groups(commits).await?;
+            kafka.commit_for_groups(commits).await?;
         }
         Ok(vanished)
     }
@@ -114,11 +114,7 @@ impl Broker {
 
     async fn find_positions(&self, plan: &Plan, partitions: &[Partition]) -> Result<Vec<Found>> {
         let sinks = &self.group.sinks;
-        let positions = self
-            .setup
-            .kafka
-            .positions(&self.inspector, sinks, partitions)
-            .await?;
+        let positions = self.setup.kafka.positions(sinks, partitions).await?;
         let starts = self.inspector.offsets(partitions, Edge::Start).await?;
         let mut found = Vec::new();
         for (place, (sink, mut commits)) in sinks.iter().zip(positions).enumerate() {

@@ -31,7 +31,7 @@ pub async fn progress_of(
         .collect();
     let inspector = kafka.inspector()?;
     let committed = kafka
-        .positions(&inspector, std::slice::from_ref(sink), &partitions)
+        .positions(std::slice::from_ref(sink), &partitions)
         .await?
         .remove(0);
     let edge = match sink.settings.start {

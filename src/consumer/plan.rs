@@ -87,10 +87,7 @@ pub async fn unasked_history(
         .collect();
 
     let mut unasked = Vec::new();
-    for (sink, positions) in sinks
-        .iter()
-        .zip(kafka.positions(&inspector, sinks, &old).await?)
-    {
+    for (sink, positions) in sinks.iter().zip(kafka.positions(sinks, &old).await?) {
         let is_told = sink.traits.starts_at_earliest || sink.settings.start.is_some();
         let topics = kafka.topics_of(routing, &sink.name);
         let is_routed =

@@ -49,7 +49,7 @@ pub async fn run_group(setup: Arc<Setup>, group: Group, stop: CancellationToken)
 async fn join(setup: &Arc<Setup>, group: &Arc<Group>) -> Result<GroupConsumer> {
     let mut reloads = setup.engine.routing.subscribe();
     loop {
-        await_earlier_release(setup, group).await?;
+        await_earlier_release(setup, group).await;
         let plan = Plan::make(setup, group).await?;
         if !plan.subscription().is_empty() {
             return GroupConsumer::join(setup, group, plan).await;
@@ -62,7 +62,7 @@ async fn join(setup: &Arc<Setup>, group: &Arc<Group>) -> Result<GroupConsumer> {
 
 /// Release 0.1 reads in the groups that now hold the copies of the positions. The worker stays ready while it waits,
 /// so that a rolling deploy goes on to stop those workers.
-async fn await_earlier_release(setup: &Setup, group: &Group) -> Result<()> {
+async fn await_earlier_release(setup: &Setup, group: &Group) {
     const INTERVAL: Duration = Duration::from_millis(500);
     let kafka = &setup.kafka;
     let copies: Vec<_> = group
@@ -73,13 +73,9 @@ async fn await_earlier_release(setup: &Setup, group: &Group) -> Result<()> {
     let mut has_said_so = false;
     loop {
         // If the broker will not say, the first commit to such a group fails instead.
-        let members = kafka
-            .inspector()?
-            .members(copies.clone())
-            .await
-            .unwrap_or_default();
+        let members = kafka.members(copies.clone()).await.unwrap_or_default();
         let Some((in_use, _)) = members.into_iter().find(|(_, count)| *count > 0) else {
-            return Ok(());
+            return;
         };
         if !std::mem::replace(&mut has_said_so, true) {
             let cause = format!(

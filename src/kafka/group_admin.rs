@@ -16,9 +16,14 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{Offset, TopicPartitionList};
 
+use super::inspector::TIMEOUT;
 use super::lists::partition_list;
 use super::native::set_leader_epoch_at;
 use super::positions::Commit;
+
+/// The longest that librdkafka allows. It must never time a request out: it would then use freed memory, and abort the
+/// process, once the group's coordinator is back (librdkafka issue 4605). We give up at [`TIMEOUT`] and drop the client.
+const LIBRARY_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub type Commits = BTreeMap<Partition, Commit>;
 
@@ -32,14 +37,13 @@ pub fn read_commits(
     client: &NativeClient,
     groups: &[String],
     partitions: &[Partition],
-    timeout: Duration,
 ) -> Result<BTreeMap<String, Commits>> {
     let list = partition_list(
         partitions
             .iter()
             .map(|partition| (partition, Offset::Invalid)),
     );
-    let mut requests = Requests::new(client, timeout);
+    let mut requests = Requests::new(client);
     for group in groups {
         let group = CString::new(group.as_str())?;
         // SAFETY: librdkafka copies the name, the list and the request.
@@ -59,12 +63,8 @@ pub fn read_commits(
     })
 }
 
-pub fn write_commits(
-    client: &NativeClient,
-    commits: &[(String, Commits)],
-    timeout: Duration,
-) -> Result<()> {
-    let mut requests = Requests::new(client, timeout);
+pub fn write_commits(client: &NativeClient, commits: &[(String, Commits)]) -> Result<()> {
+    let mut requests = Requests::new(client);
     for (group, commits) in commits {
         let group = CString::new(group.as_str())?;
         let mut list = TopicPartitionList::new();
@@ -94,12 +94,8 @@ pub fn write_commits(
 
 /// How many members each group has, under either group protocol. The older call, which rdkafka wraps, shows none for a
 /// group under `group.protocol = "consumer"`.
-pub fn count_members(
-    client: &NativeClient,
-    groups: &[String],
-    timeout: Duration,
-) -> Result<BTreeMap<String, usize>> {
-    let mut requests = Requests::new(client, timeout);
+pub fn count_members(client: &NativeClient, groups: &[String]) -> Result<BTreeMap<String, usize>> {
+    let mut requests = Requests::new(client);
     for group in groups {
         let group = CString::new(group.as_str())?;
         // SAFETY: librdkafka copies the name.
@@ -137,17 +133,16 @@ struct Requests<'a> {
 }
 
 impl<'a> Requests<'a> {
-    fn new(client: &'a NativeClient, timeout: Duration) -> Self {
+    fn new(client: &'a NativeClient) -> Self {
         // SAFETY: the client is live, and what is made here is destroyed when this is dropped.
         unsafe {
             let options = sys::rd_kafka_AdminOptions_new(
                 client.ptr(),
                 sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY,
             );
-            // Without this, a commit that has been given up could still reach the broker a minute later.
             sys::rd_kafka_AdminOptions_set_request_timeout(
                 options,
-                timeout.as_millis() as i32,
+                LIBRARY_TIMEOUT.as_millis() as i32,
                 ptr::null_mut(),
                 0,
             );
@@ -156,7 +151,7 @@ impl<'a> Requests<'a> {
                 options,
                 queue: sys::rd_kafka_queue_new(client.ptr()),
                 sent: 0,
-                deadline: Instant::now() + timeout,
+                deadline: Instant::now() + TIMEOUT,
             }
         }
     }

@@ -12,7 +12,6 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::closer::Closer;
 use super::context::Context;
-use super::group_admin::{self, Commits};
 use super::lists::{partition_list, partition_of};
 use super::native;
 use super::positions::{Bounds, Edge};
@@ -166,44 +165,6 @@ impl Inspector {
         Ok(known
             .map(|(partition, (offset, _))| (partition, offset))
             .collect())
-    }
-
-    /// The commits of any groups, by group.
-    pub async fn commits_of_groups(
-        &self,
-        groups: Vec<String>,
-        partitions: &[Partition],
-    ) -> Result<BTreeMap<String, Commits>> {
-        if partitions.is_empty() {
-            return Ok(BTreeMap::new());
-        }
-        let partitions = partitions.to_vec();
-        self.ask(move |consumer| {
-            group_admin::read_commits(
-                consumer.client().native_client(),
-                &groups,
-                &partitions,
-                TIMEOUT,
-            )
-        })
-        .await
-    }
-
-    /// Writes the commits of groups that have no members.
-    pub async fn commit_for_groups(&self, commits: Vec<(String, Commits)>) -> Result<()> {
-        let consumer = self.consumer.clone();
-        let write = move || {
-            group_admin::write_commits(consumer.client().native_client(), &commits, TIMEOUT)
-        };
-        tokio::task::spawn_blocking(write).await?
-    }
-
-    /// How many consumers are in each group.
-    pub async fn members(&self, groups: Vec<String>) -> Result<BTreeMap<String, usize>> {
-        self.ask(move |consumer| {
-            group_admin::count_members(consumer.client().native_client(), &groups, TIMEOUT)
-        })
-        .await
     }
 
     async fn list_offsets(

@@ -5,6 +5,7 @@ mod closer;
 mod cluster;
 mod context;
 mod group_admin;
+mod groups;
 mod inspector;
 mod lists;
 mod native;

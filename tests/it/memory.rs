@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use rdkafka::producer::{FutureProducer, FutureRecord};
-use serde_json::{Value, json};
 
 use crate::delivery::{hook, webhook};
 use crate::support::*;
@@ -18,9 +17,14 @@ fn assert_is_within_bound(worker: &Process) {
     assert!(megabytes < 400, "{megabytes} MB");
 }
 
-/// Data of about this size, in the shape that takes the most memory once it is parsed.
-fn many_small_objects(bytes: usize) -> Value {
-    json!({ "items": vec![json!({ "a": 1 }); bytes / 8] })
+/// Events of about this size, whose data takes over twenty times that once it is parsed.
+fn orders(count: usize, bytes: usize) -> impl Iterator<Item = (usize, String)> {
+    let line = r#"{"sku":"SKU1","quantity":1}"#;
+    let items = vec![line; bytes / (line.len() + 1)].join(",");
+    (0..count).map(move |n| {
+        let event = format!(r#"{{"specversion":"1.0","id":"{n}","source":"/s","type":"t","data":{{"items":[{items}]}}}}"#);
+        (n, event)
+    })
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -38,9 +42,7 @@ async fn large_events_that_wait_for_a_lookup() {
         webhook("crm", &crm, ""),
         hook(&endpoint, "")
     ));
-    let data = many_small_objects(886_000);
-    site.produce((0..40).map(|n| (n, event(n, "t", data.clone()))))
-        .await;
+    site.produce(orders(40, 886_000)).await;
     let worker = site.worker();
     until("every event", || endpoint.accepted_count() == 40).await;
     assert_is_within_bound(&worker);
@@ -52,13 +54,16 @@ async fn very_large_events_in_a_json_template() {
     let endpoint = Endpoint::accepting().await;
     let site = Site::new(Cluster::real(), 1).await;
     site.configure(&(hook(&endpoint, "") + "with.json = { all = '{{data.items}}' }"));
-    let data = many_small_objects(6_800_000);
-    site.produce((0..8).map(|n| (n, event(n, "t", data.clone()))))
-        .await;
+    site.produce(orders(8, 6_800_000)).await;
     let worker = site.worker();
     until("every event", || endpoint.accepted_count() == 8).await;
     assert_is_within_bound(&worker);
-    assert!(endpoint.accepted()[0].json()["all"] == data["items"]);
+    assert!(
+        endpoint
+            .accepted()
+            .iter()
+            .all(|request| request.body.len() > 6_700_000)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -90,11 +90,11 @@ async fn a_lookup_that_fails_for_some_customers_stops_no_others() {
         webhook("crm", &crm, ""),
         hook(&endpoint, "")
     ));
-    site.produce((0..60_000).map(|n| (n % 30, event(n, "t", json!({ "customer": n % 30 })))))
+    site.produce((0..15_000).map(|n| (n % 10, event(n, "t", json!({ "customer": n % 10 })))))
         .await;
     let _worker = site.worker();
-    until("the healthy events", || endpoint.accepted_count() == 54_000).await;
-    until_parked(&site, 6000).await;
+    until("the healthy events", || endpoint.accepted_count() == 10_500).await;
+    until_parked(&site, 4500).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -191,7 +191,7 @@ async fn dead_letters_are_counted_shown_replayed_and_dropped() {
         r#"eventfan_dead_letters_total{sink="crm",route="say \"all\""} 2"#,
         r#"eventfan_dead_letters_standing{sink="crm"} 2"#,
         r#"eventfan_call_duration_seconds_count{sink="crm"} 3"#,
-        r#"eventfan_lag_records{sink="down"} 3"#,
+        r#"eventfan_parked{sink="down"} 3"#,
     ];
     let has_all = |text: &String| lines.iter().all(|line| text.contains(line));
     eventually("the metrics", async || {

@@ -14,18 +14,16 @@ use std::time::{Duration, Instant};
 use eventfan_core::{Done, Failure, FailureKind};
 use fastrand::Rng;
 
-use self::ledger::{Id, Ledger, any_failure};
+use self::ledger::{Id, Ledger, PARTITIONS, RETRY_FOR, any_failure};
 use self::table::{Table, Write};
 use self::worker::{Hold, Report, Tenure, Worker};
 use super::health::ALLOWANCE;
 use super::*;
 
 const WORKERS: usize = 2;
-const PARTITIONS: usize = 2;
 /// Each worker with each partition.
 const PAIRS: [(usize, usize); 4] = [(0, 0), (0, 1), (1, 0), (1, 1)];
 const STEPS_WITH_FAULTS: usize = 600;
-const RETRY_FOR: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// A step that a worker or the broker takes, for a worker and a partition. It says whether it did anything.

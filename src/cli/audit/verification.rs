@@ -91,11 +91,7 @@ impl Verification {
             .map(|(partition, _)| partition.clone())
             .collect();
         let sinks = vec![app.engine.sinks.named(name)?.clone()];
-        let commits = app
-            .kafka
-            .positions(&app.kafka.inspector()?, &sinks, &partitions)
-            .await?
-            .remove(0);
+        let commits = app.kafka.positions(&sinks, &partitions).await?.remove(0);
         let committed: Offsets = commits
             .into_iter()
             .map(|(partition, commit)| (partition, commit.offset))

@@ -47,12 +47,15 @@ impl Api {
         }
     }
 
-    /// Waits until a gauge or counter, named without its `eventfan_`, has this value for the sink.
+    /// Waits until the sink's first series of a metric, named without its `eventfan_`, has this value.
     pub async fn until_metric(&self, name: &str, sink: &str, wanted: f64) {
-        let start = format!("eventfan_{name}{{sink=\"{sink}\"}} ");
+        let start = format!("eventfan_{name}{{sink=\"{sink}\"");
         eventually(&start, async || {
             let metrics = self.get("/metrics").await.body;
-            let value = metrics.lines().find_map(|line| line.strip_prefix(&start))?;
+            let (_, value) = metrics
+                .lines()
+                .find(|line| line.starts_with(&start))?
+                .rsplit_once(' ')?;
             (value.parse() == Ok(wanted)).then_some(())
         })
         .await;

@@ -7,10 +7,11 @@ use eventfan_core::{Basis, Failure, FailureKind};
 use fastrand::Rng;
 
 use super::table::{RowKey, Table};
-use super::{PARTITIONS, RETRY_FOR};
 use crate::scheduler::failures::basis_of;
 use crate::scheduler::{Checkpoint, Job};
 
+pub const PARTITIONS: usize = 2;
+pub const RETRY_FOR: Duration = Duration::from_secs(60);
 /// The most jobs that one record can become.
 pub const WIDEST_RECORD: usize = 8;
 

@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use super::PARTITIONS;
-use super::ledger::{Id, Ledger, WIDEST_RECORD};
+use super::ledger::{Id, Ledger, PARTITIONS, WIDEST_RECORD};
 use super::table::{RowKey, Writer, has_row};
 use crate::scheduler::*;
 

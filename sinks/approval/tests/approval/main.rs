@@ -47,7 +47,15 @@ async fn a_rule_decides_and_the_call_is_made_before_the_delivery_ends() {
     for event in bench.worker.emitted.lock().iter() {
         assert_eq!(event.to_value()["data"]["event"], request("Gold"));
     }
-    assert!(bench.sink.is_idle().await);
+    // The sink's poll may be looking at the approval just now.
+    let idle = async {
+        while !bench.sink.is_idle().await {
+            tokio::task::yield_now().await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(60), idle)
+        .await
+        .expect("no work is left");
 }
 
 #[tokio::test]
