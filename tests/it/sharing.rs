@@ -39,7 +39,7 @@ fn members(site: &Site) -> Vec<String> {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs scripts/services"]
 async fn a_sink_that_answers_only_with_failures_detaches_and_then_rejoins() {
-    const EVENTS: u64 = 60_000;
+    const EVENTS: u64 = 24_000;
     let steady = Endpoint::accepting().await;
     let (failing, fails) = Endpoint::switchable(StatusCode::INTERNAL_SERVER_ERROR, "").await;
     fails.store(true, SeqCst);

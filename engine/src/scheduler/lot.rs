@@ -17,9 +17,10 @@ const SCHEMA: &str = "
         offset INT, mark INT, rank INT, lane INT, due INT, tries TEXT, is_retry INT, stage TEXT,
         PRIMARY KEY (offset, mark)
     ) WITHOUT ROWID;
-    CREATE INDEX lanes ON slips (lane, offset, rank) WHERE lane IS NOT NULL;
     CREATE INDEX queue ON slips (is_retry, due) WHERE stage = 'next';
     CREATE TABLE rows (offset INT, name TEXT, value BLOB, UNIQUE (offset, name));";
+/// It is made once a lot has been rebuilt. Keys come in no order, so filling it slip by slip would outrun the cache.
+const LANES: &str = "CREATE INDEX lanes ON slips (lane, offset, rank) WHERE lane IS NOT NULL";
 const SLIP: &str = "SELECT offset, mark, rank, lane, due, tries, stage FROM slips";
 
 /// About this many slips pass the gate at a time, so that a takeover holds up no call for long.
@@ -41,6 +42,8 @@ pub struct Slip {
 pub struct Lot {
     /// Opened by the first job that is parked, and closed by the last row that goes.
     file: Option<Connection>,
+    /// Whether that has the index [`LANES`].
+    has_lanes: bool,
     len: usize,
     /// No slip has a higher offset.
     last_offset: i64,
@@ -70,11 +73,16 @@ impl Lot {
         if offset <= self.last_offset && !self.is_empty() {
             self.remove(offset, mark)?;
         }
-        slip.map_or(Ok(()), |slip| self.add(slip))
+        slip.map_or(Ok(()), |slip| self.insert_gated(slip))
     }
 
     /// Adds a gated slip, unless its job is parked already.
     pub(super) fn add(&mut self, slip: &Slip) -> Result<()> {
+        self.index_lanes()?;
+        self.insert_gated(slip)
+    }
+
+    fn insert_gated(&mut self, slip: &Slip) -> Result<()> {
         let from = self.gated_from.unwrap_or(i64::MAX);
         self.gated_from = Some(from.min(slip.offset));
         self.insert(slip, "gated")
@@ -142,7 +150,16 @@ impl Lot {
         self.open(end, i64::MAX)
     }
 
+    fn index_lanes(&mut self) -> Result<()> {
+        if !self.has_lanes {
+            self.run(LANES, [])?;
+            self.has_lanes = true;
+        }
+        Ok(())
+    }
+
     fn open(&mut self, from: i64, until: i64) -> Result<()> {
+        self.index_lanes()?;
         self.run(
             "UPDATE slips SET stage = iif(EXISTS (
                 SELECT 1 FROM slips AS other WHERE other.lane = slips.lane
