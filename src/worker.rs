@@ -139,6 +139,7 @@ pub async fn run_with_mailbox(
         );
     }
     server.stop().await;
+    tracing::info!("the worker has stopped");
     result
 }
 

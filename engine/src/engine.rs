@@ -125,7 +125,7 @@ impl Engine {
             let mut tombstones = Vec::new();
             for (offset, mark) in slips {
                 let row = Parked::read(lot, offset, mark)?;
-                let cause = format!("its sink or route is gone; {}", row.reason());
+                let cause = row.cause_of_end("its sink or route is gone");
                 letters.extend(
                     parked::copy_of(lot, &row)?
                         .map(|original| (row.as_letter(Utc::now(), &cause), original)),

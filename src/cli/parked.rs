@@ -1,6 +1,7 @@
 //! `eventfan parked`.
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use eventfan_engine::{Loaded, Loading, OrderKind, Parked, copy_of};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -56,23 +57,30 @@ pub struct Filter {
     #[arg(value_name = "ID")]
     ids: Vec<String>,
     /// Waiting for this sink
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     sink: Option<String>,
     /// Sent by this route: its `name`, or else its first pattern
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     route: Option<String>,
     /// Of the events with this id
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     event: Option<String>,
     /// Of this case
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     case: Option<String>,
     /// Whose cause holds this text, in any letter case
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     cause: Option<String>,
 }
 
 impl Filter {
+    fn nothing_found(&self) -> &'static str {
+        if *self == Self::default() {
+            "No parked deliveries."
+        } else {
+            "No parked deliveries match."
+        }
+    }
     fn matches(&self, row: &Parked) -> bool {
         let is = |wanted: &Option<String>, value: Option<&String>| {
             wanted.is_none() || wanted.as_ref() == value
@@ -179,7 +187,7 @@ impl<'a> Table<'a> {
             return rows.try_for_each(|row: Result<_>| Ok(output::json_lines([describe(&row?)])?));
         }
         if rows.peek().is_none() {
-            return Ok(say!("No parked deliveries.")?);
+            return Ok(say!("{}", self.filter.nothing_found())?);
         }
         let cells = |row: Parked| {
             let event = &row.delivery.event;
@@ -227,7 +235,17 @@ impl<'a> Table<'a> {
     async fn order(&self, app: &App, kind: OrderKind, invocation: &Invocation) -> Result<()> {
         let actor = invocation.actor();
         let mut count = 0;
-        let mut selected = self.selected().peekable();
+        // A delivery has one row for its order, so a retry would take the place of a give-up that still waits.
+        let is_given_up = |(loaded, row): &(&Loaded, Parked)| {
+            let order = loaded.orders.get(&(row.slip.offset, row.slip.mark));
+            order.is_some_and(|order| order.kind == OrderKind::GiveUp)
+        };
+        let is_left_out =
+            |found: &Result<_>| kind == OrderKind::Retry && found.as_ref().is_ok_and(is_given_up);
+        let mut selected = self
+            .selected()
+            .filter(|found| !is_left_out(found))
+            .peekable();
         while selected.peek().is_some() {
             let mut sending = Vec::new();
             for found in selected.by_ref().take(ORDERS_AT_ONCE) {
@@ -245,14 +263,14 @@ impl<'a> Table<'a> {
         if invocation.json {
             return Ok(say!("{}", json!({ "asked": count }))?);
         }
-        let verb = match kind {
-            OrderKind::Retry => "try",
-            OrderKind::GiveUp => "give up",
-        };
-        Ok(match count {
-            0 => say!("No parked deliveries."),
-            _ => say!(
-                "Asked the workers to {verb} {count}. They do so within seconds, or when they next run."
+        let noun = if count == 1 { "delivery" } else { "deliveries" };
+        Ok(match kind {
+            _ if count == 0 => say!("{}", self.filter.nothing_found()),
+            OrderKind::Retry => say!(
+                "Asked the workers to try {count} {noun} as soon as the sink and each key's order allow."
+            ),
+            OrderKind::GiveUp => say!(
+                "Asked the workers to give up {count} {noun}. They do so within seconds, or when they next run."
             ),
         }?)
     }

@@ -55,7 +55,7 @@ impl Group {
                     return Err(ConfigError::new(format_args!(
                         "`{0}` is read together with `{1}`; to run it apart, stop all workers and add group = \"{0}\" under [sinks.{0}]",
                         sink.name, other.name
-                    )));
+                    )).at("--only"));
                 }
             }
         }

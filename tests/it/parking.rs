@@ -225,7 +225,7 @@ async fn an_operator_sees_what_is_parked_and_can_give_it_up() {
         hook(&endpoint, "")
     ));
     site.produce(numbered(0..4, 2)).await;
-    let worker = site.worker();
+    let mut worker = site.worker();
     let parked = until_parked(&site, 2).await;
     assert!(parked[0]["cause"].as_str().unwrap().contains("500") && parked[0]["next"].is_string());
     assert!(parked[1]["attempts"] == 0 && parked[1]["next"].is_null());
@@ -245,7 +245,14 @@ async fn an_operator_sees_what_is_parked_and_can_give_it_up() {
         "0"
     );
     assert_eq!(site.run(&["parked", "give-up"]).await.code, Some(1));
+    assert_eq!(
+        site.run(&["parked", "give-up", "--cause", ""]).await.code,
+        Some(2)
+    );
+    assert!(worker.end("TERM").await.success());
     site.run(&["parked", "give-up", &id[..8]]).await.succeeded();
+    assert_eq!(site.json(&["parked", "retry"]).await[0]["asked"], 1);
+    let _worker = site.worker();
     until_parked(&site, 0).await;
     assert_eq!(accepted_numbers(&endpoint).last(), Some(&2));
     assert_eq!(site.json(&["dead", "list"]).await[0]["id"], id);

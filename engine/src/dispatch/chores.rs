@@ -202,7 +202,7 @@ impl Dispatcher {
         let pending = self.schedulers[sink].abandon(revival);
         match original {
             Some(original) => {
-                let letter = row.as_letter(Utc::now(), &format!("{why}; {}", row.reason()));
+                let letter = row.as_letter(Utc::now(), &row.cause_of_end(why));
                 self.reporter
                     .report_abandoned(letter, original, actor, (sink, pending));
             }

@@ -24,6 +24,7 @@ const RETRIES: Backoff = Backoff {
 };
 
 static FAILURES: Throttle = Throttle::new();
+static DEAD_LETTERS: Throttle = Throttle::new();
 
 pub struct Journal {
     /// The deployment's.
@@ -101,6 +102,15 @@ impl Journal {
 
     /// Returns when Kafka has the letter of a delivery. Those of a large event's recipients share one copy of it.
     pub async fn write_refusal(&self, letter: DeadLetter<Omitted>, record: &Record<'_>) {
+        if let Some(suppressed) = DEAD_LETTERS.allow() {
+            let sink = letter.delivery.as_ref().map(|refused| &refused.sink);
+            tracing::warn!(
+                sink,
+                delivery = letter.id,
+                suppressed,
+                "a delivery is a dead letter now; see `eventfan dead list`"
+            );
+        }
         let Some(cell) = self.shared_copies.cell_for(&letter, record) else {
             return self
                 .write_dead_letter(letter.with_record(Original::of(record)))

@@ -68,6 +68,14 @@ impl Parked {
         Self::parse(&row.context("a parked delivery has no row")?)
     }
 
+    /// The cause of its dead letter, if it is ended for this reason with no further attempt.
+    pub fn cause_of_end(&self, why: &str) -> String {
+        format!(
+            "{why}; {}",
+            self.cause.as_deref().unwrap_or("it was never tried")
+        )
+    }
+
     /// Why it waits.
     pub fn reason(&self) -> &str {
         self.cause
