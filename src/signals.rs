@@ -7,9 +7,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
+use crate::config::LoadError;
 
 /// Reloads on SIGHUP, and cancels the token on SIGTERM or Ctrl-C. A second Ctrl-C exits at once.
-pub fn obey_signals(app: &Arc<App>) -> Result<CancellationToken> {
+pub fn obey_signals(
+    app: &Arc<App>,
+    reload: fn(&App) -> Result<Vec<String>, LoadError>,
+) -> Result<CancellationToken> {
     let mut hangups = signal(SignalKind::hangup())?;
     let mut terminations = signal(SignalKind::terminate())?;
     let mut interrupts = signal(SignalKind::interrupt())?;
@@ -19,9 +23,9 @@ pub fn obey_signals(app: &Arc<App>) -> Result<CancellationToken> {
     tokio::spawn(async move {
         loop {
             tokio::select! {
-                _ = hangups.recv() => match app.reload() {
+                _ = hangups.recv() => match reload(&app) {
                     Ok(left) => {
-                        tracing::info!("reloaded routes, cases, lookups, templates and `paused`");
+                        tracing::info!(generation = app.engine.routing().generation, "reloaded the config");
                         if !left.is_empty() {
                             tracing::warn!("these changes are not in effect until a restart: {}", left.join(", "));
                         }

@@ -181,6 +181,8 @@ pub struct Traits {
     pub knows_repeats: bool,
     /// It keeps to [`Setup::timeout`] itself, for each request of a batch, so the engine cancels no call.
     pub times_its_requests: bool,
+    /// It keeps something in the [store](crate::Worker::store), so all workers must have the same one.
+    pub uses_store: bool,
 }
 
 impl Default for Traits {
@@ -196,6 +198,7 @@ impl Default for Traits {
             reads_every_value: false,
             knows_repeats: false,
             times_its_requests: false,
+            uses_store: false,
         }
     }
 }

@@ -17,9 +17,10 @@ pub fn parse_moment(text: &str) -> Option<DateTime<Utc>> {
     Some(with_time.or_else(at_midnight)?.and_utc())
 }
 
-/// A [moment](parse_moment), or a length of time before now, such as `2h`.
+/// A [moment](parse_moment), `now`, or a length of time before now, such as `2h`.
 pub fn parse_moment_or_ago(text: &str) -> Result<DateTime<Utc>, String> {
     parse_moment(text)
+        .or_else(|| (text == "now").then(Utc::now))
         .or_else(|| Some(Utc::now() - Period::try_from(text.to_owned()).ok()?.0))
         .ok_or_else(|| {
             format!("`{text}` is not a time; write it like 2h, 2027-01-31 or 2027-01-31T09:00:00Z")

@@ -17,21 +17,32 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admission::Admission;
 use crate::config::{SinkSettings, resolve_with};
+use crate::pace::Pace;
 use crate::status::SinkStatus;
 use crate::waits;
 
 /// A sink, behind its rate, its concurrency and its time-out.
 pub struct SinkClient {
     pub name: String,
+    /// The name that it first had. Its position, its parked deliveries and its delivery ids go by this.
+    pub id: String,
     pub settings: SinkSettings,
     pub concurrency: usize,
     pub traits: Traits,
-    pub status: SinkStatus,
+    /// It lasts through a reload that builds the sink anew.
+    pub status: Arc<SinkStatus>,
     pub(crate) admission: Arc<Admission>,
     sink: Arc<dyn AnySink>,
     /// The folder that `${file:...}` starts from.
     config_dir: PathBuf,
     is_paused: AtomicBool,
+}
+
+/// A sink that a reload has built anew is another one.
+impl PartialEq for SinkClient {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
 }
 
 /// What a delivery turns out to be.
@@ -54,24 +65,35 @@ impl Expansion {
 
 impl SinkClient {
     pub fn new(
+        name: &str,
         setup: &Setup,
         settings: SinkSettings,
         sink: Arc<dyn AnySink>,
         config_dir: PathBuf,
     ) -> Self {
         Self {
-            name: setup.name.clone(),
+            name: name.into(),
+            id: setup.name.clone(),
             concurrency: setup.concurrency,
             traits: sink.declared_traits(),
-            status: SinkStatus::default(),
+            status: Arc::default(),
             admission: Arc::new(Admission::new(
                 setup.concurrency,
                 settings.rate.map(|rate| rate.0),
             )),
             sink,
             config_dir,
-            is_paused: AtomicBool::new(false),
+            is_paused: AtomicBool::new(settings.paused),
             settings,
+        }
+    }
+
+    /// Takes the place of the sink that a reload replaces. It goes on with that one's counts, pause and turns.
+    pub fn succeed(&mut self, earlier: &Self) {
+        self.status = earlier.status.clone();
+        self.set_paused(self.is_paused() || earlier.is_paused());
+        if (self.concurrency, self.settings.rate) == (earlier.concurrency, earlier.settings.rate) {
+            self.admission = earlier.admission.clone();
         }
     }
 
@@ -92,7 +114,12 @@ impl SinkClient {
             .unwrap_or(!self.traits.knows_repeats)
     }
 
-    pub(crate) fn set_paused(&self, is_paused: bool) {
+    /// Its `rate`.
+    pub fn pace(&self) -> &Pace {
+        &self.admission.pace
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
         self.is_paused.store(is_paused, Relaxed);
     }
 

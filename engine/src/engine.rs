@@ -9,7 +9,7 @@ use eventfan_decode::Record;
 use futures::future::join_all;
 use tokio::sync::watch;
 
-use crate::config::{Rules, SinkSettings};
+use crate::config::Rules;
 use crate::dead::{DeadLetter, Omitted, Original};
 use crate::decoders::Decoders;
 use crate::journal::{Journal, Receipt};
@@ -19,7 +19,6 @@ use crate::routing::Routing;
 use crate::sinks::Sinks;
 
 pub struct Engine {
-    pub sinks: Sinks,
     pub decoders: Decoders,
     pub journal: Arc<Journal>,
     pub requests: Requests,
@@ -28,25 +27,10 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Puts these rules into effect, at start-up or on a reload. After a fault, the old ones stay.
-    pub fn apply(&self, rules: &Rules) -> Result<(), ConfigError> {
-        let mut paused = Vec::new();
-        for (name, table) in rules.sinks {
-            let at_sink = |error: ConfigError| error.at(name).at("sinks");
-            if self.sinks.named(name).is_err() {
-                return Err(at_sink(ConfigError::new("a new sink takes a restart")));
-            }
-            let (settings, _) = SinkSettings::split(table).map_err(at_sink)?;
-            if settings.paused {
-                paused.push(name);
-            }
-        }
-        self.sinks.check_calls()?;
-        let routing = Routing::compile(rules, &self.sinks)?;
-
-        for sink in self.sinks.iter() {
-            sink.set_paused(paused.contains(&&sink.name));
-        }
+    /// Puts these rules and sinks into effect, at start-up or on a reload. After a fault, the old ones stay.
+    pub fn apply(&self, rules: &Rules, sinks: &Sinks) -> Result<(), ConfigError> {
+        sinks.check_calls()?;
+        let routing = Routing::compile(rules, sinks)?;
         self.routing.send_replace(Arc::new(routing));
         Ok(())
     }
@@ -95,7 +79,7 @@ impl Engine {
             .expect("a parked delivery has a sink");
 
         self.journal.write_refusal(letter, &record).await;
-        if let Ok(sink) = self.sinks.named(&refused.sink) {
+        if let Ok(sink) = self.sinks().named(&refused.sink) {
             sink.status.route(&refused.route).dead.fetch_add(1, Relaxed);
         }
         if let Some((request, delivery)) = request {
@@ -110,13 +94,17 @@ impl Engine {
         }
     }
 
-    /// Makes dead letters of what is parked for a sink that is gone, or that no longer reads the topic.
-    pub async fn abandon_all(&self, mut loaded: Loaded) -> anyhow::Result<()> {
+    /// Makes dead letters of these parked deliveries, with no attempt. `why` goes into each one's cause.
+    pub async fn abandon_all(
+        &self,
+        mut loaded: Loaded,
+        why: &str,
+        actor: Option<&str>,
+    ) -> anyhow::Result<()> {
         const AT_ONCE: u32 = 16;
-        let lot = &mut loaded.lot;
         let mut last = (-1, 0);
         loop {
-            let slips = lot.slips_after(last, AT_ONCE)?;
+            let slips = loaded.lot.slips_after(last, AT_ONCE)?;
             let Some(&end) = slips.last() else {
                 return Ok(());
             };
@@ -124,22 +112,23 @@ impl Engine {
             let mut letters = Vec::new();
             let mut tombstones = Vec::new();
             for (offset, mark) in slips {
-                let row = Parked::read(lot, offset, mark)?;
-                let cause = row.cause_of_end("its sink or route is gone");
-                letters.extend(
-                    parked::copy_of(lot, &row)?
-                        .map(|original| (row.as_letter(Utc::now(), &cause), original)),
-                );
-                tombstones.extend(parked::clear(lot, &row)?);
+                let row = Parked::read(&loaded.lot, offset, mark)?;
+                let letter = row.as_letter(Utc::now(), &row.cause_of_end(why));
+                let original = parked::copy_of(&loaded.lot, &row)?;
+                letters.extend(original.map(|original| (letter, original)));
+                tombstones.extend(parked::clear(&mut loaded.lot, &row)?);
             }
-            join_all(
-                letters
-                    .iter()
-                    .map(|(letter, original)| self.abandon(letter.clone(), original, None)),
-            )
-            .await;
+            let abandoning = letters
+                .iter()
+                .map(|(letter, original)| self.abandon(letter.clone(), original, actor));
+            join_all(abandoning).await;
             self.journal.write_parked(&tombstones).await;
         }
+    }
+
+    /// The sinks as they are now.
+    pub fn sinks(&self) -> Sinks {
+        self.routing.borrow().sinks.clone()
     }
 
     /// The routes as they are now.

@@ -36,6 +36,7 @@ pub use self::decoders::Decoders;
 pub use self::dispatch::{Arrival, Dispatcher, Rider, Task, hops_in};
 pub use self::engine::Engine;
 pub use self::journal::{Journal, Outgoing, Producer, SendError, Sending};
+pub use self::pace::{Pace, Share};
 pub use self::parked::{Loaded, Loading, Name, Order, OrderKind, Parked, RowKey, copy_of};
 pub use self::partition::{Offsets, Partition};
 pub use self::past::Past;

@@ -11,10 +11,10 @@ use crate::client::SinkClient;
 #[derive(Clone, Default)]
 pub struct Sinks(Arc<BTreeMap<String, Arc<SinkClient>>>);
 
-/// A command named a sink that the config does not have.
+/// A command named a sink that the config does not have. It holds the message.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct UnknownSink(String);
+pub struct UnknownSink(pub String);
 
 impl From<UnknownSink> for ConfigError {
     fn from(unknown: UnknownSink) -> Self {
@@ -22,21 +22,23 @@ impl From<UnknownSink> for ConfigError {
     }
 }
 
-impl FromIterator<SinkClient> for Sinks {
-    fn from_iter<I: IntoIterator<Item = SinkClient>>(sinks: I) -> Self {
+impl FromIterator<Arc<SinkClient>> for Sinks {
+    fn from_iter<I: IntoIterator<Item = Arc<SinkClient>>>(sinks: I) -> Self {
         Self(Arc::new(
             sinks
                 .into_iter()
-                .map(|sink| (sink.name.clone(), Arc::new(sink)))
+                .map(|sink| (sink.name.clone(), sink))
                 .collect(),
         ))
     }
 }
 
 impl Sinks {
+    /// What was stored before a sink was renamed knows it by its id, so that finds it too.
     pub fn named(&self, name: &str) -> Result<&Arc<SinkClient>, UnknownSink> {
         self.0
             .get(name)
+            .or_else(|| self.iter().find(|sink| sink.id == name))
             .ok_or_else(|| UnknownSink(settings::unknown("sink", name, self.0.keys())))
     }
 
@@ -68,7 +70,7 @@ impl Sinks {
     }
 
     fn check_call(&self, caller: &SinkClient, site: &CallSite) -> Result<(), ConfigError> {
-        if site.sink == caller.name {
+        if site.sink == caller.name || site.sink == caller.id {
             return Err(ConfigError::new("a sink cannot call itself"));
         }
         self.named(&site.sink)?.prepare(&site.with)?;

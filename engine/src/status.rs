@@ -10,7 +10,6 @@ use eventfan_core::{FailureKind, Verdict};
 use eventfan_decode::Skip;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use serde::Serialize;
 
 use crate::partition::Offsets;
 
@@ -29,12 +28,22 @@ pub struct SinkStatus {
     pub routes: Mutex<BTreeMap<String, Arc<RouteCounts>>>,
 }
 
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default)]
 pub struct Snapshot {
     pub state: State,
     /// The latest failure's cause, or what the sink is waiting for.
     pub last_error: Option<String>,
     pub last_error_at: Option<DateTime<Utc>>,
+    /// Why the sink is failing now, if it is.
+    pub trouble: Option<String>,
+    /// Some delivery is unfinished or parked.
+    pub has_work: bool,
+    /// The group in which this worker reads for the sink, if it does.
+    pub group: Option<String>,
+    /// It has joined that group.
+    pub is_member: bool,
+    /// Which skip this worker has carried out, by its offset in the control topic.
+    pub skip: Option<i64>,
     /// Unfinished offsets on this worker's partitions, as of a few seconds ago.
     pub lag: u64,
     /// Parked deliveries of those partitions.
@@ -44,17 +53,15 @@ pub struct Snapshot {
     /// The time of the oldest unfinished record that has been read.
     pub oldest: Option<DateTime<Utc>>,
     /// For each of this worker's partitions: the next offset to read, less the unfinished records before it.
-    #[serde(skip)]
     pub finished: Offsets,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum State {
     /// This worker does not run the sink, no route leads to it, or it has not started yet.
     #[default]
     Idle,
-    /// The sink is new, and needs `start`.
+    /// The sink must be told where to start.
     Waiting,
     Running,
     Failing,

@@ -1,41 +1,48 @@
 //! A loaded config.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use eventfan_approval::Approvals;
 use eventfan_audit::Reader;
-use eventfan_core::ConfigError;
 use eventfan_core::store::Store;
-use eventfan_engine::{Decoders, Engine, Journal, Requests, SinkServices};
+use eventfan_core::{ConfigError, Worker};
+use eventfan_engine::{Decoders, Engine, Journal, Requests, Rules, SinkServices};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
 use super::audit;
+use super::generation::generation_of;
 use super::kinds::Kinds;
 use super::sinks::SinkBuilder;
 use crate::config::{Config, LoadError, Source};
+use crate::control::Control;
 use crate::inputs::Input;
-use crate::kafka::{Kafka, KafkaProducer};
+use crate::kafka::Kafka;
 
 /// Everything that a config describes, checked but not yet connected. Give it to [`run`](crate::run).
 pub struct App {
     pub(crate) source: Source,
-    /// As it was at start-up. What a reload can change is in the engine's routing.
+    /// As it was at start-up.
     pub(crate) config: Arc<Config>,
+    /// With what reloads have changed since.
+    pub(crate) latest: watch::Sender<Arc<Config>>,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) kafka: Arc<Kafka>,
+    pub(crate) control: Arc<Control>,
     pub(crate) inputs: Arc<[Input]>,
     pub(crate) engine: Arc<Engine>,
     pub(crate) history: Reader,
-    pub(crate) approvals: Approvals,
+    /// They follow the sinks through reloads.
+    pub(crate) approvals: watch::Sender<Approvals>,
     /// The base of links. It follows the port that the server really gets.
     pub(crate) public_url: watch::Sender<String>,
-    variables: Vec<&'static str>,
+    pub(super) kinds: Kinds,
+    /// What sinks are built with.
+    services: Arc<dyn Worker>,
     /// The file at start-up, to tell what a reload leaves out. It holds secrets.
-    written: Value,
+    pub(super) written: Value,
 }
 
 impl App {
@@ -63,83 +70,77 @@ impl App {
             parked_topic: config.parked_topic(),
             shared_copies: Default::default(),
             masks: audit::masks(&config)?,
-            producer: Arc::new(KafkaProducer::new(kafka.clients.clone())),
+            producer: kafka.producer.clone(),
             background: TaskTracker::new(),
         });
 
         // Sinks follow the routing as it is reloaded. The first rules come to them in the same way, below.
         let routing = watch::Sender::default();
         let public_url = watch::Sender::new(config.server.base_url(config.server.address()));
-        let worker = Arc::new(SinkServices {
+        let services = Arc::new(SinkServices {
             store: store.clone(),
             journal: journal.clone(),
             routing: routing.subscribe(),
             public_url: public_url.subscribe(),
         });
-        let sinks = SinkBuilder {
-            config: &config,
-            dir: source.dir(),
-            kinds,
-            worker: worker.clone(),
-        }
-        .build_all()?;
-        let history = audit::history(&sinks, &store)?;
-        let approvals = Approvals::new(worker, sinks.of_kind().map(|(_, sink)| sink));
-
         let engine = Arc::new(Engine {
-            sinks,
             decoders: Decoders::new(&config.outbox, config.activity_topic()),
             journal,
             requests: Requests::new(store.clone(), config.server.retention()),
             routing,
         });
-        engine.apply(&config.rules())?;
-
-        Ok(Self {
+        let config = Arc::new(config);
+        let mut app = Self {
             source: source.clone(),
-            config: Arc::new(config),
+            latest: watch::Sender::new(config.clone()),
+            config: config.clone(),
+            history: Reader::new(store.clone()),
             store,
+            control: Arc::new(Control::new(kafka.clone())),
             kafka,
             inputs,
             engine,
-            history,
-            approvals,
+            approvals: watch::Sender::new(Approvals::new(services.clone(), [])),
             public_url,
-            variables: kinds.variables(),
+            kinds: kinds.clone(),
+            services,
             written: source.as_written(),
-        })
+        };
+        app.take_up(source, config)?;
+        app.history = audit::history(&app.engine.sinks(), &app.store)?;
+        Ok(app)
     }
 
-    /// Reads routes, cases, lookups, templates and `paused` again. After a fault, the old ones stay.
-    ///
-    /// Gives the other keys that have changed since start-up. Those take a restart.
-    pub fn reload(&self) -> Result<Vec<String>, LoadError> {
-        let source = Source::read(&self.source.path)?;
-        source.load(&self.variables, |config| self.engine.apply(&config.rules()))?;
-        Ok(restart_keys(&[], &self.written, &source.as_written()))
+    /// Builds the config's new and changed sinks, and puts them and its rules into effect.
+    pub(super) fn take_up(&self, source: &Source, config: Arc<Config>) -> Result<(), ConfigError> {
+        let builder = SinkBuilder {
+            config: &config,
+            dir: source.dir(),
+            kinds: &self.kinds,
+            worker: self.services.clone(),
+            earlier_config: &self.latest.borrow().clone(),
+            earlier_sinks: &self.engine.sinks(),
+        };
+        let sinks = builder.build_all()?;
+        audit::history(&sinks, &self.store)?;
+        let rules = Rules {
+            routes: &config.routes,
+            cases: &config.cases,
+            lookups: &config.lookups,
+            paused: builder.paused(),
+            generation: generation_of(&config, &source.tree),
+        };
+        self.engine.apply(&rules, &sinks)?;
+
+        let approval_sinks = sinks.of_kind().map(|(_, sink)| sink);
+        self.approvals
+            .send_replace(Approvals::new(self.services.clone(), approval_sinks));
+        self.latest.send_replace(config);
+        Ok(())
     }
 
     /// The topics that a sink's routes can match records of.
     pub(crate) fn topics_of(&self, sink: &str) -> Vec<String> {
         self.kafka.topics_of(&self.engine.routing(), sink)
-    }
-}
-
-/// The keys under `path` that differ and that no reload reads, down to a sink's own.
-fn restart_keys(path: &[&str], old: &Value, new: &Value) -> Vec<String> {
-    match (path, old.as_object().zip(new.as_object())) {
-        _ if old == new => Vec::new(),
-        (["routes" | "cases" | "lookups"] | ["sinks", _, "paused"], _) => Vec::new(),
-        ([] | [_] | ["sinks", _], Some((before, after))) => {
-            let keys: BTreeSet<_> = before
-                .keys()
-                .chain(after.keys())
-                .map(String::as_str)
-                .collect();
-            keys.into_iter()
-                .flat_map(|key| restart_keys(&[path, &[key]].concat(), &old[key], &new[key]))
-                .collect()
-        }
-        _ => vec![path.join(".")],
     }
 }

@@ -1,5 +1,6 @@
 //! Builds the sinks from their tables.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,6 +18,9 @@ pub struct SinkBuilder<'a> {
     pub dir: &'a Path,
     pub kinds: &'a Kinds,
     pub worker: Arc<dyn Worker>,
+    /// What is in effect. A sink whose table has not changed is kept, with its connections.
+    pub earlier_config: &'a Config,
+    pub earlier_sinks: &'a Sinks,
 }
 
 impl SinkBuilder<'_> {
@@ -30,8 +34,31 @@ impl SinkBuilder<'_> {
             .collect()
     }
 
-    fn build(&self, name: &str, table: &Map<String, Value>) -> Result<SinkClient, ConfigError> {
+    /// The sinks that the config pauses. Call it once they have been built, and so checked.
+    pub fn paused(&self) -> BTreeSet<String> {
+        let is_paused = |table| SinkSettings::split(table).is_ok_and(|(common, _)| common.paused);
+        let paused = self
+            .config
+            .sinks
+            .iter()
+            .filter(|(_, table)| is_paused(table));
+        paused.map(|(name, _)| name.clone()).collect()
+    }
+
+    fn build(
+        &self,
+        name: &str,
+        table: &Map<String, Value>,
+    ) -> Result<Arc<SinkClient>, ConfigError> {
         let (common, own) = SinkSettings::split(table)?;
+        let id = common.was.as_deref().unwrap_or(name);
+        let earlier = self.earlier_sinks.iter().find(|sink| sink.id == id);
+        if let Some(earlier) = earlier
+            && earlier.name == name
+            && without_pause(&self.earlier_config.sinks[name]).eq(without_pause(table))
+        {
+            return Ok(earlier.clone());
+        }
         let Some(kind) = self.kinds.0.get(common.kind.as_str()) else {
             return Err(ConfigError::new(settings::unknown(
                 "kind",
@@ -41,7 +68,7 @@ impl SinkBuilder<'_> {
             .at("kind"));
         };
         let setup = Setup {
-            name: name.into(),
+            name: id.into(),
             templates: self.dir.join(&self.config.templates),
             concurrency: common
                 .concurrency
@@ -51,8 +78,17 @@ impl SinkBuilder<'_> {
             worker: self.worker.clone(),
         };
         let sink = (kind.build)(&own, &setup).map_err(suggest_common_key)?;
-        Ok(SinkClient::new(&setup, common, sink, self.dir.into()))
+        let mut client = SinkClient::new(name, &setup, common, sink, self.dir.into());
+        if let Some(earlier) = earlier {
+            client.succeed(earlier);
+        }
+        Ok(Arc::new(client))
     }
+}
+
+/// A pause needs no new sink.
+fn without_pause(table: &Map<String, Value>) -> impl Iterator<Item = (&String, &Value)> {
+    table.iter().filter(|(key, _)| *key != "paused")
 }
 
 /// A kind knows only its own keys, so it cannot suggest `concurrency` for `concurency`.

@@ -73,7 +73,7 @@ pub struct Ruling {
 impl ApprovalsCommand {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let approvals = &app.approvals;
+        let approvals = &app.approvals.borrow().clone();
         let decide = async |Ruling {
                                 act,
                                 reason,
@@ -162,14 +162,15 @@ impl Act {
 
 impl Listing {
     async fn print(self, app: &App, approvals: &Approvals, json: bool) -> Result<()> {
-        self.sink
-            .as_deref()
-            .map(|sink| app.engine.sinks.named(sink))
-            .transpose()?;
+        // An approval knows its sink by the name that the sink first had.
+        let sink = match &self.sink {
+            Some(name) => Some(app.engine.sinks().named(name)?.id.clone()),
+            None => None,
+        };
         let limit = self.limit.unwrap_or(if json { usize::MAX } else { 50 });
         let mut filter = Filter {
             states: self.state,
-            sink: self.sink,
+            sink,
             after: None,
             limit,
         };

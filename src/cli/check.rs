@@ -41,7 +41,8 @@ impl Check {
         if !self.live {
             return Ok(());
         }
-        let sinks = join_all(app.engine.sinks.iter().map(async |sink| {
+        let sinks = app.engine.sinks();
+        let sinks = join_all(sinks.iter().map(async |sink| {
             (
                 format!("sink {}", sink.name),
                 sink.check().await.map_err(Into::into),
@@ -135,7 +136,7 @@ async fn kafka(app: &App) -> Result<String> {
 }
 
 fn groups(app: &App) -> Vec<String> {
-    let sinks: Vec<_> = app.engine.sinks.iter().cloned().collect();
+    let sinks: Vec<_> = app.engine.sinks().iter().cloned().collect();
     app.kafka.groups_of(&app.engine.routing(), &sinks)
 }
 
@@ -157,7 +158,8 @@ fn permissions(app: &App) -> Vec<[String; 3]> {
         &app.kafka.activity_topic,
         "Read, Write, Describe, DescribeConfigs; Create unless it exists",
     );
-    for table in [&app.kafka.dead_topic, &app.kafka.parked_topic] {
+    let kafka = &app.kafka;
+    for table in [&kafka.dead_topic, &kafka.parked_topic, &kafka.control_topic] {
         need(
             "Kafka topic",
             table,

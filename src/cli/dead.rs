@@ -74,7 +74,7 @@ impl Dead {
             && let Some(sink) = &selection.sink
         {
             // The letters of a sink that has left the config are still found. With none, it may be a typo.
-            app.engine.sinks.named(sink)?;
+            app.engine.sinks().named(sink)?;
         }
         for id in &selection.ids {
             let one = Selection {

@@ -13,6 +13,7 @@ mod run;
 mod schema;
 mod send;
 mod status;
+mod steer;
 mod test;
 
 use std::io::{ErrorKind, Write};
@@ -68,6 +69,9 @@ enum Command {
     Run(run::Run),
     Send(send::Send),
     Status(status::Status),
+    Pause(steer::Pause),
+    Resume(steer::Resume),
+    Skip(steer::Skip),
     #[command(subcommand)]
     Audit(audit::Audit),
     #[command(subcommand)]
@@ -152,6 +156,9 @@ async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
         Command::Run(command) => command.execute(invocation).await,
         Command::Send(command) => command.execute(invocation).await,
         Command::Status(command) => command.execute(invocation).await,
+        Command::Pause(command) => command.execute(invocation).await,
+        Command::Resume(command) => command.execute(invocation).await,
+        Command::Skip(command) => command.execute(invocation).await,
         Command::Audit(command) => command.execute(invocation).await,
         Command::Dead(command) => command.execute(invocation).await,
         Command::Parked(command) => command.execute(invocation).await,

@@ -151,7 +151,7 @@ impl<'a> Table<'a> {
         }
         if let Some(sink) = sink.filter(|_| loading.0.is_empty()) {
             // What is parked for a sink that has left the config is still found. With nothing, it may be a typo.
-            app.engine.sinks.named(sink)?;
+            app.engine.sinks().named(sink)?;
         }
 
         let table = Self { loading, filter };

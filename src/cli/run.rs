@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 
+use crate::app::App;
 use crate::invocation::Invocation;
 use crate::signals::obey_signals;
 use crate::worker::{RunOptions, run};
 
 /// Run a worker
 ///
-/// SIGTERM and Ctrl-C drain and stop it. SIGHUP reloads routes, templates and `paused`.
+/// SIGTERM and Ctrl-C drain and stop it. SIGHUP reloads sinks, routes, templates and tokens.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  eventfan run\n  eventfan run --only mail --only crm\n  eventfan run --drain"
@@ -25,7 +26,7 @@ pub struct Run {
 impl Run {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let stop = obey_signals(&app)?;
+        let stop = obey_signals(&app, App::reload)?;
         run(
             app,
             RunOptions {

@@ -1,39 +1,40 @@
 //! `eventfan status`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use eventfan_approval::{Approval, State};
-use eventfan_engine::{Offsets, SinkClient};
 use serde::Serialize;
 
 use crate::app::App;
-use crate::consumer::{progress_of, unasked_history};
 use crate::dead::{DeadIndex, Depth};
+use crate::deployment::{Backlogs, Overview, SinkOverview, WorkerOverview};
 use crate::invocation::Invocation;
-use crate::output;
+use crate::output::{self, say};
 
 /// A store that is down must not hide what Kafka knows.
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Show each sink's lag, health, parked deliveries and dead letters, over all workers
+/// Show each sink's lag, health, parked deliveries and dead letters, and the workers that run them
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  eventfan status\n  eventfan status --json | jq 'select(.lag > 1000)'"
+    after_help = "Examples:\n  eventfan status\n  eventfan status --json | jq 'select(.lag > 1000)'\n  eventfan status --workers --json"
 )]
-pub struct Status;
+pub struct Status {
+    /// Show only the workers. With --json, they are shown only if this is given
+    #[arg(long)]
+    workers: bool,
+}
 
 #[derive(Serialize)]
-struct Row<'a> {
-    sink: &'a str,
-    kind: &'a str,
-    state: &'a str,
-    /// Unknown if the broker does not list groups.
-    workers: Option<usize>,
-    lag: u64,
-    parked: usize,
-    dead: usize,
+struct Row {
+    sink: String,
+    kind: String,
+    state: &'static str,
+    workers: usize,
+    lag: Option<u64>,
+    parked: Option<usize>,
+    dead: Option<usize>,
     cause: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     approvals: Option<ApprovalCounts>,
@@ -49,111 +50,122 @@ struct ApprovalCounts {
 impl Status {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        app.kafka.check_input_topics().await?;
-        let ends = app.kafka.ends_of(&app.kafka.routed_topics()).await?;
-        let dead = DeadIndex::read(&app.kafka, Depth::Summaries)
-            .await?
-            .count_by_sink()?;
-        let sinks: Vec<_> = app.engine.sinks.iter().cloned().collect();
-        let unasked = unasked_history(&app.kafka, &app.engine.routing(), &sinks).await?;
+        let (kafka, control) = (&app.kafka, &app.control);
+        kafka.check_input_topics().await?;
+        let (dead, ()) = tokio::try_join!(
+            DeadIndex::read(kafka, Depth::Summaries),
+            control.connect_and_listen()
+        )?;
+        let dead = dead.count_by_sink()?;
+        let generation = control.generation_in_effect(&app.engine.routing()).await?;
+        let backlogs = Backlogs::read(kafka, control, &generation).await?;
+        let overview = Overview::new(&control.table(), &generation, &backlogs, Some(&dead));
+        match (self.workers, invocation.json) {
+            (true, true) => return Ok(output::json_lines(overview.workers)?),
+            (true, false) => return print_workers(&overview.workers),
+            (false, _) => {}
+        }
+
         let mut rows = Vec::new();
-        for (sink, unasked) in sinks.iter().zip(unasked) {
-            let mut row = row(&app, sink, &ends, !unasked.is_empty()).await?;
-            row.dead = dead.get(&Some(sink.name.clone())).copied().unwrap_or(0);
-            rows.push(row);
+        for sink in overview.sinks {
+            rows.push(Row::of(&app, sink).await);
         }
         if invocation.json {
             return Ok(output::json_lines(rows)?);
         }
-        let cells = |row: &Row| {
-            [
-                row.sink.into(),
-                row.kind.into(),
-                row.state.into(),
-                or_unknown(row.workers),
-                row.lag.to_string(),
-                row.parked.to_string(),
-                row.dead.to_string(),
-                row.cause.clone().unwrap_or_default(),
-            ]
-        };
-        output::table(
-            [
-                "SINK", "KIND", "STATE", "WORKERS", "LAG", "PARKED", "DEAD", "CAUSE",
-            ],
-            rows.iter().map(cells),
-        )?;
-        for row in &rows {
-            if let Some(ApprovalCounts { pending, failed }) = row.approvals {
-                output::say!(
-                    "\nApprovals of {}: {} pending, {} failed.",
-                    row.sink,
-                    or_unknown(pending),
-                    or_unknown(failed)
-                )?;
-            }
+        print_sinks(&rows)?;
+        for (sink, count) in &overview.dead_of_former_sinks {
+            say!(
+                "\nDead letters of {}, which is no longer a sink: {count}.",
+                output::plain(sink)
+            )?;
         }
         if let Some(count) = dead.get(&None) {
-            output::say!("\nUnreadable records: {count}. See `eventfan dead list`.")?;
+            say!("\nUnreadable records: {count}. See `eventfan dead list`.")?;
         }
-        Ok(())
+        say!()?;
+        print_workers(&overview.workers)
     }
 }
 
-async fn row<'a>(
-    app: &'a App,
-    sink: &'a Arc<SinkClient>,
-    ends: &Offsets,
-    needs_start: bool,
-) -> Result<Row<'a>> {
-    let topics = app.topics_of(&sink.name);
-    let workers = if topics.is_empty() {
-        Some(0)
-    } else {
-        app.kafka.workers_in(&sink.settings.group).await
-    };
-    let progress = progress_of(&app.kafka, &app.engine.routing(), sink, ends).await?;
-    let state = match workers {
-        _ if topics.is_empty() && !is_called(app, &sink.name) => "no routes",
-        _ if sink.is_paused() => "paused",
-        _ if topics.is_empty() => "called",
-        _ if needs_start => "needs start",
-        Some(0) => "stopped",
-        _ if progress.failure.is_some() => "failing",
-        Some(_) => "running",
-        None => "unknown",
-    };
-    let lag = progress.lag;
-    let cause = progress.failure;
-    let approvals = match sink.downcast::<Approval>() {
-        Some(sink) => Some(approvals_of(&sink).await),
-        None => None,
-    };
-    Ok(Row {
-        sink: &sink.name,
-        kind: &sink.settings.kind,
-        state,
-        workers,
-        lag,
-        parked: progress.parked,
-        dead: 0,
-        cause,
-        approvals,
-    })
+impl Row {
+    async fn of(app: &App, sink: SinkOverview) -> Self {
+        let sinks = app.engine.sinks();
+        let approval = sinks
+            .named(&sink.name)
+            .ok()
+            .and_then(|sink| sink.downcast::<Approval>());
+        let approvals = match approval {
+            Some(approval) => Some(approvals_of(&approval).await),
+            None => None,
+        };
+        Self {
+            sink: sink.name,
+            kind: sink.kind,
+            state: sink.state,
+            workers: sink.workers,
+            lag: sink.lag,
+            parked: sink.parked,
+            dead: sink.dead,
+            cause: sink.cause,
+            approvals,
+        }
+    }
 }
 
-/// Whether a lookup or another sink calls it.
-fn is_called(app: &App, name: &str) -> bool {
-    app.config
-        .lookups
-        .values()
-        .any(|lookup| lookup.call == name)
-        || app
-            .engine
-            .sinks
-            .iter()
-            .flat_map(|caller| caller.call_sites())
-            .any(|site| site.sink == name)
+fn print_sinks(rows: &[Row]) -> Result<()> {
+    let cells = |row: &Row| {
+        [
+            row.sink.clone(),
+            row.kind.clone(),
+            row.state.into(),
+            row.workers.to_string(),
+            or_unknown(row.lag),
+            or_unknown(row.parked),
+            or_unknown(row.dead),
+            row.cause.clone().unwrap_or_default(),
+        ]
+    };
+    let head = [
+        "SINK", "KIND", "STATE", "WORKERS", "LAG", "PARKED", "DEAD", "CAUSE",
+    ];
+    output::table(head, rows.iter().map(cells))?;
+    for row in rows {
+        if let Some(ApprovalCounts { pending, failed }) = row.approvals {
+            say!(
+                "\nApprovals of {}: {} pending, {} failed.",
+                row.sink,
+                or_unknown(pending),
+                or_unknown(failed)
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn print_workers(workers: &[WorkerOverview]) -> Result<()> {
+    if workers.is_empty() {
+        return Ok(say!("No worker runs.")?);
+    }
+    let cells = |worker: &WorkerOverview| {
+        [
+            worker.worker.clone(),
+            worker.state.into(),
+            worker.version.clone(),
+            worker.generation.clone(),
+            worker.partitions.to_string(),
+            output::time(worker.started),
+        ]
+    };
+    let head = [
+        "WORKER",
+        "STATE",
+        "VERSION",
+        "GENERATION",
+        "PARTITIONS",
+        "STARTED",
+    ];
+    output::table(head, workers.iter().map(cells))
 }
 
 async fn approvals_of(sink: &Approval) -> ApprovalCounts {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use eventfan_core::{ConfigError, List, Period};
 use eventfan_decode::Outbox;
-use eventfan_engine::{CaseConfig, LookupConfig, RouteConfig, Rules};
+use eventfan_engine::{CaseConfig, LookupConfig, RouteConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -57,16 +57,6 @@ pub struct Config {
 }
 
 impl Config {
-    /// The part that a reload replaces.
-    pub fn rules(&self) -> Rules<'_> {
-        Rules {
-            routes: &self.routes,
-            cases: &self.cases,
-            lookups: &self.lookups,
-            sinks: &self.sinks,
-        }
-    }
-
     /// The topic of receipts, approval events and sink health.
     pub fn activity_topic(&self) -> String {
         self.kafka
@@ -91,6 +81,14 @@ impl Config {
             .unwrap_or_else(|| format!("{}.parked", self.name))
     }
 
+    /// The topic through which workers share their state.
+    pub fn control_topic(&self) -> String {
+        self.kafka
+            .control_topic
+            .clone()
+            .unwrap_or_else(|| format!("{}.control", self.name))
+    }
+
     pub(super) fn check(&self) -> Result<(), ConfigError> {
         let fault = |message: &str| Err(ConfigError::new(message));
         let is_word = |name: &str| {
@@ -110,21 +108,36 @@ impl Config {
             return fault("name a sink with letters, digits, `-` and `_`")
                 .map_err(|error| error.at(name).at("sinks"));
         }
-        let has_odd_group = |table: &Map<String, Value>| {
-            table
-                .get("group")
-                .and_then(Value::as_str)
-                .is_some_and(|group| !is_word(group))
-        };
-        if let Some((name, _)) = self.sinks.iter().find(|(_, table)| has_odd_group(table)) {
-            return fault("name a group with letters, digits, `-` and `_`")
-                .map_err(|error| error.at("group").at(name).at("sinks"));
+        let mut ids = BTreeMap::new();
+        for (name, table) in &self.sinks {
+            let text_of = |key| table.get(key).and_then(Value::as_str);
+            let at = |key, message: String| ConfigError::new(message).at(key).at(name).at("sinks");
+            if text_of("group").is_some_and(|group| !is_word(group)) {
+                let message = "name a group with letters, digits, `-` and `_`";
+                return Err(at("group", message.into()));
+            }
+            let Some(was) = text_of("was").filter(|was| was != name) else {
+                continue;
+            };
+            if !is_word(was) {
+                return Err(at("was", "give the name that the sink first had".into()));
+            }
+            let namesake = self.sinks.get_key_value(was).map(|(other, _)| other);
+            if let Some(other) = namesake.or(ids.insert(was, name)) {
+                let message = format!("the sink `{other}` has the position of `{was}` already");
+                return Err(at("was", message));
+            }
         }
         let own = [
             self.activity_topic(),
             self.dead_topic(),
             self.parked_topic(),
+            self.control_topic(),
         ];
+        if own[..3].contains(&own[3]) {
+            return fault("the control table needs a topic of its own")
+                .map_err(|error| error.at("control_topic").at("kafka"));
+        }
         if own[..2].contains(&own[2]) {
             return fault("parked deliveries need a topic of their own")
                 .map_err(|error| error.at("parked_topic").at("kafka"));

@@ -24,6 +24,8 @@ pub struct KafkaConfig {
     pub dead_topic: Option<String>,
     /// The compacted topic of parked deliveries, if not `<name>.parked`.
     pub parked_topic: Option<String>,
+    /// The compacted topic through which workers share their state, if not `<name>.control`.
+    pub control_topic: Option<String>,
 }
 
 /// An OAuth2 client that uses the client credentials grant.

@@ -53,7 +53,7 @@ pub enum Right {
     Decide,
     /// Decide an approval past its steps, with a reason.
     Overrule,
-    /// Replay and drop dead letters.
+    /// Pause, resume and skip sinks, and replay, retry or drop deliveries.
     Operate,
 }
 

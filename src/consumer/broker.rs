@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use eventfan_engine::{Partition, Start};
+use anyhow::{Result, bail};
+use eventfan_engine::Partition;
 use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer};
 
 use super::group::{CommitRound, Found, Survey, SurveyRequest};
 use super::lots::{self, KeyedOrder};
+use super::places::{Place, Surveyor};
 use super::plan::Plan;
 use super::setup::{Group, Setup};
-use crate::kafka::{Edge, Inspector, partition_list};
+use crate::kafka::{Inspector, partition_list};
 
 /// A partition that has just been made or moved takes a moment to answer. After this long, the consumer starts over.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -65,7 +66,7 @@ impl Broker {
             if positions.is_empty() {
                 continue;
             }
-            let sink = &self.group.sinks[commit.sink].name;
+            let sink = &self.group.sinks[commit.sink].id;
             commits.extend(
                 commit
                     .is_copied
@@ -91,6 +92,7 @@ impl Broker {
     async fn survey_once(&self, plan: &Plan, request: &SurveyRequest) -> Result<Surveyed> {
         let partitions = &request.partitions;
         let mut survey = Survey::default();
+        let mut places = Vec::new();
         // Positions come first, so that none can lie beyond the ends, or count on a row that has not been read.
         if request.read.is_none() {
             survey.with_commit = self
@@ -99,43 +101,55 @@ impl Broker {
                 .await?
                 .into_keys()
                 .collect();
-            survey.found = self.find_positions(plan, partitions).await?;
+            places = self.find_places(plan, partitions).await?;
+            survey.found = self.found_in(plan, &places)?;
         }
         survey.bounds = self.inspector.bounds(partitions).await?;
         let of_earlier_members = || survey.found.iter().filter_map(Found::read_so_far).collect();
         let read = request.read.clone().unwrap_or_else(of_earlier_members);
         survey.cuts = self.setup.kafka.find_cuts(&read, &survey.bounds).await?;
         let orders = match request.read {
-            None => lots::load(&self.setup, &self.group, plan, &mut survey).await?,
+            None => lots::load(&self.setup, &self.group, plan, &places, &mut survey).await?,
             Some(_) => Vec::new(),
         };
         Ok((survey, orders))
     }
 
-    async fn find_positions(&self, plan: &Plan, partitions: &[Partition]) -> Result<Vec<Found>> {
-        let sinks = &self.group.sinks;
-        let positions = self.setup.kafka.positions(sinks, partitions).await?;
-        let starts = self.inspector.offsets(partitions, Edge::Start).await?;
+    async fn find_places(&self, plan: &Plan, partitions: &[Partition]) -> Result<Vec<Place>> {
+        let Setup {
+            kafka, presence, ..
+        } = &*self.setup;
+        let surveyor = Surveyor::new(
+            kafka,
+            &presence.control,
+            &plan.generation,
+            partitions.into(),
+        )
+        .await?;
+        let outlines: Vec<_> = plan.sinks.iter().map(|sink| &sink.outline).collect();
+        surveyor.places(&outlines).await
+    }
+
+    /// Fails if a sink has lost its position since the plan was made. The next plan leaves that topic out for it.
+    fn found_in(&self, plan: &Plan, places: &[Place]) -> Result<Vec<Found>> {
         let mut found = Vec::new();
-        for (place, (sink, mut commits)) in sinks.iter().zip(positions).enumerate() {
-            let beginnings = match sink.settings.start {
-                Some(Start::At(time)) => {
-                    &self.inspector.offsets(partitions, Edge::At(time)).await?
-                }
-                _ => &starts,
-            };
+        for (number, (sink, place)) in self.group.sinks.iter().zip(places).enumerate() {
+            let planned = &plan.sinks[number];
             let routes = sink
                 .suppresses_repeats()
                 .then(|| plan.routing.fingerprint(&sink.name));
-            for partition in partitions
-                .iter()
-                .filter(|partition| plan.reads(place, &partition.topic))
+            for partition in place
+                .partitions()
+                .filter(|partition| planned.reads(&partition.topic))
             {
+                if let Some(question) = place.questions.get(&partition.topic) {
+                    bail!("{question}");
+                }
                 found.push(Found {
-                    sink: place,
+                    sink: number,
                     partition: partition.clone(),
-                    commit: commits.remove(partition),
-                    beginning: beginnings[partition],
+                    commit: place.commits.get(partition).cloned(),
+                    beginning: place.beginnings.get(partition).copied().unwrap_or_default(),
                     lot: Default::default(),
                     routes,
                 });

@@ -1,62 +1,78 @@
 //! Tells when all that is in Kafka has been handled, for `run --drain` and `dev`.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use eventfan_engine::{Engine, Offsets, SinkClient, State};
+use anyhow::{Result, bail};
+use eventfan_engine::{Engine, Offsets};
 
 use super::lag::progress_of;
+use super::setup::Choice;
+use crate::control::Control;
 use crate::kafka::Kafka;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 
+enum Finding {
+    Drained,
+    Working,
+    /// A sink will not read on until this is answered.
+    Question(String),
+}
+
 /// Returns when the records that were there at the start are finished, none of their deliveries is parked, and no activity is left or being made.
-pub async fn drained(kafka: &Kafka, engine: &Engine, sinks: &[Arc<SinkClient>]) -> Result<()> {
-    let working: Vec<_> = sinks
-        .iter()
-        .filter(|sink| !sink.is_paused())
-        .cloned()
-        .collect();
+pub async fn drained(
+    kafka: &Kafka,
+    control: &Control,
+    engine: &Engine,
+    choice: &Choice,
+) -> Result<()> {
     let inputs = kafka.ends_of(&kafka.input_topics).await?;
     loop {
-        if let Some(status) = sinks
-            .iter()
-            .map(|sink| sink.status.now.lock().clone())
-            .find(|status| status.state == State::Waiting)
-        {
-            bail!(status.last_error.context("a sink is waiting for `start`")?);
+        match look(kafka, control, engine, choice, &inputs).await {
+            Ok(Finding::Drained) => return Ok(()),
+            Ok(Finding::Question(question)) => bail!(question),
+            // An outage of Kafka is waited out, like one of a sink.
+            Ok(Finding::Working) | Err(_) => tokio::time::sleep(INTERVAL).await,
         }
-        // An outage of Kafka is waited out, like one of a sink.
-        if is_drained(kafka, engine, &working, &inputs)
-            .await
-            .unwrap_or(false)
-        {
-            return Ok(());
-        }
-        tokio::time::sleep(INTERVAL).await;
     }
 }
 
-async fn is_drained(
+async fn look(
     kafka: &Kafka,
+    control: &Control,
     engine: &Engine,
-    sinks: &[Arc<SinkClient>],
+    choice: &Choice,
     inputs: &Offsets,
-) -> Result<bool> {
+) -> Result<Finding> {
+    let routing = engine.routing();
+    let generation = control.generation_in_effect(&routing).await?;
+    let mut sinks = choice.sinks(&routing);
+    sinks.retain(|sink| !sink.is_paused());
+    let outlines: Vec<_> = sinks
+        .iter()
+        .filter_map(|sink| generation.sink(&sink.id))
+        .collect();
+
     let activity_topic = std::slice::from_ref(&kafka.activity_topic);
     let activity = kafka.ends_of(activity_topic).await?;
     let ends = inputs.clone().into_iter().chain(activity.clone()).collect();
-    for sink in sinks {
-        let progress = progress_of(kafka, &engine.routing(), sink, &ends).await?;
-        if progress.lag > 0 || progress.parked > 0 {
-            return Ok(false);
-        }
+    let progress = progress_of(kafka, control, &generation, &outlines, &ends).await?;
+    if let Some(question) = progress.iter().find_map(|sink| sink.question.clone()) {
+        return Ok(Finding::Question(question));
+    }
+    if progress.iter().any(|sink| sink.lag > 0 || sink.parked > 0) {
+        return Ok(Finding::Working);
     }
     for sink in sinks {
         if !sink.is_idle().await {
-            return Ok(false);
+            return Ok(Finding::Working);
         }
     }
-    Ok(engine.journal.background.is_empty() && kafka.ends_of(activity_topic).await? == activity)
+    let is_quiet =
+        engine.journal.background.is_empty() && kafka.ends_of(activity_topic).await? == activity;
+    Ok(if is_quiet {
+        Finding::Drained
+    } else {
+        Finding::Working
+    })
 }

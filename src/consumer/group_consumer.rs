@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use eventfan_engine::{Arrival, Dispatcher, Partition, RowKey};
+use eventfan_engine::{Arrival, Dispatcher, Partition, Routing, RowKey};
 use futures::future::OptionFuture;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -103,22 +103,28 @@ impl GroupConsumer {
     pub async fn serve(&mut self) -> Result<()> {
         loop {
             let mut may_have_more = false;
-            for reader in 0..READERS {
-                may_have_more |= self.read_records(reader)?;
+            if self.may_read() {
+                for reader in 0..READERS {
+                    may_have_more |= self.read_records(reader)?;
+                }
             }
             self.perform_actions()?;
             while self.begin_rebalance()? {
                 self.perform_actions()?;
             }
             let has_ticked = self.wait(may_have_more).await?;
-            if has_ticked && self.member.is_steady() && self.was_reloaded() {
-                let plan = Plan::make(&self.broker.setup, &self.broker.group).await?;
+            if has_ticked
+                && self.member.is_steady()
+                && let Some((routing, skipping)) = self.news()
+            {
+                let plan = Plan::make(&self.broker.setup, &self.broker.group, routing).await?;
                 if plan.subscription().is_empty() {
                     return Ok(());
                 }
                 self.next_plan = Some(Arc::new(plan));
-                self.member
-                    .on_reload(&mut self.dispatcher.schedulers, Instant::now());
+                let now = Instant::now();
+                self.member.on_reload(&mut self.dispatcher.schedulers, now);
+                self.member.hurry(skipping, now);
             }
             self.perform_actions()?;
         }
@@ -293,6 +299,7 @@ impl GroupConsumer {
         match &rebalance {
             Rebalance::Assign(list) => {
                 rebalance.accept(&self.client)?;
+                status::note_joined(&self.dispatcher);
                 self.member.on_assign(partitions_in(list));
             }
             Rebalance::Revoke(list) => {
@@ -346,8 +353,7 @@ impl GroupConsumer {
                 if plan.subscription() != self.plan.subscription() {
                     self.client.subscribe(&plan.subscription())?;
                 }
-                self.dispatcher
-                    .take_up_rules(plan.routing.clone(), Instant::now());
+                self.dispatcher.take_up_rules(plan.routing.clone());
                 self.plan = plan;
             }
             Action::Commit(round) => {
@@ -376,10 +382,7 @@ impl GroupConsumer {
         let now = Instant::now();
         self.pass_on_positions();
         self.notice_lost_assignment();
-        for sink in 0..self.dispatcher.schedulers.len() {
-            self.member
-                .set_failure(sink, self.dispatcher.trouble_of(sink));
-        }
+        self.dispatcher.take_up_pauses(now);
         let schedulers = &mut self.dispatcher.schedulers;
         self.member
             .on_bounds(schedulers, &self.broker.setup.bounds.borrow(), now);
@@ -390,7 +393,7 @@ impl GroupConsumer {
             let looking = next_orders(self.broker.setup.kafka.clone(), tail);
             self.orders = Some(AbortOnDropHandle::new(tokio::spawn(looking)));
         }
-        status::publish(&self.member, &mut self.dispatcher, &self.plan);
+        status::publish(&self.member, &mut self.dispatcher, &self.plan, now);
         self.poll_group()?;
         self.dispatcher.obey_orders(now)
     }
@@ -414,7 +417,7 @@ impl GroupConsumer {
                 .group
                 .sinks
                 .iter()
-                .position(|sink| sink.name == key.sink)
+                .position(|sink| sink.id == key.sink)
                 && let Some(assignment) = self.member.assignment(sink, &key.input_partition())
             {
                 self.dispatcher.take_order(sink, assignment, &key, order);
@@ -429,7 +432,17 @@ impl GroupConsumer {
         }
     }
 
-    fn was_reloaded(&self) -> bool {
-        !Arc::ptr_eq(&self.plan.routing, &self.broker.setup.engine.routing())
+    fn may_read(&self) -> bool {
+        self.broker.setup.presence.may_read(&self.plan.routing)
+    }
+
+    /// If a reload or a skip calls for a new plan: the routing for that, and the sinks that are to skip.
+    fn news(&self) -> Option<(Arc<Routing>, Vec<usize>)> {
+        let presence = &self.broker.setup.presence;
+        let routing = presence.routing()?;
+        let skipping = self.plan.new_skips(&presence.control.table());
+        let is_news = !skipping.is_empty() || !Arc::ptr_eq(&routing, &self.plan.routing);
+        // A group whose sinks have changed is about to be stopped, and started anew.
+        (is_news && self.broker.group.is_in(&routing)).then_some((routing, skipping))
     }
 }

@@ -4,33 +4,49 @@ use anyhow::{Context, Result};
 use eventfan_engine::{Loaded, Loading, Name, Order, RowKey, scratch};
 
 use super::group::Survey;
+use super::places::Place;
 use super::plan::Plan;
 use super::setup::{Group, Setup};
 
 /// An operator's order, with the key of its row.
 pub type KeyedOrder = (String, Order);
 
-/// Gives each sink in the survey what is parked for it, and has dead letters made of what is parked for no sink.
+/// Gives each sink in the survey what is parked for it. What is skipped, or parked for no sink, becomes dead letters.
+///
+/// `places` are those of the group's sinks on the surveyed partitions.
 pub async fn load(
     setup: &Setup,
     group: &Group,
     plan: &Plan,
+    places: &[Place],
     survey: &mut Survey,
 ) -> Result<Vec<KeyedOrder>> {
     let subscription = plan.subscription();
     let is_wanted = |key: &RowKey| {
         let is_surveyed = survey.bounds.contains_key(&key.input_partition());
-        match setup.engine.sinks.named(key.sink) {
+        match plan.routing.sinks.named(key.sink) {
             Ok(sink) if sink.settings.group != group.name => false,
             // No member of the group will ever hold a partition of any other topic.
             _ => is_surveyed || !subscription.contains(&key.topic),
         }
     };
+    let skip_of = |id: &str| {
+        let place = group.sinks.iter().position(|sink| sink.id == id)?;
+        places.get(place)?.skip.as_ref()
+    };
+    let is_skipped = |key: &RowKey| {
+        let end = skip_of(key.sink).and_then(|(_, ends)| ends.get(&key.input_partition()));
+        end.is_some_and(|end| key.offset < *end)
+    };
     let mut loading = Loading::default();
+    let mut skipped = Loading::default();
     let table = std::slice::from_ref(&setup.kafka.parked_topic);
     let mut reader = setup.kafka.reader(table, None).await?;
     while let Some(read) = reader
-        .next(|record, _| loading.read(record, is_wanted))
+        .next(|record, _| {
+            skipped.read(record, is_skipped)?;
+            loading.read(record, |key| is_wanted(key) && !is_skipped(key))
+        })
         .await?
     {
         read?;
@@ -39,7 +55,7 @@ pub async fn load(
     let mut keyed_orders = Vec::new();
     for found in &mut survey.found {
         let partition = &found.partition;
-        let sink = &group.sinks[found.sink].name;
+        let sink = &group.sinks[found.sink].id;
         let loaded = loading.0.remove(&(sink.clone(), partition.clone()));
         let Loaded { mut lot, orders } = loaded.unwrap_or_default();
         lot.open_beyond(survey.bounds[partition].end)
@@ -57,25 +73,45 @@ pub async fn load(
         }
         found.lot = lot;
     }
-    abandon_orphans(setup, plan, loading);
+
+    for ((sink, _), deliveries) in skipped.0 {
+        let (actor, _) = skip_of(&sink).expect("only a sink with a skip has skipped rows");
+        abandon(
+            setup,
+            sink,
+            deliveries,
+            format!("skipped by {actor}"),
+            Some(actor.clone()),
+        );
+    }
+    for ((sink, partition), orphans) in loading.0 {
+        // A sink that only waits to be told where to start keeps what is parked.
+        let outline = plan
+            .generation
+            .sinks
+            .iter()
+            .find(|outline| outline.id == sink);
+        if !outline.is_some_and(|outline| outline.reads(&partition.topic)) {
+            abandon(
+                setup,
+                sink,
+                orphans,
+                "its sink or route is gone".into(),
+                None,
+            );
+        }
+    }
     Ok(keyed_orders)
 }
 
-fn abandon_orphans(setup: &Setup, plan: &Plan, unclaimed: Loading) {
-    for ((sink, partition), orphans) in unclaimed.0 {
-        // A sink that only waits for its `start` keeps what is parked.
-        let topics = setup.kafka.topics_of(&plan.routing, &sink);
-        if topics.iter().any(|topic| **topic == *partition.topic) {
-            continue;
+fn abandon(setup: &Setup, sink: String, deliveries: Loaded, why: String, actor: Option<String>) {
+    let engine = setup.engine.clone();
+    setup.engine.journal.background.spawn(async move {
+        if let Err(error) = engine.abandon_all(deliveries, &why, actor.as_deref()).await {
+            tracing::error!(
+                sink,
+                "cannot make dead letters of its parked deliveries: {error:#}"
+            );
         }
-        let engine = setup.engine.clone();
-        setup.engine.journal.background.spawn(async move {
-            if let Err(error) = engine.abandon_all(orphans).await {
-                tracing::error!(
-                    sink,
-                    "cannot make dead letters of its parked deliveries: {error:#}"
-                );
-            }
-        });
-    }
+    });
 }

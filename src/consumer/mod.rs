@@ -1,5 +1,6 @@
 //! Reads Kafka for the sinks of each group, and keeps an eye on the topics.
 
+mod beginning;
 mod broker;
 mod drained;
 mod group;
@@ -8,6 +9,7 @@ mod lag;
 mod lots;
 mod notices;
 mod orders;
+mod places;
 mod plan;
 mod readers;
 mod setup;
@@ -17,8 +19,8 @@ mod watch;
 
 pub use self::drained::drained;
 pub use self::group::SHUTDOWN_TIMEOUT;
-pub use self::lag::progress_of;
-pub use self::plan::unasked_history;
-pub use self::setup::{Group, Setup};
+pub use self::lag::{Progress, progress_of};
+pub use self::places::{Place, Surveyor};
+pub use self::setup::{Choice, Group, Setup};
 pub use self::task::run_group;
 pub use self::watch::{Health, Watch};

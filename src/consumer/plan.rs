@@ -1,106 +1,141 @@
-//! Which topics each sink of a group reads. A new sink is kept from delivering old records that nobody asked for.
+//! Which topics each sink of a group reads. A sink that is new to one is given its position there.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Result;
-use chrono::{DateTime, Utc};
-use eventfan_engine::{Routing, SinkClient, State};
+use anyhow::{Context, Result};
+use eventfan_engine::{Checkpoint, Routing, State};
+use futures::future::try_join_all;
 
+use super::places::{Place, Surveyor};
 use super::setup::{Group, Setup};
-use crate::kafka::{Edge, Kafka};
-
-/// A new sink does not start unasked on records older than this.
-const FRESH: Duration = Duration::from_secs(24 * 3600);
+use crate::control::{Generation, Known, Outline, Skip, Table};
+use crate::kafka::Commit;
 
 pub struct Plan {
     pub routing: Arc<Routing>,
-    /// By sink.
-    pub topics: Vec<Vec<String>>,
-    /// By sink: some topic is left unread until the config gives a `start`.
-    pub lacks_start: Vec<bool>,
+    pub generation: Generation,
+    /// In the group's order.
+    pub sinks: Vec<SinkPlan>,
+}
+
+pub struct SinkPlan {
+    pub outline: Outline,
+    /// Those of its topics that it reads. The others are left until it is told where to start.
+    pub topics: Vec<String>,
+    /// The offset of the row of its skip, if one was in effect.
+    pub skip: Option<i64>,
 }
 
 impl Plan {
-    /// By the rules that are in effect now. It tells the operator of each sink that needs a `start`.
-    pub async fn make(setup: &Setup, group: &Group) -> Result<Self> {
-        let routing = setup.engine.routing();
-        let unasked = unasked_history(&setup.kafka, &routing, &group.sinks).await?;
-        let mut topics = Vec::new();
-        for (sink, unasked) in group.sinks.iter().zip(&unasked) {
-            let mut routed = setup.kafka.topics_of(&routing, &sink.name);
-            routed.retain(|topic| !unasked.contains(topic.as_str()));
-            topics.push(routed);
-            if let Some(topic) = unasked.first() {
-                ask_for_start(sink, topic);
+    /// It tells the operator of each sink that must be told where to start.
+    pub async fn make(setup: &Setup, group: &Group, routing: Arc<Routing>) -> Result<Self> {
+        let (kafka, control) = (&setup.kafka, &setup.presence.control);
+        let generation: Option<Generation> = control.table().get(&routing.generation);
+        let generation = generation.context("the control topic has lost this config's row")?;
+        let mut sinks = Vec::new();
+        for sink in &group.sinks {
+            let outline = generation
+                .sink(&sink.id)
+                .context("the config's row lacks a sink")?;
+            sinks.push(SinkPlan {
+                outline: outline.clone(),
+                topics: outline.topics.clone(),
+                skip: control.table().offset_of::<Skip>(&sink.id),
+            });
+        }
+
+        let partitions = kafka
+            .inspector()?
+            .partitions(&kafka.routed_topics())
+            .await?;
+        let surveyor = Surveyor::new(kafka, control, &generation, partitions).await?;
+        let outlines: Vec<_> = sinks.iter().map(|sink| &sink.outline).collect();
+        let places = surveyor.places(&outlines).await?;
+        for ((sink, client), place) in sinks.iter_mut().zip(&group.sinks).zip(&places) {
+            sink.topics
+                .retain(|topic| !place.questions.contains_key(&**topic));
+            if let Some(question) = place.questions.values().next() {
+                client.status.set_error(question);
+                client.status.now.lock().state = State::Waiting;
+                tracing::error!(sink = client.name, "{question}");
             }
         }
+        let settling = sinks.iter().zip(&places);
+        try_join_all(settling.map(|(sink, place)| settle(setup, &surveyor, sink, place))).await?;
         Ok(Self {
             routing,
-            topics,
-            lacks_start: unasked.iter().map(|topics| !topics.is_empty()).collect(),
+            generation,
+            sinks,
         })
-    }
-
-    pub fn reads(&self, sink: usize, topic: &str) -> bool {
-        self.topics[sink].iter().any(|read| read == topic)
     }
 
     /// The topics that any sink reads.
     pub fn subscription(&self) -> Vec<&str> {
-        let all: BTreeSet<_> = self.topics.iter().flatten().map(String::as_str).collect();
+        let topics = self.sinks.iter().flat_map(|sink| &sink.topics);
+        let all: BTreeSet<_> = topics.map(String::as_str).collect();
         all.into_iter().collect()
     }
-}
 
-fn ask_for_start(sink: &SinkClient, topic: &str) {
-    let name = &sink.name;
-    let now = Utc::now().format("%FT%TZ");
-    let request = format!(
-        "the sink `{name}` is new to the topic `{topic}`, whose earliest record is over a day old; under [sinks.{name}], \
-         set start = \"earliest\" to deliver all of it, or a time such as start = \"{now}\", and restart"
-    );
-    sink.status.set_error(&request);
-    sink.status.now.lock().state = State::Waiting;
-    tracing::error!(sink = name, "{request}");
-}
-
-/// For each sink, the topics whose old records it would deliver although nobody said so.
-pub async fn unasked_history(
-    kafka: &Kafka,
-    routing: &Routing,
-    sinks: &[Arc<SinkClient>],
-) -> Result<Vec<BTreeSet<Arc<str>>>> {
-    let inspector = kafka.inspector()?;
-    let partitions = inspector.partitions(&kafka.routed_topics()).await?;
-    // The first record need not lie at the first offset, so it too is found by time.
-    let first = inspector
-        .offsets(&partitions, Edge::At(DateTime::UNIX_EPOCH))
-        .await?;
-    let first_fresh = inspector
-        .offsets(&partitions, Edge::At(Utc::now() - FRESH))
-        .await?;
-    let old: Vec<_> = partitions
-        .into_iter()
-        .filter(|partition| first[partition] < first_fresh[partition])
-        .collect();
-
-    let mut unasked = Vec::new();
-    for (sink, positions) in sinks.iter().zip(kafka.positions(sinks, &old).await?) {
-        let is_told = sink.traits.starts_at_earliest || sink.settings.start.is_some();
-        let topics = kafka.topics_of(routing, &sink.name);
-        let is_routed =
-            |topic: &Arc<str>| !is_told && topics.iter().any(|routed| **routed == **topic);
-        let unread = old
-            .iter()
-            .filter(|partition| !positions.contains_key(partition));
-        unasked.push(
-            unread
-                .map(|partition| partition.topic.clone())
-                .filter(is_routed)
-                .collect(),
-        );
+    /// The sinks that have been told to skip since it was made.
+    pub fn new_skips(&self, table: &Table) -> Vec<usize> {
+        let is_new = |place: &usize| {
+            let sink = &self.sinks[*place];
+            table.offset_of::<Skip>(&sink.outline.id) > sink.skip
+        };
+        (0..self.sinks.len()).filter(is_new).collect()
     }
-    Ok(unasked)
+}
+
+impl SinkPlan {
+    pub fn reads(&self, topic: &str) -> bool {
+        self.topics.iter().any(|read| read == topic)
+    }
+
+    pub fn lacks_start(&self) -> bool {
+        self.topics.len() < self.outline.topics.len()
+    }
+}
+
+/// Makes the sink's beginnings its position, and then notes that it has one. So from now on, a missing one was lost.
+async fn settle(
+    setup: &Setup,
+    surveyor: &Surveyor<'_>,
+    sink: &SinkPlan,
+    place: &Place,
+) -> Result<()> {
+    let id = &sink.outline.id;
+    let mut beginnings = place.beginnings.clone();
+    beginnings.retain(|partition, _| sink.reads(&partition.topic));
+    if !beginnings.is_empty() {
+        tracing::info!(
+            sink = sink.outline.name,
+            "starting with no committed offset: the sink, topic or partition is new"
+        );
+        let commits = beginnings
+            .into_iter()
+            .map(|(partition, offset)| (partition, Commit::of(&Checkpoint::at(offset))));
+        let group = setup.kafka.position_group(id);
+        setup
+            .kafka
+            .commit_for_groups(vec![(group, commits.collect())])
+            .await?;
+    }
+
+    let control = &setup.presence.control;
+    let partitions = surveyor.partitions_of(&sink.outline);
+    for of_topic in partitions.chunk_by(|one, other| one.topic == other.topic) {
+        let topic = &*of_topic[0].topic;
+        let name = Known::name(id, topic);
+        let known = Known {
+            topic_id: surveyor.topic_ids[topic].clone(),
+            partitions: of_topic.len() as i32,
+            start: sink.outline.start,
+        };
+        let is_news = control.table().get(&name).as_ref() != Some(&known);
+        if sink.reads(topic) && is_news {
+            control.put(&name, &known).await?;
+        }
+    }
+    Ok(())
 }

@@ -1,22 +1,26 @@
 //! Tells each sink's status how it stands on this worker.
 
+use std::time::Instant;
+
 use eventfan_engine::{Dispatcher, State};
 
 use super::group::Member;
 use super::plan::Plan;
 
-pub fn publish(member: &Member, dispatcher: &mut Dispatcher, plan: &Plan) {
+pub fn publish(member: &Member, dispatcher: &mut Dispatcher, plan: &Plan, now: Instant) {
     dispatcher.publish_counts();
     for (place, sink) in dispatcher.router.sinks.iter().enumerate() {
         let scheduler = &dispatcher.schedulers[place];
+        let planned = &plan.sinks[place];
         let mut status = sink.status.now.lock();
-        status.state = if plan.topics[place].is_empty() && !plan.lacks_start[place] {
+        status.trouble = dispatcher.trouble_of(place, now);
+        status.state = if planned.outline.topics.is_empty() {
             State::Idle
         } else if sink.is_paused() {
             State::Paused
-        } else if dispatcher.trouble_of(place).is_some() {
+        } else if status.trouble.is_some() {
             State::Failing
-        } else if plan.lacks_start[place] {
+        } else if planned.lacks_start() {
             State::Waiting
         } else {
             State::Running
@@ -39,14 +43,26 @@ pub fn publish(member: &Member, dispatcher: &mut Dispatcher, plan: &Plan) {
             .filter(|(state, _)| state.is_detached(place))
             .count();
         status.parked = scheduler.parked();
+        status.has_work = !scheduler.is_idle();
+        status.skip = planned.skip;
     }
 }
 
-/// The worker no longer runs these sinks.
+/// The group has given the worker an assignment, even if an empty one.
+pub fn note_joined(dispatcher: &Dispatcher) {
+    for sink in &dispatcher.router.sinks {
+        sink.status.now.lock().is_member = true;
+    }
+}
+
+/// The worker holds none of these sinks' partitions any more.
 pub fn withdraw(dispatcher: &Dispatcher) {
     for sink in &dispatcher.router.sinks {
         let mut status = sink.status.now.lock();
         status.state = State::Idle;
+        status.is_member = false;
+        status.trouble = None;
+        status.has_work = false;
         status.finished.clear();
         status.oldest = None;
         status.detached = 0;

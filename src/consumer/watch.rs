@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use eventfan_core::Throttle;
-use eventfan_engine::{Journal, Partition, SinkClient, scratch};
+use eventfan_engine::{Engine, Journal, Partition, scratch};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -58,19 +58,13 @@ impl Watch {
         }
     }
 
-    /// Waits until all topics are there and fit for use.
-    pub async fn until_ready(&mut self) {
-        while self.check_readiness().await.is_err() {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
+    /// Fails unless all topics are there and fit for use, and the worker has what it needs to start.
+    pub async fn check(&mut self) -> Result<()> {
+        self.check_topics().await?;
+        self.check_needs().await
     }
 
-    /// Sets the worker's readiness by what it finds.
-    pub async fn check_readiness(&mut self) -> Result<()> {
-        let mut checked = self.check_topics().await;
-        if checked.is_ok() {
-            checked = self.check_needs().await;
-        }
+    pub fn set_readiness(&self, checked: &Result<()>) {
         let problem = checked.as_ref().err().map(|error| format!("{error:#}"));
         if let Some(problem) = &problem
             && let Some(suppressed) = self.log.allow()
@@ -78,11 +72,10 @@ impl Watch {
             tracing::error!(suppressed, "not ready: {problem}");
         }
         *self.health.not_ready.lock() = problem;
-        checked
     }
 
     /// Runs for ever.
-    pub async fn follow(&mut self, sinks: &[Arc<SinkClient>]) {
+    pub async fn follow(&mut self, engine: &Engine) {
         loop {
             if let Ok(bounds) = self.fetch_bounds().await {
                 self.check_own_lengths(&bounds);
@@ -90,13 +83,14 @@ impl Watch {
                     .iter()
                     .map(|(partition, bounds)| (partition.clone(), bounds.end))
                     .collect();
-                for sink in sinks {
+                for sink in engine.sinks().iter() {
                     sink.status.now.lock().note_ends(&ends);
                 }
                 self.bounds.send_replace(bounds);
             }
             tokio::time::sleep(INTERVAL).await;
-            let _ = self.check_readiness().await;
+            let checked = self.check().await;
+            self.set_readiness(&checked);
         }
     }
 
@@ -138,6 +132,7 @@ impl Watch {
         topics.extend([
             self.kafka.dead_topic.clone(),
             self.kafka.parked_topic.clone(),
+            self.kafka.control_topic.clone(),
         ]);
         let inspector = self.kafka.inspector()?;
         inspector

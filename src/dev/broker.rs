@@ -7,6 +7,7 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
 
 use crate::config::Config;
+use crate::kafka::CONTROL_PARTITIONS;
 
 /// The broker silently drops all but the newest 5 MiB of a partition, so what the worker writes is spread widely.
 const OWN_PARTITIONS: i32 = 16;
@@ -61,6 +62,7 @@ impl Broker {
             .try_for_each(|topic| self.create_topic(topic, 1))?;
         self.create_topic(&config.activity_topic(), OWN_PARTITIONS)?;
         self.create_topic(&config.dead_topic(), OWN_PARTITIONS)?;
-        self.create_topic(&config.parked_topic(), OWN_PARTITIONS)
+        self.create_topic(&config.parked_topic(), OWN_PARTITIONS)?;
+        self.create_topic(&config.control_topic(), CONTROL_PARTITIONS)
     }
 }

@@ -16,7 +16,8 @@ use regex::Regex;
 
 use self::narrator::Narrator;
 use self::stage::Stage;
-use crate::consumer::drained;
+use crate::app::App;
+use crate::consumer::{Choice, drained};
 use crate::event_file::events_in;
 use crate::inputs::Entrance;
 use crate::invocation::Invocation;
@@ -73,7 +74,7 @@ impl Dev {
             events_in(path, &stage.app.engine.decoders.events)?
                 .try_for_each(|event| event.map(drop))?;
         }
-        let stop = obey_signals(&stage.app)?;
+        let stop = obey_signals(&stage.app, App::reload_rules)?;
         let options = RunOptions {
             stop: stop.clone(),
             ..RunOptions::default()
@@ -172,7 +173,8 @@ impl Show<'_> {
                 decision: Decision::Approve,
                 reason: String::new(),
             };
-            self.stage.app.approvals.vote(id, token, &answer).await?.1?;
+            let approvals = self.stage.app.approvals.borrow().clone();
+            approvals.vote(id, token, &answer).await?.1?;
             self.settle().await?;
         }
         Ok(())
@@ -212,9 +214,15 @@ impl Show<'_> {
 
     /// Waits until all that was sent is handled and told.
     async fn settle(&mut self) -> Result<()> {
-        let sinks: Vec<_> = self.stage.app.engine.sinks.iter().cloned().collect();
+        let App {
+            kafka,
+            control,
+            engine,
+            ..
+        } = &*self.stage.app;
+        let all = Choice::default();
         tokio::select! {
-            drained = drained(&self.stage.app.kafka, &self.stage.app.engine, &sinks) => drained?,
+            drained = drained(kafka, control, engine, &all) => drained?,
             followed = self.narrator.follow(true) => followed?,
         }
         self.narrator.catch_up().await

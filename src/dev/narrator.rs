@@ -146,10 +146,7 @@ impl<'a> Narrator<'a> {
         let case = routing.scope(event.clone(), false).case;
         let mut text = format!("{} {}", event.ty(), event.id());
         // These leave no receipt to tell of.
-        let keepers = self
-            .stage
-            .app
-            .engine
+        let keepers = routing
             .sinks
             .iter()
             .filter(|sink| !sink.traits.writes_receipts);

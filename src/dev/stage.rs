@@ -101,17 +101,17 @@ impl Stage {
     }
 
     /// The sinks that reach systems outside this process.
-    pub fn real_sinks(&self) -> Vec<&str> {
+    pub fn real_sinks(&self) -> Vec<String> {
         let is_local = |kind: &str| {
             matches!(kind, "audit" | "email" | "approval")
                 || kind == "webhook" && self.stand_ins.is_some()
         };
         self.app
             .engine
-            .sinks
+            .sinks()
             .iter()
             .filter(|sink| !is_local(&sink.settings.kind))
-            .map(|sink| &*sink.name)
+            .map(|sink| sink.name.clone())
             .collect()
     }
 }

@@ -127,7 +127,16 @@ impl Clients {
         group: &str,
         has_more: &Arc<Notify>,
     ) -> Result<Arc<BaseConsumer<Context>>> {
-        let mut consumer = self.consumer(Some(group), &[])?;
+        self.waking_consumer_with(group, &[], has_more)
+    }
+
+    pub(super) fn waking_consumer_with(
+        &self,
+        group: &str,
+        overrides: Settings,
+        has_more: &Arc<Notify>,
+    ) -> Result<Arc<BaseConsumer<Context>>> {
+        let mut consumer = self.consumer(Some(group), overrides)?;
         let has_more = has_more.clone();
         consumer.set_nonempty_callback(move || has_more.notify_one());
         Ok(Arc::new(consumer))

@@ -10,14 +10,17 @@ use parking_lot::Mutex;
 use super::clients::Clients;
 use super::inspector::Inspector;
 use super::positions::Edge;
+use super::producer::KafkaProducer;
 use crate::config::Config;
 
 pub struct Kafka {
     pub clients: Arc<Clients>,
+    pub producer: Arc<KafkaProducer>,
     pub input_topics: Vec<String>,
     pub activity_topic: String,
     pub dead_topic: String,
     pub parked_topic: String,
+    pub control_topic: String,
     pub(super) group_prefix: String,
     /// Made on first use, since many commands never connect.
     inspector: Mutex<Option<Inspector>>,
@@ -26,12 +29,15 @@ pub struct Kafka {
 impl Kafka {
     /// Checks the settings, and connects to nothing.
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
+        let clients = Arc::new(Clients::new(&config.kafka)?);
         Ok(Self {
-            clients: Arc::new(Clients::new(&config.kafka)?),
+            producer: Arc::new(KafkaProducer::new(clients.clone())),
+            clients,
             input_topics: config.kafka.topics.to_vec(),
             activity_topic: config.activity_topic(),
             dead_topic: config.dead_topic(),
             parked_topic: config.parked_topic(),
+            control_topic: config.control_topic(),
             group_prefix: config.name.clone(),
             inspector: Mutex::default(),
         })

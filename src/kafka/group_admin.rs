@@ -1,6 +1,6 @@
-//! Reads and writes the offsets of consumer groups without being in them, which the rdkafka crate does not wrap.
+//! Admin requests that the rdkafka crate does not wrap: the offsets and members of consumer groups, and topics' ids.
 //!
-//! Each function sends one request for each group, all at once, and blocks until all are answered.
+//! Each function sends one request for each group or topic, all at once, and blocks until all are answered.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use std::ffi::{CStr, CString};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use eventfan_engine::Partition;
 use rdkafka::bindings as sys;
 use rdkafka::client::NativeClient;
@@ -31,6 +31,11 @@ pub type Commits = BTreeMap<Partition, Commit>;
 #[derive(Debug, thiserror::Error)]
 #[error("the group {0} has members, which may be workers of an earlier release")]
 pub struct GroupInUse(String);
+
+/// A group's coordinator has only just been chosen, or is still reading its offsets. Asking again soon will work.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct CoordinatorBusy(String);
 
 /// Each group's commits on these partitions.
 pub fn read_commits(
@@ -118,9 +123,53 @@ pub fn count_members(client: &NativeClient, groups: &[String]) -> Result<BTreeMa
                 sys::rd_kafka_ConsumerGroupDescription_member_count(group),
             )),
             RDKafkaErrorCode::GroupIdNotFound => Ok((name, 0)),
-            other => bail!("the group {name}: {other}"),
+            other => Err(error_of(other, format!("the group {name}: {other}"))),
         }
     })
+}
+
+/// Each topic's id, which is new when a topic is deleted and made again. Brokers that have no ids give one for all.
+pub fn topic_ids(
+    client: &NativeClient,
+    broker: i32,
+    topics: &[String],
+) -> Result<BTreeMap<String, String>> {
+    let mut requests = Requests::new(client);
+    // SAFETY: the options are live.
+    unsafe { sys::rd_kafka_AdminOptions_set_broker(requests.options, broker, ptr::null_mut(), 0) };
+    for topic in topics {
+        let topic = CString::new(topic.as_str())?;
+        // SAFETY: librdkafka copies the name and the collection.
+        requests.send(|client, options, queue| unsafe {
+            let collection = sys::rd_kafka_TopicCollection_of_topic_names(&mut topic.as_ptr(), 1);
+            sys::rd_kafka_DescribeTopics(client, collection, options, queue);
+            sys::rd_kafka_TopicCollection_destroy(collection);
+        });
+    }
+    // SAFETY: each event answers the kind of request that was sent above, and owns what is read from it.
+    requests.collect(|event| unsafe {
+        let mut count = 0;
+        let result = sys::rd_kafka_event_DescribeTopics_result(event);
+        let topics = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
+        let topic = only_one(topics, count)?;
+        let name = text(sys::rd_kafka_TopicDescription_name(topic));
+        let code = code_of(sys::rd_kafka_TopicDescription_error(topic));
+        ensure!(code == RDKafkaErrorCode::NoError, "topic `{name}`: {code}");
+        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
+        let high = sys::rd_kafka_Uuid_most_significant_bits(id);
+        let low = sys::rd_kafka_Uuid_least_significant_bits(id);
+        Ok((name, format!("{high:016x}{low:016x}")))
+    })
+}
+
+fn error_of(code: RDKafkaErrorCode, message: String) -> anyhow::Error {
+    use RDKafkaErrorCode::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
+    match code {
+        CoordinatorLoadInProgress | CoordinatorNotAvailable | NotCoordinator => {
+            CoordinatorBusy(message).into()
+        }
+        _ => anyhow!(message),
+    }
 }
 
 /// Admin requests whose answers come to one queue.
@@ -182,7 +231,10 @@ impl<'a> Requests<'a> {
                 ensure!(!event.is_null(), "the broker did not answer in time");
                 answers.push(match sys::rd_kafka_event_error(event) {
                     RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR => read(event),
-                    _ => Err(anyhow!(text(sys::rd_kafka_event_error_string(event)))),
+                    code => Err(error_of(
+                        code.into(),
+                        text(sys::rd_kafka_event_error_string(event)),
+                    )),
                 });
                 sys::rd_kafka_event_destroy(event);
             }
@@ -210,7 +262,7 @@ unsafe fn only_one<T>(items: *mut *const T, count: usize) -> Result<*const T> {
     first
         .copied()
         .filter(|_| count == 1)
-        .context("the broker's answer names no group")
+        .context("the broker's answer is empty")
 }
 
 /// # Safety
@@ -223,7 +275,7 @@ unsafe fn commits_in(group: *const sys::rd_kafka_group_result_t) -> Result<(Stri
         let check = |code: RDKafkaErrorCode| match code {
             RDKafkaErrorCode::NoError => Ok(()),
             RDKafkaErrorCode::UnknownMemberId => Err(anyhow!(GroupInUse(name.clone()))),
-            other => Err(anyhow!("the group {name}: {other}")),
+            other => Err(error_of(other, format!("the group {name}: {other}"))),
         };
         check(code_of(sys::rd_kafka_group_result_error(group)))?;
         let list = sys::rd_kafka_group_result_partitions(group)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use eventfan_engine::{Checkpoint, Partition, Routing, SinkClient};
@@ -9,7 +10,8 @@ use rdkafka::client::NativeClient;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::cluster::Kafka;
-use super::group_admin::{self, Commits};
+use super::group_admin::{self, Commits, CoordinatorBusy};
+use super::inspector::TIMEOUT;
 
 impl Kafka {
     /// The consumer group in which workers share out the partitions, for the sinks with this `group`.
@@ -38,8 +40,8 @@ impl Kafka {
         for sink in sinks {
             if !self.topics_of(routing, &sink.name).is_empty() {
                 groups.insert(self.group(&sink.settings.group));
-                groups.insert(self.copy_group(&sink.name));
-                groups.insert(self.position_group(&sink.name));
+                groups.insert(self.copy_group(&sink.id));
+                groups.insert(self.position_group(&sink.id));
             }
         }
         groups.into_iter().collect()
@@ -60,17 +62,16 @@ impl Kafka {
         self.copy_group("_reader")
     }
 
-    /// Each sink's position on those of the partitions where it has one.
+    /// The position of each sink, given by its id, on those of the partitions where it has one.
     ///
     /// A copy that this release did not write counts for more: it is where an earlier release stopped, or where
     /// somebody has moved the sink with Kafka's tools.
     pub async fn positions(
         &self,
-        sinks: &[Arc<SinkClient>],
+        sinks: &[&str],
         partitions: &[Partition],
     ) -> Result<Vec<Commits>> {
-        let groups_of =
-            |sink: &Arc<SinkClient>| [self.position_group(&sink.name), self.copy_group(&sink.name)];
+        let groups_of = |sink: &&str| [self.position_group(sink), self.copy_group(sink)];
         let mut found = self
             .commits_of_groups(sinks.iter().flat_map(groups_of).collect(), partitions)
             .await?;
@@ -88,15 +89,21 @@ impl Kafka {
         Ok(positions)
     }
 
-    /// How many workers run the sinks of a group, if the broker will say.
-    pub async fn workers_in(&self, group: &str) -> Option<usize> {
-        let members = self.members(vec![self.group(group)]).await;
-        members.ok()?.into_values().next()
-    }
-
     /// How many consumers are in each group.
     pub async fn members(&self, groups: Vec<String>) -> Result<BTreeMap<String, usize>> {
-        self.ask_coordinators(move |client| group_admin::count_members(client, &groups))
+        self.ask_patiently(move |client| group_admin::count_members(client, &groups))
+            .await
+    }
+
+    /// By topic.
+    pub async fn topic_ids(&self, topics: Vec<String>) -> Result<BTreeMap<String, String>> {
+        let Some(topic) = topics.first() else {
+            return Ok(BTreeMap::new());
+        };
+        // Asking the controller would wait in vain on a broker that names none.
+        let broker = self.inspector()?.any_broker(topic).await?;
+        let broker = broker.context("Kafka names no broker")?;
+        self.ask_patiently(move |client| group_admin::topic_ids(client, broker, &topics))
             .await
     }
 
@@ -115,8 +122,24 @@ impl Kafka {
             return Ok(BTreeMap::new());
         }
         let partitions = partitions.to_vec();
-        self.ask_coordinators(move |client| group_admin::read_commits(client, &groups, &partitions))
+        self.ask_patiently(move |client| group_admin::read_commits(client, &groups, &partitions))
             .await
+    }
+
+    /// Waits for a coordinator that is busy, as each is for a moment after a broker has started.
+    async fn ask_patiently<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&NativeClient) -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            match self.ask_coordinators(question.clone()).await {
+                Err(error) if error.is::<CoordinatorBusy>() && Instant::now() < deadline => {
+                    tokio::time::sleep(TIMEOUT / 50).await;
+                }
+                answer => return answer,
+            }
+        }
     }
 
     /// The client is replaced after any failure. It would go on asking a broker that is no longer the group's

@@ -35,6 +35,14 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// For a place that no reader has been at, so that no leader's epoch goes with it.
+    pub fn of(checkpoint: &Checkpoint) -> Self {
+        Self {
+            offset: checkpoint.offset(),
+            metadata: checkpoint.encode(),
+            leader_epoch: None,
+        }
+    }
     pub fn checkpoint(&self) -> Checkpoint {
         Checkpoint::decode(self.offset, &self.metadata)
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use eventfan_engine::{Outgoing, Producer, SendError, Sending};
+use futures::TryFutureExt;
 use parking_lot::Mutex;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
@@ -25,8 +26,25 @@ impl KafkaProducer {
         }
     }
 
-    fn queue(&self, record: Outgoing) -> KafkaResult<DeliveryFuture> {
+    /// Gives the record's offset, within 30 s. Without a partition, the key decides.
+    pub fn send_to(
+        &self,
+        partition: Option<i32>,
+        record: Outgoing,
+    ) -> impl Future<Output = Result<i64, SendError>> + use<> {
+        let queued = self.queue(partition, record);
+        async move {
+            match queued.map_err(send_error)?.await {
+                Ok(Ok(delivery)) => Ok(delivery.offset),
+                Ok(Err((error, _))) => Err(send_error(error)),
+                Err(_) => Err(SendError::Failed("the producer was closed".into())),
+            }
+        }
+    }
+
+    fn queue(&self, partition: Option<i32>, record: Outgoing) -> KafkaResult<DeliveryFuture> {
         let mut native = FutureRecord {
+            partition,
             key: record.key,
             payload: record.value,
             ..FutureRecord::to(record.topic)
@@ -61,14 +79,7 @@ impl KafkaProducer {
 impl Producer for KafkaProducer {
     /// It ends within 30 s. A full queue is a failure.
     fn send(&self, record: Outgoing) -> Sending {
-        let queued = self.queue(record);
-        Box::pin(async move {
-            match queued.map_err(send_error)?.await {
-                Ok(Ok(_)) => Ok(()),
-                Ok(Err((error, _))) => Err(send_error(error)),
-                Err(_) => Err(SendError::Failed("the producer was closed".into())),
-            }
-        })
+        Box::pin(self.send_to(None, record).map_ok(drop))
     }
 }
 

@@ -22,23 +22,31 @@ const COMPACTING: [(&str, &str); 2] = [
     ("max.compaction.lag.ms", "21600000"),
 ];
 
+/// The control topic has a partition for its rows, and one for the workers' heartbeats.
+pub const CONTROL_PARTITIONS: i32 = 2;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Activity,
-    /// It keeps the latest record of each key. The words say what those are.
-    Table(&'static str),
+    /// It keeps the latest record of each key.
+    Table {
+        rows: &'static str,
+        partitions: i32,
+    },
 }
 
 impl Kafka {
-    pub fn own_topics(&self) -> [&str; 3] {
+    pub fn own_topics(&self) -> [&str; 4] {
         self.roles().map(|(topic, _)| topic)
     }
 
-    fn roles(&self) -> [(&str, Role); 3] {
+    fn roles(&self) -> [(&str, Role); 4] {
+        let table = |rows, partitions| Role::Table { rows, partitions };
         [
             (&self.activity_topic, Role::Activity),
-            (&self.dead_topic, Role::Table("dead letters")),
-            (&self.parked_topic, Role::Table("parked deliveries")),
+            (&self.dead_topic, table("dead letters", 1)),
+            (&self.parked_topic, table("parked deliveries", 1)),
+            (&self.control_topic, table("pauses", CONTROL_PARTITIONS)),
         ]
     }
 
@@ -62,8 +70,13 @@ impl Kafka {
         let admin = self.clients.admin()?;
         let mut unchecked = Vec::new();
         for (topic, role) in self.roles() {
-            if self.inspector()?.partitions_of(topic).await?.is_none() {
+            let Some(found) = self.inspector()?.partitions_of(topic).await? else {
                 continue;
+            };
+            if let Role::Table { partitions, .. } = role
+                && found.len() < partitions as usize
+            {
+                bail!("the topic `{topic}` needs {partitions} partitions");
             }
             let described = admin
                 .describe_configs(&[ResourceSpecifier::Topic(topic)], &options)
@@ -101,7 +114,9 @@ impl Kafka {
     async fn create(&self, name: &str, role: Role) -> Result<()> {
         let plain = || match role {
             Role::Activity => NewTopic::new(name, 3, REPLICATION).set("cleanup.policy", "delete"),
-            Role::Table(_) => NewTopic::new(name, 1, REPLICATION).set("cleanup.policy", "compact"),
+            Role::Table { partitions, .. } => {
+                NewTopic::new(name, partitions, REPLICATION).set("cleanup.policy", "compact")
+            }
         };
         let large = || plain().set("max.message.bytes", WANTED_MESSAGE_BYTES);
         let compacting = COMPACTING.iter().filter(|_| role != Role::Activity);
@@ -155,7 +170,7 @@ fn fault_in(settings: &ConfigResource, role: Role) -> Option<String> {
         .filter_map(setting)
         .any(|limit| limit != "-1");
     let message_bytes = setting("max.message.bytes").and_then(|bytes| bytes.parse().ok());
-    if let Role::Table(rows) = role
+    if let Role::Table { rows, .. } = role
         && policy.contains("delete")
         && has_retention
     {

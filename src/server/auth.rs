@@ -1,6 +1,7 @@
 //! Who is calling, and what they may do.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::http::StatusCode;
 use eventfan_approval::Actor;
@@ -9,9 +10,10 @@ use eventfan_engine::random_id;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tokio::sync::watch;
 
 use super::error::ApiError;
-use crate::config::{Right, ServerConfig};
+use crate::config::{Config, Right};
 
 /// The holder of a valid token. A handler that takes one answers 401 to everybody else.
 #[derive(Debug, Clone, Serialize)]
@@ -24,6 +26,16 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// The holder of a generated token.
+    fn local() -> Self {
+        use Right::{Decide, Operate, Overrule, Publish, Read};
+        Self {
+            name: "local".into(),
+            can: vec![Read, Publish, Decide, Overrule, Operate],
+            person: Vec::new(),
+        }
+    }
+
     pub fn actor(&self) -> Actor {
         Actor {
             name: self.name.clone(),
@@ -46,57 +58,28 @@ impl Caller {
 }
 
 pub struct Tokens {
-    /// By digest, so that comparing takes the same time for every length.
-    known: Vec<([u8; 32], Caller)>,
-    /// Stands in when the config has none, for callers on this host alone.
+    /// A reload adds and revokes tokens.
+    config: watch::Receiver<Arc<Config>>,
+    /// Stands in while the config has had none since the start, for callers on this host alone.
     pub generated: Option<Secret>,
 }
 
 impl Tokens {
-    pub fn new(config: &ServerConfig) -> Self {
-        let entry = |name: &str, token: &Secret, can: &[Right], person: &[String]| {
-            (
-                digest(token.expose()),
-                Caller {
-                    name: name.into(),
-                    can: can.into(),
-                    person: person.into(),
-                },
-            )
-        };
-        let generated = config
-            .tokens
-            .is_empty()
-            .then(|| Secret::from(format!("{:032x}", random_id())));
-        let all = [
-            Right::Read,
-            Right::Publish,
-            Right::Decide,
-            Right::Overrule,
-            Right::Operate,
-        ];
-        let configured = config
-            .tokens
-            .iter()
-            .map(|(name, token)| entry(name, &token.token, &token.can, &token.person));
-        Self {
-            known: configured
-                .chain(
-                    generated
-                        .iter()
-                        .map(|token| entry("local", token, &all, &[])),
-                )
-                .collect(),
-            generated,
-        }
+    pub fn new(config: watch::Receiver<Arc<Config>>) -> Self {
+        let has_none = config.borrow().server.tokens.is_empty();
+        let generated = has_none.then(|| Secret::from(format!("{:032x}", random_id())));
+        Self { config, generated }
     }
 
     pub fn caller(
         &self,
         authorization: Option<&str>,
         peer: SocketAddr,
-    ) -> Result<&Caller, ApiError> {
-        if self.generated.is_some() && !peer.ip().to_canonical().is_loopback() {
+    ) -> Result<Caller, ApiError> {
+        let config = self.config.borrow();
+        let tokens = &config.server.tokens;
+        let generated = self.generated.as_ref().filter(|_| tokens.is_empty());
+        if generated.is_some() && !peer.ip().to_canonical().is_loopback() {
             let advice = "with no `server.tokens` in the config, only callers on the worker's own host are served";
             return Err(ApiError::new(StatusCode::FORBIDDEN, advice));
         }
@@ -105,13 +88,18 @@ impl Tokens {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => digest(token),
             _ => return Err(refuse("send a token, as `Authorization: Bearer <token>`")),
         };
-        let found = self
-            .known
-            .iter()
-            .find(|(known, _)| known.ct_eq(&given).into());
-        found
-            .map(|(_, caller)| caller)
-            .ok_or_else(|| refuse("the token is not known"))
+        // By digest, so that comparing takes the same time for every length.
+        let is_given = |token: &Secret| bool::from(digest(token.expose()).ct_eq(&given));
+        if generated.is_some_and(is_given) {
+            return Ok(Caller::local());
+        }
+        let found = tokens.iter().find(|(_, known)| is_given(&known.token));
+        let (name, token) = found.ok_or_else(|| refuse("the token is not known"))?;
+        Ok(Caller {
+            name: name.clone(),
+            can: token.can.to_vec(),
+            person: token.person.to_vec(),
+        })
     }
 }
 
@@ -125,7 +113,8 @@ mod tests {
 
     #[test]
     fn a_generated_token_works_on_loopback_alone() {
-        let tokens = Tokens::new(&ServerConfig::default());
+        let config = toml::from_str("kafka = { brokers = 'kafka', topics = 'events' }").unwrap();
+        let tokens = Tokens::new(watch::channel(Arc::new(config)).1);
         let header = format!("Bearer {}", tokens.generated.as_ref().unwrap().expose());
         let is_served = |peer: &str| tokens.caller(Some(&header), peer.parse().unwrap()).is_ok();
         assert!(

@@ -58,7 +58,7 @@ async fn list(
     if let Some(sink) = &selection.sink {
         server
             .engine
-            .sinks
+            .sinks()
             .named(sink)
             .map_err(|error| bad(error.to_string()))?;
     }

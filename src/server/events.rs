@@ -54,7 +54,6 @@ async fn publish(
     let engine = &server.engine;
     let tag = RequestTag::new(patience.is_some());
     let request = Request::plan(
-        &engine.sinks,
         &engine.routing(),
         &caller.name,
         &events,

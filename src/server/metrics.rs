@@ -1,5 +1,6 @@
 //! `/metrics`. The engine keeps plain counters, and they are labelled only when somebody asks.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +19,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
 use super::state::{Server, Shared};
-use super::totals::{ApprovalCounts, DeadCounts};
+use super::totals::ApprovalCounts;
+use crate::deployment::DeadCounts;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -64,7 +66,7 @@ impl Scrape {
             "repeats_suppressed",
             "Deliveries that were not made, since their event was a repeat",
         );
-        for sink in server.engine.sinks.iter() {
+        for sink in server.engine.sinks().iter() {
             for (route, counts) in sink.status.routes.lock().iter() {
                 let RouteCounts {
                     done,
@@ -92,7 +94,7 @@ impl Scrape {
             }
         }
         self.0
-            .register_collector(Box::new(Latencies(server.engine.sinks.clone())));
+            .register_collector(Box::new(Latencies(server.engine.sinks())));
     }
 
     fn records(&mut self, server: &Server) {
@@ -103,7 +105,7 @@ impl Scrape {
             "records_missed",
             "Records that Kafka removed before the sink had read them",
         );
-        for sink in server.engine.sinks.iter() {
+        for sink in server.engine.sinks().iter() {
             let label = ("sink", sink.name.as_str());
             let status = &sink.status;
             read.set(&[label], &status.records);
@@ -134,7 +136,7 @@ impl Scrape {
             "detached_partitions",
             "This worker's partitions on which the sink has fallen behind the shared reader",
         );
-        for sink in server.engine.sinks.iter() {
+        for sink in server.engine.sinks().iter() {
             let label = ("sink", sink.name.as_str());
             let now = sink.status.now.lock().clone();
             records.set(&[label], now.lag as f64);
@@ -178,18 +180,17 @@ impl Scrape {
                 "dead_letters_standing",
                 "Dead letters that nobody has replayed or dropped",
             );
-            for sink in server
-                .engine
-                .sinks
-                .iter()
-                .map(|sink| Some(sink.name.clone()))
-                .chain([None])
-            {
-                let count = dead.get(&sink).copied().unwrap_or(0);
-                standing.set(
-                    &[("sink", sink.as_deref().unwrap_or("(unreadable)"))],
-                    count as f64,
-                );
+            let sinks = server.engine.sinks();
+            let mut counts: BTreeMap<_, _> = sinks.iter().map(|sink| (&*sink.name, 0)).collect();
+            counts.insert("(unreadable)", 0);
+            for (sink, count) in &dead {
+                // A renamed sink's letters count under its new name, and those of a removed sink under its last.
+                let name = sink.as_deref().unwrap_or("(unreadable)");
+                let name = sinks.named(name).map_or(name, |sink| &sink.name);
+                *counts.entry(name).or_default() += count;
+            }
+            for (sink, count) in counts {
+                standing.set(&[("sink", sink)], count as f64);
             }
         }
         if let Some(ApprovalCounts { pending, failed }) = approvals {

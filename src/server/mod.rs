@@ -13,6 +13,7 @@ mod mailbox;
 mod metrics;
 mod requests;
 mod serving;
+mod sinks;
 mod state;
 mod status;
 mod totals;

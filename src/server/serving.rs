@@ -16,7 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::auth::Caller;
 use super::state::{Server, Shared};
 use super::{
-    approvals, audit, connections, console, dead, error, events, mailbox, metrics, requests, status,
+    approvals, audit, connections, console, dead, error, events, mailbox, metrics, requests, sinks,
+    status,
 };
 use crate::config::ServerConfig;
 
@@ -33,6 +34,7 @@ fn routes() -> Router<Shared> {
         .merge(mailbox::routes())
         .merge(metrics::routes())
         .merge(requests::routes())
+        .merge(sinks::routes())
         .merge(status::routes())
         .route("/api/me", get(async |caller: Caller| Json(caller)))
         .layer(middleware::map_response(error::as_json))

@@ -9,15 +9,19 @@ use eventfan_approval::{Approval, Approvals};
 use eventfan_audit::Reader;
 use eventfan_engine::Engine;
 use eventfan_stand_ins::Mailbox;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::auth::{Caller, Tokens};
 use super::error::ApiError;
-use super::totals::{ApprovalCounts, DeadCounts, Totals};
+use super::totals::{ApprovalCounts, Totals};
 use crate::config::{Config, Right};
 use crate::consumer::Health;
+use crate::control::Control;
 use crate::dead::DeadMirror;
+use crate::deployment::{DeadCounts, Operator};
 use crate::inputs::Input;
+use crate::kafka::Kafka;
 
 /// What every handler can reach.
 pub type Shared = Arc<Server>;
@@ -25,10 +29,12 @@ pub type Shared = Arc<Server>;
 pub struct Server {
     pub config: Arc<Config>,
     pub public_url: String,
+    pub kafka: Arc<Kafka>,
+    pub control: Arc<Control>,
     pub engine: Arc<Engine>,
     pub inputs: Arc<[Input]>,
     pub history: Reader,
-    pub approvals: Approvals,
+    pub approvals: watch::Receiver<Approvals>,
     pub health: Arc<Health>,
     pub dead: Arc<DeadMirror>,
     /// Under `dev`.
@@ -45,6 +51,20 @@ impl Server {
         !self.engine.journal.masks.is_empty() && !caller.can(Right::Operate)
     }
 
+    /// With the approval sinks as they are now.
+    pub fn approvals(&self) -> Approvals {
+        self.approvals.borrow().clone()
+    }
+
+    pub fn operator<'a>(&'a self, caller: &'a Caller) -> Operator<'a> {
+        Operator {
+            name: &caller.name,
+            kafka: &self.kafka,
+            control: &self.control,
+            engine: &self.engine,
+        }
+    }
+
     pub fn require_ready(&self) -> Result<(), ApiError> {
         match &*self.health.not_ready.lock() {
             Some(problem) => Err(ApiError::new(
@@ -57,10 +77,10 @@ impl Server {
 
     /// The dead letters that stand, and the approvals if any sink makes them.
     pub async fn totals(&self) -> (Option<DeadCounts>, Option<ApprovalCounts>) {
-        let has_approvals = self.engine.sinks.of_kind::<Approval>().next().is_some();
+        let has_approvals = self.engine.sinks().of_kind::<Approval>().next().is_some();
         let approvals = async {
             if has_approvals {
-                self.totals.approvals(&self.approvals).await
+                self.totals.approvals(self.approvals()).await
             } else {
                 None
             }
@@ -81,6 +101,6 @@ impl FromRequestParts<Shared> for Caller {
             .headers
             .get(header::AUTHORIZATION)
             .and_then(|value| value.to_str().ok());
-        server.tokens.caller(authorization, *peer).cloned()
+        server.tokens.caller(authorization, *peer)
     }
 }

@@ -1,25 +1,28 @@
-//! Probes, and how this worker and its sinks stand.
+//! Probes, and how the deployment stands.
 
-use std::sync::atomic::AtomicU64;
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use chrono::Utc;
-use eventfan_engine::{Route, RouteCounts, Routing, SinkClient};
+use eventfan_engine::{Route, Routing};
 use serde_json::{Value, json};
 
 use super::auth::Caller;
 use super::error::ApiError;
-use super::state::Shared;
+use super::state::{Server, Shared};
 use crate::config::Right;
+use crate::control::Generation;
+use crate::deployment::{Overview, SinkOverview, last_hour};
 
 pub fn routes() -> Router<Shared> {
     Router::new()
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
         .route("/api/status", get(status))
+        .route("/api/trend", get(trend))
 }
 
 /// No sink has a say in this, since restarting the worker would not mend one.
@@ -30,78 +33,79 @@ async fn readiness(State(server): State<Shared>) -> Result<&'static str, ApiErro
 async fn status(State(server): State<Shared>, caller: Caller) -> Result<Json<Value>, ApiError> {
     caller.require(Right::Read)?;
     let routing = server.engine.routing();
-    let (dead, approvals) = server.totals().await;
-    let dead_of = |sink: Option<&String>| {
-        dead.as_ref()
-            .map(|dead| dead.get(&sink.cloned()).copied().unwrap_or(0))
-    };
-    let sinks: Vec<_> = server
-        .engine
-        .sinks
-        .iter()
-        .map(|sink| describe(sink, &routing, dead_of(Some(&sink.name))))
-        .collect();
-    let queues = server.inputs.iter().flat_map(|input| &input.queues).map(|queue| {
-        let accepted = queue.accepted.load(Relaxed);
-let dead = queue.dead.load(Relaxed);
-        let problem = queue.problem.lock().clone();
-        json!({ "name": queue.input, "queue": queue.name.as_str(), "problem": problem, "accepted": accepted, "dead": dead })
+    let generation = known_generation(&server, &routing);
+    let (kafka, control) = (server.kafka.clone(), server.control.clone());
+    let backlogs = server.totals.backlogs(kafka, control, generation.clone());
+    let (backlogs, (dead, approvals)) = tokio::join!(backlogs, server.totals());
+    let backlogs = backlogs.unwrap_or_default();
+    let overview = Overview::new(
+        &server.control.table(),
+        &generation,
+        &backlogs,
+        dead.as_ref(),
+    );
+
+    let sinks = overview.sinks.iter().map(|sink| describe(sink, &routing));
+    let queues = server.inputs.iter().flat_map(|input| &input.queues);
+    let queues = queues.map(|queue| {
+        json!({
+            "name": queue.input,
+            "queue": queue.name.as_str(),
+            "problem": *queue.problem.lock(),
+            "accepted": queue.accepted.load(Relaxed),
+            "dead": queue.dead.load(Relaxed),
+        })
     });
     Ok(Json(json!({
         "name": server.config.name,
         "version": env!("CARGO_PKG_VERSION"),
         "time": Utc::now(),
         "not_ready": server.health.not_ready.lock().clone(),
+        "generation": generation.id,
+        "own_generation": routing.generation,
+        "workers": overview.workers,
         "topics": server.config.kafka.topics,
-        "inputs": queues.collect::<Vec<_>>(),
-        "sinks": sinks,
-        "unreadable": dead_of(None),
+        "inputs": Vec::from_iter(queues),
+        "sinks": Vec::from_iter(sinks),
+        "unreadable": dead.map(|dead| dead.get(&None).copied().unwrap_or(0)),
+        "dead_of_former_sinks": overview.dead_of_former_sinks,
         "approvals": approvals,
     })))
 }
 
-fn describe(sink: &SinkClient, routing: &Routing, dead: Option<usize>) -> Value {
-    let now = sink.status.now.lock().clone();
-    let all_counts: Vec<_> = sink.status.routes.lock().values().cloned().collect();
+async fn trend(State(server): State<Shared>, caller: Caller) -> Result<Json<Value>, ApiError> {
+    caller.require(Right::Read)?;
+    let generation = known_generation(&server, &server.engine.routing());
+    let points = last_hour(&server.control.table(), &generation);
+    Ok(Json(json!({ "points": points })))
+}
+
+/// It asks Kafka nothing, so that a worker that cannot reach it still answers.
+fn known_generation(server: &Server, routing: &Routing) -> Generation {
+    let current = server.control.table().current();
+    current.unwrap_or_else(|| Generation::of(&server.kafka, routing, Utc::now(), false))
+}
+
+/// The routes and calls are those of this worker's own config.
+fn describe(sink: &SinkOverview, routing: &Routing) -> Value {
     let route = |route: &Route| {
         json!({
             "name": route.name,
             "index": route.index,
             "types": route.types.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "when": route.when.as_ref().map(|when| eventfan_core::redact(when.source())),
-            "counts": sum(std::slice::from_ref(&route.counts)),
+            "counts": sink.route_counts.get(&route.name).copied().unwrap_or_default(),
         })
     };
-    json!({
-        "name": sink.name,
-        "kind": sink.settings.kind,
-        "state": now.state,
-        "last_error": now.last_error,
-        "last_error_at": now.last_error_at,
-        "lag": now.lag,
-        "lag_seconds": now.lag_seconds(),
-        "parked": now.parked,
-        "detached": now.detached,
-        "dead": dead,
-        "counts": sum(&all_counts),
-        "routes": routing.routes_to(&sink.name).iter().map(|each| route(each)).collect::<Vec<_>>(),
-        "calls": sink.call_sites().into_iter().map(|site| site.sink).collect::<std::collections::BTreeSet<_>>(),
-    })
-}
+    let routes = routing.routes_to(&sink.name).iter().map(|each| route(each));
+    let call_sites = routing
+        .sinks
+        .named(&sink.name)
+        .map_or_default(|own| own.call_sites());
+    let calls: BTreeSet<_> = call_sites.into_iter().map(|site| site.sink).collect();
 
-fn sum(routes: &[std::sync::Arc<RouteCounts>]) -> Value {
-    let of = |pick: fn(&RouteCounts) -> &AtomicU64| {
-        routes
-            .iter()
-            .map(|counts| pick(counts).load(Relaxed))
-            .sum::<u64>()
-    };
-    json!({
-        "done": of(|counts| &counts.done),
-        "unavailable": of(|counts| &counts.unavailable),
-        "retry": of(|counts| &counts.retry),
-        "reject": of(|counts| &counts.reject),
-        "dead": of(|counts| &counts.dead),
-        "suppressed": of(|counts| &counts.suppressed),
-    })
+    let mut fields = json!(sink);
+    fields["routes"] = routes.collect();
+    fields["calls"] = json!(calls);
+    fields
 }

@@ -1,6 +1,5 @@
 //! Counts over the whole deployment. They cost Kafka or the store some work, so callers share them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,18 +7,20 @@ use eventfan_approval::{Approvals, State};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use crate::control::{Control, Generation};
 use crate::dead::{DeadIndex, DeadMirror};
+use crate::deployment::{Backlogs, DeadCounts};
+use crate::kafka::Kafka;
 
 /// How long a caller waits for a new count before it takes the last one.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A count is reused for this many times as long as it took.
 const REST: u32 = 10;
-
-/// By sink. Unreadable records count under `None`.
-pub type DeadCounts = HashMap<Option<String>, usize>;
+const LONGEST_REST: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Totals {
+    backlogs: Arc<Cached<Backlogs>>,
     dead: Arc<Cached<DeadCounts>>,
     approvals: Arc<Cached<ApprovalCounts>>,
 }
@@ -31,10 +32,25 @@ pub struct ApprovalCounts {
 }
 
 impl Totals {
+    pub async fn backlogs(
+        &self,
+        kafka: Arc<Kafka>,
+        control: Arc<Control>,
+        generation: Generation,
+    ) -> Option<Backlogs> {
+        // They change all the time, and a console must not lag far behind `status`.
+        const LONGEST_REST: Duration = Duration::from_millis(500);
+        let read = async move { Backlogs::read(&kafka, &control, &generation).await.ok() };
+        self.backlogs.get(read, LONGEST_REST).await
+    }
+
     pub async fn dead(&self, mirror: &Arc<DeadMirror>) -> Option<DeadCounts> {
         let mirror = mirror.clone();
         self.dead
-            .get(async move { mirror.ask(DeadIndex::count_by_sink).await.ok() })
+            .get(
+                async move { mirror.ask(DeadIndex::count_by_sink).await.ok() },
+                LONGEST_REST,
+            )
             .await
     }
 
@@ -43,15 +59,14 @@ impl Totals {
         *self.dead.good_until.lock() = Instant::now();
     }
 
-    pub async fn approvals(&self, approvals: &Approvals) -> Option<ApprovalCounts> {
-        let approvals = approvals.clone();
+    pub async fn approvals(&self, approvals: Approvals) -> Option<ApprovalCounts> {
         let count = async move {
             Some(ApprovalCounts {
                 pending: approvals.count(State::Pending).await.ok()?,
                 failed: approvals.count(State::Failed).await.ok()?,
             })
         };
-        self.approvals.get(count).await
+        self.approvals.get(count, LONGEST_REST).await
     }
 }
 
@@ -76,8 +91,8 @@ impl<T: Clone + Send + 'static> Cached<T> {
     async fn get(
         self: &Arc<Self>,
         count: impl Future<Output = Option<T>> + Send + 'static,
+        longest_rest: Duration,
     ) -> Option<T> {
-        const LONGEST_REST: Duration = Duration::from_secs(60);
         let refresh = async {
             let turn = self.counting.clone().acquire_owned().await;
             let cached = self.clone();
@@ -87,7 +102,7 @@ impl<T: Clone + Send + 'static> Cached<T> {
                     let value = count.await;
                     *cached.value.lock() = value;
                     *cached.good_until.lock() =
-                        Instant::now() + LONGEST_REST.min(start.elapsed() * REST);
+                        Instant::now() + longest_rest.min(start.elapsed() * REST);
                     drop(turn);
                 });
                 let _ = counting.await;

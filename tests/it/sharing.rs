@@ -193,19 +193,17 @@ async fn a_worker_that_may_not_use_its_group_is_not_ready() {
         allow.everyone.if.no.acl.found=true";
     let broker = OwnServer::start_with("kafka", 5300, authorizer).await;
     let site = Site::new(broker.cluster(), 1).await;
-    site.cluster
-        .deny_group(&format!("{}.default.workers", site.name));
+    let group = format!("{}.default.workers", site.name);
+    site.cluster.deny_group(&group, &site.topic).await;
     site.configure(&(SERVER.to_owned() + &hook(&Endpoint::accepting().await, "")));
     let worker = site.worker();
-    worker.logs("cannot read the consumer groups").await;
-    let readiness = Api::listening(&worker)
-        .await
-        .get("/readyz")
-        .await
-        .expect(503);
-    assert!(
-        readiness.body.contains("authorization failed"),
-        "{}",
-        readiness.body
-    );
+    let api = Api::listening(&worker).await;
+    eventually("the refusal", async || {
+        let readiness = api.get("/readyz").await.expect(503);
+        readiness
+            .body
+            .contains("authorization failed")
+            .then_some(())
+    })
+    .await;
 }

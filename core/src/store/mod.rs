@@ -14,4 +14,9 @@ use crate::verdict::Failure;
 pub trait Store: History + Documents {
     /// Tries the connection and credentials, and says what it reached.
     async fn check(&self) -> Result<String, Failure>;
+
+    /// Tells one SQLite file from another. A store that workers reach over the network has none.
+    async fn private_id(&self) -> Result<Option<String>, Failure> {
+        Ok(None)
+    }
 }

@@ -1,6 +1,6 @@
-//! Routes, cases and lookups: the part of the config that a reload replaces.
+//! Routes, cases and lookups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use eventfan_core::{Condition, List, Pattern, Period, Template};
@@ -8,13 +8,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-/// All that a reload replaces.
+/// What decides each event's deliveries.
 pub struct Rules<'a> {
     pub routes: &'a [RouteConfig],
     pub cases: &'a [CaseConfig],
     pub lookups: &'a BTreeMap<String, LookupConfig>,
-    /// The sinks' tables, of which only `paused` is read.
-    pub sinks: &'a BTreeMap<String, Map<String, Value>>,
+    /// The sinks that the config pauses, by name.
+    pub paused: BTreeSet<String>,
+    /// A hash of the config, by which workers tell whether they run the same one.
+    pub generation: String,
 }
 
 /// What some types of event are about.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use eventfan_core::{ConfigError, Period, settings};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use eventfan_core::time::parse_moment;
@@ -20,7 +20,7 @@ pub struct SinkSettings {
     pub kind: String,
     /// How many calls run at once on each worker. The default depends on the kind.
     pub concurrency: Option<NonZeroUsize>,
-    /// The most deliveries from each worker: a number per second, or text such as `600/m`.
+    /// The most calls from all workers together: a number per second, or text such as `600/m`.
     pub rate: Option<Rate>,
     /// How long one attempt may take.
     #[serde(default = "default_timeout")]
@@ -33,6 +33,8 @@ pub struct SinkSettings {
     pub paused: bool,
     /// Where a new sink starts: `earliest`, or a time such as `2027-01-31T09:00:00Z`.
     pub start: Option<Start>,
+    /// The name that the sink first had. With it, a renamed sink keeps its position and its delivery ids.
+    pub was: Option<String>,
     /// Do not deliver an event that its producer sends again. On by default, except for `audit` and `approval`.
     pub suppress_repeats: Option<bool>,
     /// Sinks with the same group are read together, and apart from all others. `run --only` selects whole groups.
@@ -41,7 +43,7 @@ pub struct SinkSettings {
 }
 
 impl SinkSettings {
-    pub const KEYS: [&str; 9] = [
+    pub const KEYS: [&str; 10] = [
         "kind",
         "concurrency",
         "rate",
@@ -49,6 +51,7 @@ impl SinkSettings {
         "retry_for",
         "paused",
         "start",
+        "was",
         "suppress_repeats",
         "group",
     ];
@@ -118,15 +121,24 @@ impl JsonSchema for Rate {
     }
 }
 
-/// Where a sink starts on a partition that it has never read.
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
+/// Where a sink starts on a topic that it has never read.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
 #[schemars(with = "String")]
 pub enum Start {
     /// At the oldest record.
     Earliest,
     /// At the first record from this time on.
     At(DateTime<Utc>),
+}
+
+impl From<Start> for String {
+    fn from(start: Start) -> Self {
+        match start {
+            Start::Earliest => "earliest".into(),
+            Start::At(time) => time.to_rfc3339(),
+        }
+    }
 }
 
 impl TryFrom<String> for Start {

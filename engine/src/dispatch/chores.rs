@@ -135,7 +135,7 @@ impl Dispatcher {
             pending,
         } = parking;
         let sink = self.outlets[place].sink.clone();
-        let row = task.parked_row(&sink.name, slip, failure.map(|failure| failure.cause));
+        let row = task.parked_row(&sink.id, slip, failure.map(|failure| failure.cause));
         let writes = parked::park(self.lot(place, pending.assignment), &row, &task.record())
             .context(scratch::FAULT)?;
 

@@ -126,27 +126,36 @@ impl Dispatcher {
             calls: JoinSet::new(),
             timer: Box::pin(tokio::time::sleep_until(now.into())),
         };
-        dispatcher.take_up_rules(routing, now);
+        dispatcher.take_up_rules(routing);
+        dispatcher.take_up_pauses(now);
         dispatcher
     }
 
-    /// Goes on by these routes, and by the pauses that are in effect now. No partition may be assigned.
-    pub fn take_up_rules(&mut self, routing: Arc<Routing>, now: Instant) {
+    /// Goes on by these routes. No partition may be assigned.
+    pub fn take_up_rules(&mut self, routing: Arc<Routing>) {
         self.router = Router::new(routing, self.router.sinks.clone());
         let has_lookups = self.router.routing.lookups.is_some();
-        for (scheduler, outlet) in self.schedulers.iter_mut().zip(&self.outlets) {
-            scheduler.set_paused(outlet.sink.is_paused(), now);
+        for scheduler in &mut self.schedulers {
             scheduler.limits_mut().waiting_calls = if has_lookups { WAITING_CALLS } else { 0 };
         }
     }
 
+    /// Starts no more calls to the sinks that are paused now. Call it a few times a second.
+    pub fn take_up_pauses(&mut self, now: Instant) {
+        for (scheduler, outlet) in self.schedulers.iter_mut().zip(&self.outlets) {
+            scheduler.set_paused(outlet.sink.is_paused(), now);
+        }
+    }
+
     /// Why a sink is failing or takes no more records, if so.
-    pub fn trouble_of(&self, sink: usize) -> Option<String> {
-        let is_full = self.schedulers[sink].has_parked_its_most();
+    pub fn trouble_of(&self, sink: usize, now: Instant) -> Option<String> {
+        let scheduler = &self.schedulers[sink];
+        let Outlet { sink, alarm, .. } = &self.outlets[sink];
+        let is_full = scheduler.has_parked_its_most();
         let full = is_full.then(|| {
             format!("{MAX_PARKED} deliveries are parked, so further events wait in Kafka")
         });
-        full.or_else(|| self.outlets[sink].alarm.cause.clone())
+        full.or_else(|| alarm.trouble(!scheduler.is_idle(), sink.settings.timeout.0, now))
     }
 
     /// Takes the calls and reports that have ended, and says whether there were any.
@@ -205,7 +214,8 @@ impl Dispatcher {
         for task in call.retried_payloads() {
             task.planned.delivery.is_retry = true;
         }
-        let outlet = &self.outlets[place];
+        let outlet = &mut self.outlets[place];
+        outlet.alarm.call_began();
         let sink = outlet.sink.clone();
         let has_lookups = self.router.routing.lookups.is_some();
         let withdrawn = has_lookups.then(|| outlet.withdrawn.1.clone());
@@ -271,6 +281,7 @@ impl Dispatcher {
             }
         }
         let now = Instant::now();
+        alarm.call_ended(now);
         let scheduler = &mut self.schedulers[place];
         for concluded in scheduler.settle(call, outcomes, now) {
             let actor = self.replay.as_mut().map(|log| {

@@ -84,17 +84,21 @@ impl Journal {
         retry(&self.activity_topic, || self.emit(activity, hops)).await;
     }
 
-    /// Emits an event of type `eventfan.<kind>` about this moment, in the background.
-    pub fn announce(self: &Arc<Self>, kind: &str, data: Value) {
-        let id = format!("{:032x}", fastrand::u128(..));
-        let event = Activity {
+    /// An event of type `eventfan.<kind>` about this moment.
+    pub fn activity(&self, kind: &str, data: Value) -> Event {
+        let activity = Activity {
             kind,
-            id,
+            id: format!("{:032x}", fastrand::u128(..)),
             time: Utc::now(),
             case: None,
             data,
-        }
-        .into_event(&self.name);
+        };
+        activity.into_event(&self.name)
+    }
+
+    /// Emits such an event in the background.
+    pub fn announce(self: &Arc<Self>, kind: &str, data: Value) {
+        let event = self.activity(kind, data);
         let journal = self.clone();
         self.background
             .spawn(async move { journal.emit_with_retries(&event, 0).await });

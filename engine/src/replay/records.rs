@@ -48,7 +48,7 @@ pub struct Replay {
 
 impl Replay {
     pub fn new(engine: &Arc<Engine>, sink: &str, rate: Option<Rate>, actor: &str) -> Result<Self> {
-        let sink = engine.sinks.named(sink)?.clone();
+        let sink = engine.sinks().named(sink)?.clone();
         if sink.is_paused() {
             bail!("the sink `{}` is paused", sink.name);
         }

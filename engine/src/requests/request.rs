@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::dead::Blob;
 use crate::routing::{Planned, Router, Routing};
-use crate::sinks::Sinks;
 
 #[derive(Serialize, Deserialize)]
 pub struct Request {
@@ -42,13 +41,12 @@ impl Expected {
 
 impl Request {
     pub fn plan(
-        sinks: &Sinks,
         routing: &Arc<Routing>,
         caller: &str,
         events: &[Event],
         retention: Duration,
     ) -> Self {
-        let mut router = Router::new(routing.clone(), sinks.iter().cloned().collect());
+        let mut router = Router::new(routing.clone(), routing.sinks.iter().cloned().collect());
         let mut planned = Vec::new();
         for (place, event) in events.iter().enumerate() {
             for one in router.plan(event.clone(), false) {

@@ -112,8 +112,7 @@ impl Router {
                 (Some(twin), Some(_)) if twin.undecided.is_empty() => {}
                 (Some(twin), Some(when)) => twin.undecided.push(when),
                 (None, undecided) => {
-                    let id =
-                        DeliveryId::new(&scope.event, &self.sinks[*sink].name, &route.with_text);
+                    let id = DeliveryId::new(&scope.event, &self.sinks[*sink].id, &route.with_text);
                     let delivery = Delivery {
                         is_activity,
                         ..Delivery::new(id, scope.clone())

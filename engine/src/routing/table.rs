@@ -1,7 +1,7 @@
-//! The routes, cases and lookups that are in effect.
+//! The sinks, routes, cases and lookups that are in effect.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use eventfan_core::{AnyWith, Condition, ConfigError, DeliveryId, Event, Lookups, Scope};
@@ -21,7 +21,13 @@ pub struct Routing {
     pub routes: BTreeMap<String, Vec<Arc<Route>>>,
     pub cases: Vec<CaseConfig>,
     pub lookups: Option<Arc<dyn Lookups>>,
-    sinks: Sinks,
+    pub sinks: Sinks,
+    /// The sinks that the config pauses, by name.
+    pub paused: BTreeSet<String>,
+    /// The sinks that lookups or other sinks call, by name.
+    pub called: BTreeSet<String>,
+    /// See [`Rules::generation`].
+    pub generation: String,
     /// The `with` tables of calls between sinks, by sink and table. A reload drops them with the templates they hold.
     prepared_calls: Mutex<HashMap<(String, String), AnyWith>>,
 }
@@ -40,11 +46,11 @@ impl Routing {
             }
             let mut with = Value::from(route.with.clone());
             with.sort_all_objects();
-            for sink in route.to.iter() {
+            for named in route.to.iter() {
                 let sink = sinks
-                    .named(sink)
+                    .named(named)
                     .map_err(|error| here(ConfigError::new(error).at("to")))?;
-                let name = names.unique(&sink.name, &label, index);
+                let name = names.unique(named, &label, index);
                 let prepared = sink.prepare_route(&with).map_err(here)?;
                 routes
                     .entry(sink.name.clone())
@@ -62,8 +68,13 @@ impl Routing {
                     }));
             }
         }
+        let call_sites = sinks.iter().flat_map(|sink| sink.call_sites());
+        let by_lookups = rules.lookups.values().map(|lookup| lookup.call.clone());
         Ok(Self {
             routes,
+            paused: rules.paused.clone(),
+            called: call_sites.map(|site| site.sink).chain(by_lookups).collect(),
+            generation: rules.generation.clone(),
             cases: rules.cases.to_vec(),
             lookups: LookupCache::compile(rules.lookups, sinks)?,
             sinks: sinks.clone(),

@@ -98,7 +98,7 @@ impl<T> Scheduler<T> {
                 self.gathering_since.unwrap_or(now) + self.limits.linger,
             ),
         };
-        Some((source, time.max(self.pace.next_turn())))
+        Some((source, time.max(self.pace.next_turn(now))))
     }
 
     fn is_turn_of_retries(&self) -> bool {
@@ -117,7 +117,7 @@ impl<T> Scheduler<T> {
     fn take_batch(&mut self, source: Source, is_probe: bool, now: Instant) -> Vec<Box<Ticket<T>>> {
         let mut tickets = Vec::new();
         let mut most = if is_probe { 1 } else { self.limits.batch };
-        while tickets.len() < most && self.pace.next_turn() <= now {
+        while tickets.len() < most && self.pace.next_turn(now) <= now {
             let queue = match source {
                 Source::Ready => &mut self.ready,
                 Source::Retries => &mut self.retries,

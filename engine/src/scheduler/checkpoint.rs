@@ -9,7 +9,7 @@
 //! - `<parts>` are pairs of a distance from `<offset>` and the mark of a finished delivery in that unfinished record.
 //!
 //! Numbers in the lists are in base 32, lowest digit first, and the second half of `DIGITS` says that more follow.
-//! While the sink is failing, `!<cause>` follows as far as there is room, so that `status` can tell from anywhere.
+//! A `!` and any text may follow, and mean nothing.
 
 const VERSION: &str = "ef2";
 const DIGITS: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -29,8 +29,6 @@ pub struct Checkpoint {
     /// How many of the partition's deliveries are parked.
     pub parked: usize,
     pub past: Option<PastStart>,
-    /// Why the sink is failing, if it is.
-    pub failure: Option<String>,
 }
 
 /// From where the log must be read again, to know which of the next events are repeats.
@@ -49,7 +47,6 @@ impl Checkpoint {
             finished_parts: Vec::new(),
             parked: 0,
             past: None,
-            failure: None,
         }
     }
 
@@ -60,6 +57,22 @@ impl Checkpoint {
         self.finished_parts.retain(|(record, _)| *record < offset);
         self.past = None;
         self
+    }
+
+    /// With every record below this offset taken as finished.
+    pub fn skipped_to(mut self, offset: i64) -> Self {
+        self.next = self.next.max(offset);
+        self.unfinished.retain(|record| *record >= offset);
+        self.finished_parts.retain(|(record, _)| *record >= offset);
+        // A skipped event was not delivered, so it must not suppress its repeats.
+        self.past = None;
+        self
+    }
+
+    /// How many offsets below this one are unfinished or unread.
+    pub fn unfinished_before(&self, end: i64) -> u64 {
+        let listed = self.unfinished.partition_point(|offset| *offset < end);
+        listed as u64 + (end - self.next).max(0).unsigned_abs()
     }
 
     /// The offset to commit.
@@ -81,18 +94,7 @@ impl Checkpoint {
             push_number(&mut text, self.next.abs_diff(past.offset.min(self.next)));
         }
         text.push(':');
-        text += &self.lists().0;
-        if let Some(cause) = &self.failure {
-            text.push('!');
-            text.extend(
-                cause
-                    .chars()
-                    .filter(|letter| !letter.is_control())
-                    .take(200),
-            );
-        }
-        text.truncate(text.floor_char_boundary(MAX_METADATA));
-        text
+        text + &self.lists().0
     }
 
     /// `<steps>:<parts>`, and whether all parts are in it.
@@ -121,9 +123,7 @@ impl Checkpoint {
     }
 
     fn parse(offset: i64, metadata: &str) -> Option<Self> {
-        let (metadata, failure) = metadata
-            .split_once('!')
-            .map_or((metadata, None), |(own, cause)| (own, Some(cause.into())));
+        let metadata = metadata.split('!').next()?;
         let (written_for, notes, steps, parts) = match metadata.split(':').collect::<Vec<_>>()[..] {
             ["ef1", offset, steps, parts] => (offset, "", steps, parts),
             [VERSION, offset, notes, steps, parts] => (offset, notes, steps, parts),
@@ -132,10 +132,7 @@ impl Checkpoint {
         if written_for.parse() != Ok(offset) {
             return None;
         }
-        let mut checkpoint = Self {
-            failure,
-            ..Self::at(offset)
-        };
+        let mut checkpoint = Self::at(offset);
         for step in numbers(steps)? {
             checkpoint.unfinished.push(checkpoint.next);
             checkpoint.next = checkpoint.next.checked_add_unsigned(step)?;
@@ -207,6 +204,9 @@ mod tests {
             ..Checkpoint::at(1100)
         };
         assert_eq!(Checkpoint::decode(1000, "ef1:1000:BnB8B:BhB"), checkpoint);
+
+        let with_cause = "ef1:1000:BnB8B:BhB!HTTP 503: down";
+        assert_eq!(Checkpoint::decode(1000, with_cause), checkpoint);
 
         checkpoint.parked = 2;
         checkpoint.past = Some(PastStart {

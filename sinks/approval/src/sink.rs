@@ -52,6 +52,7 @@ impl Sink for Approval {
         Traits {
             // A request that comes again after an expiry opens a new approval.
             knows_repeats: true,
+            uses_store: true,
             ..Traits::default()
         }
     }

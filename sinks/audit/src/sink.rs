@@ -66,6 +66,7 @@ impl Sink for Audit {
     fn traits(&self) -> Traits {
         Traits {
             batch: 500,
+            uses_store: true,
             linger: Duration::from_millis(50),
             ordered: false,
             // A receipt would be stored in turn, and tell no more than the entry does.

@@ -226,7 +226,13 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
         }
         _ => (
             kind.replace('.', " "),
-            vec![say("", &data["sink"]), say("cause: ", &data["cause"])],
+            vec![
+                say("", &data["sink"]),
+                actor,
+                say("until ", &data["until"]),
+                say("records: ", &data["records"]),
+                say("cause: ", &data["cause"]),
+            ],
         ),
     };
     (

@@ -77,7 +77,7 @@ impl Verification {
         repair: bool,
     ) -> Result<Self> {
         app.kafka.check_input_topics().await?;
-        let start = match app.engine.sinks.named(name)?.settings.start {
+        let start = match app.engine.sinks().named(name)?.settings.start {
             Some(Start::At(time)) => Some(time),
             _ => None,
         };
@@ -90,8 +90,12 @@ impl Verification {
             .iter()
             .map(|(partition, _)| partition.clone())
             .collect();
-        let sinks = vec![app.engine.sinks.named(name)?.clone()];
-        let commits = app.kafka.positions(&sinks, &partitions).await?.remove(0);
+        let sinks = vec![app.engine.sinks().named(name)?.clone()];
+        let commits = app
+            .kafka
+            .positions(&[&sinks[0].id], &partitions)
+            .await?
+            .remove(0);
         let committed: Offsets = commits
             .into_iter()
             .map(|(partition, commit)| (partition, commit.offset))
@@ -99,9 +103,7 @@ impl Verification {
         let is_behind = reader.ranges.iter().any(|(partition, range)| {
             range.end > committed.get(partition).copied().unwrap_or(range.start)
         });
-        // Where the broker will not say, a backlog counts as missing.
-        let is_running =
-            is_behind && app.kafka.workers_in(&sinks[0].settings.group).await > Some(0);
+        let is_running = is_behind && is_read_for(app, &sinks[0].id).await?;
         app.store.refresh().await?;
         Ok(Self {
             summary: Summary {
@@ -211,6 +213,16 @@ impl Verification {
                 .is_none_or(|next| position.offset >= *next)
         })
     }
+}
+
+/// Whether a live worker reads for the sink.
+async fn is_read_for(app: &App, sink: &str) -> Result<bool> {
+    app.control.connect_and_listen().await?;
+    let table = app.control.table();
+    let mut reports = table
+        .live_workers()
+        .filter_map(|worker| worker.sinks.get(sink));
+    Ok(reports.any(|report| report.group.is_some()))
 }
 
 async fn unchecked_topics(app: &App, reader: &Reader) -> Result<BTreeMap<Arc<str>, Unchecked>> {

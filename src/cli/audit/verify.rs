@@ -29,9 +29,8 @@ pub struct Verify {
 impl Verify {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
         let app = invocation.app()?;
-        let sinks: Vec<_> = app
-            .engine
-            .sinks
+        let all = app.engine.sinks();
+        let sinks: Vec<_> = all
             .of_kind::<Audit>()
             .filter(|(name, _)| !app.topics_of(name).is_empty())
             .collect();

@@ -68,7 +68,7 @@ impl<'a> Rehearsal<'a> {
     /// Each delivery: its `sink`, `route` and `recipient`, with the fields of its preview or an `error`.
     pub async fn deliveries(&self) -> Vec<Value> {
         let mut deliveries = Vec::new();
-        for sink in self.app.engine.sinks.iter() {
+        for sink in self.app.engine.sinks().iter() {
             for mut planned in Router::new(self.app.engine.routing(), vec![sink.clone()])
                 .plan(self.scope.event.clone(), self.is_activity)
             {

@@ -116,7 +116,7 @@ impl Case {
             let name = delivery["sink"]
                 .as_str()
                 .ok_or_else(|| ConfigError::new("add the key `sink`"));
-            name.and_then(|name| Ok(app.engine.sinks.named(name)?))
+            name.and_then(|name| Ok(app.engine.sinks().named(name).map(drop)?))
                 .map_err(|error| error.at(index).at("expect"))?;
         }
         let known = &app.config.lookups;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use eventfan_engine::{Checkpoint, Partition, Scheduler};
+use eventfan_engine::{Partition, Scheduler};
 
 use super::member::Member;
 use super::messages::{Action, CommitEntry, CommitRound, GroupEntry, SinkCommit};
@@ -96,11 +96,8 @@ impl Member {
             return true;
         }
         state.seats().all(|(sink, seat)| {
-            let committed = seat.committed.clone().map(|committed| Checkpoint {
-                failure: None,
-                ..committed
-            });
-            seat.is_copied && committed == Some(state.checkpoint(sink, seat, &schedulers[sink]))
+            seat.is_copied
+                && seat.committed == Some(state.checkpoint(sink, seat, &schedulers[sink]))
         })
     }
 
@@ -146,10 +143,7 @@ impl Member {
             let Some(seat) = &state.seats[sink] else {
                 continue;
             };
-            let checkpoint = Checkpoint {
-                failure: self.sinks[sink].failure.clone(),
-                ..state.checkpoint(sink, seat, scheduler)
-            };
+            let checkpoint = state.checkpoint(sink, seat, scheduler);
             let is_new = seat.committed.as_ref() != Some(&checkpoint);
             has_changed |= is_new;
             // A copy that somebody else wrote would count for more than our position, so the first commit replaces it.

@@ -45,8 +45,6 @@ pub struct Parting {
 
 #[derive(Default)]
 pub struct SinkState {
-    /// Why it is failing, if it is. Each commit carries that, so that `status` can tell from anywhere.
-    pub failure: Option<String>,
     /// It has held up a reader while getting little done, so other sinks no longer wait for it.
     pub is_slow: bool,
     /// At how many ticks in a row it has done so.
@@ -141,10 +139,6 @@ impl Member {
         self.unseat_full_sinks(schedulers, now);
         self.seat_waiting_sinks(schedulers, now);
         self.begin_commit(schedulers, now);
-    }
-
-    pub fn set_failure(&mut self, sink: usize, failure: Option<String>) {
-        self.sinks[sink].failure = failure;
     }
 
     /// Whether it is free for the next rebalance or reload.

@@ -51,6 +51,13 @@ impl Member {
         self.begin_drain(schedulers, parting, now);
     }
 
+    /// These sinks are to skip records, which the survey after the reload sees to.
+    pub fn hurry(&mut self, sinks: Vec<usize>, now: Instant) {
+        if let Phase::Draining { drain, .. } = &mut self.phase {
+            drain.hurry(sinks, now);
+        }
+    }
+
     /// The group has gone on without this member. Others may have the partitions that it is giving up, so there is
     /// no use in draining or committing them.
     pub fn on_assignment_lost<T>(&mut self, schedulers: &mut [Scheduler<T>]) {

@@ -42,7 +42,7 @@ struct Ruling {
 
 /// Whoever may decide or mend an approval needs to see what it is about.
 fn approvals_for(server: &Shared, caller: &Caller) -> Approvals {
-    let approvals = server.approvals.clone();
+    let approvals = server.approvals();
     let approvals = if caller.can(Right::Decide) {
         approvals.for_voter(caller.actor())
     } else {

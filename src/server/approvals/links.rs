@@ -47,7 +47,7 @@ async fn status(
         .get(header::ACCEPT)
         .and_then(|value| value.to_str().ok())
         .is_some_and(|media| media.contains("json"));
-    match server.approvals.status(&id, &key).await {
+    match server.approvals().status(&id, &key).await {
         Ok(approval) if wants_json => {
             let mut shown = json!(approval);
             let is_public = |name: &str| {
@@ -69,7 +69,7 @@ async fn status(
 
 /// Mail scanners follow links, so this decides nothing.
 async fn show(State(server): State<Shared>, Path((id, token)): Path<(String, String)>) -> Response {
-    match server.approvals.ticket(&id, &token).await {
+    match server.approvals().ticket(&id, &token).await {
         Ok(ticket) => page::ticket(&ticket, None).into_response(),
         Err(error) => refuse(error, false),
     }
@@ -101,7 +101,7 @@ async fn answer(
         decision,
         reason: reason.trim().replace("\r\n", "\n"),
     };
-    let (ticket, refusal) = match server.approvals.vote(&id, &token, &answer).await {
+    let (ticket, refusal) = match server.approvals().vote(&id, &token, &answer).await {
         Ok((_, Err(Refusal::LongReason))) => return refuse(Refusal::LongReason.into(), is_json),
         Ok((ticket, result)) => (ticket, result.err()),
         Err(error) => return refuse(error, is_json),

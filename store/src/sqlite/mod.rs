@@ -71,6 +71,26 @@ impl Store for Sqlite {
             self.writer.file.path.display()
         ))
     }
+
+    async fn private_id(&self) -> Result<Option<String>, Failure> {
+        const MARK: &str = "
+            INSERT INTO documents VALUES ('file', 'id', '', '', 0, NULL, 0, hex(randomblob(8)))
+            ON CONFLICT DO UPDATE SET body = body RETURNING body";
+        let marking = self
+            .writer
+            .run(|db| db.query_row(MARK, [], |row| row.get(0)));
+        let mark: String = marking.await?;
+        // A copy of the file has the same mark.
+        let (_, inode) = self
+            .writer
+            .file
+            .identity
+            .get()
+            .copied()
+            .flatten()
+            .unwrap_or_default();
+        Ok(Some(format!("{mark}-{inode}")))
+    }
 }
 
 struct File {

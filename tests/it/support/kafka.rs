@@ -106,9 +106,22 @@ impl Cluster {
             .unwrap();
     }
 
-    /// Adds an ACL that denies everybody the use of a consumer group. rdkafka does not wrap that request.
+    /// Returns when the broker denies everybody the use of a consumer group, such as for this topic.
+    pub async fn deny_group(&self, group: &str, topic: &str) {
+        let consumer: BaseConsumer = self.client().set("group.id", group).create().unwrap();
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition(topic, 0);
+        super::until("the ACL", || {
+            self.add_denying_acl(group);
+            let answer = consumer.committed_offsets(partitions.clone(), Duration::from_secs(2));
+            answer.is_err_and(|error| error.to_string().contains("authorization failed"))
+        })
+        .await;
+    }
+
+    /// rdkafka does not wrap this request.
     #[allow(unsafe_code)]
-    pub fn deny_group(&self, group: &str) {
+    fn add_denying_acl(&self, group: &str) {
         use rdkafka::bindings::*;
         let admin = self.admin();
         let client = admin.inner().native_ptr();
@@ -128,7 +141,7 @@ impl Cluster {
             );
             let queue = rd_kafka_queue_new(client);
             rd_kafka_CreateAcls(client, &mut acl, 1, std::ptr::null(), queue);
-            rd_kafka_event_destroy(rd_kafka_queue_poll(queue, -1));
+            rd_kafka_event_destroy(rd_kafka_queue_poll(queue, 10_000));
             rd_kafka_queue_destroy(queue);
             rd_kafka_AclBinding_destroy(acl);
         }

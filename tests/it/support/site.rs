@@ -31,9 +31,9 @@ impl Site {
         };
         site.cluster.create_topic(&site.topic, partitions).await;
         if site.cluster.is_mock() {
-            for own in ["activity", "dead", "parked"] {
+            for (own, partitions) in [("activity", 1), ("dead", 1), ("parked", 1), ("control", 2)] {
                 site.cluster
-                    .create_topic(&format!("{}.{own}", site.name), 1)
+                    .create_topic(&format!("{}.{own}", site.name), partitions)
                     .await;
             }
         }

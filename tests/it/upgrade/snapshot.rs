@@ -16,7 +16,13 @@ use crate::approvals::{SEARCH_ENGINE, delete_indices};
 use crate::support::{Cluster, PATIENCE, Site};
 
 /// The end of each topic's name, and its number of partitions.
-const TOPICS: [(&str, i32); 4] = [("in", 1), ("activity", 3), ("dead", 1), ("parked", 1)];
+const TOPICS: [(&str, i32); 5] = [
+    ("in", 1),
+    ("activity", 3),
+    ("dead", 1),
+    ("parked", 1),
+    ("control", 2),
+];
 /// The end of each group's name.
 const GROUPS: [&str; 7] = [
     "audit",

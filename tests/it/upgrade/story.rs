@@ -128,8 +128,15 @@ impl Deployment {
                 .pop()
         })
         .await;
-        self.until_backlogs_are([0, 2, 0, 0]).await;
-        assert!(worker.end("TERM").await.success());
+        // A receipt may be written just before the stop, and the history must have that too.
+        loop {
+            self.until_backlogs_are([0, 2, 0, 0]).await;
+            assert!(worker.end("TERM").await.success());
+            if self.backlogs().await == [0, 2, 0, 0] {
+                break;
+            }
+            worker = site.worker();
+        }
 
         let mut listings = Vec::new();
         for command in LISTINGS {
@@ -230,16 +237,19 @@ impl Deployment {
         self.until_backlogs_are([0, 2, 0, 0]).await;
     }
 
-    /// Each sink's lag, and what is parked for it.
     async fn until_backlogs_are(&self, wanted: [u64; 4]) {
         eventually("the commits", async || {
-            let rows = self.site.json(&["status"]).await;
-            rows.iter()
-                .map(|row| row["lag"].as_u64().unwrap() + row["parked"].as_u64().unwrap())
-                .eq(wanted)
-                .then_some(())
+            (self.backlogs().await == wanted).then_some(())
         })
         .await;
+    }
+
+    /// Each sink's lag, and what is parked for it.
+    async fn backlogs(&self) -> Vec<u64> {
+        let rows = self.site.json(&["status"]).await;
+        rows.iter()
+            .map(|row| row["lag"].as_u64().unwrap() + row["parked"].as_u64().unwrap())
+            .collect()
     }
 
     fn callback_path(&self, event_id: &str) -> Option<String> {

@@ -203,10 +203,6 @@ impl Worker {
         }
         self.pass_on_positions(outside);
         self.notice_lost_assignment();
-        for (sink, scheduler) in self.schedulers.iter().enumerate() {
-            let failure = scheduler.is_down().then(|| "it is down".to_owned());
-            self.member.set_failure(sink, failure);
-        }
         self.member
             .on_bounds(&mut self.schedulers, &outside.seen_bounds, outside.now);
         self.member.on_tick(&mut self.schedulers, outside.now);

@@ -1,24 +1,24 @@
 //! Runs a worker: the server, the inputs and the consumers, from start to a bounded stop.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use eventfan_engine::{SinkClient, UnknownSink};
+use anyhow::{Context, Result};
 use eventfan_stand_ins::Mailbox;
 use futures::FutureExt;
 use futures::future::FusedFuture;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::tasks::Tasks;
 use crate::app::App;
-use crate::consumer::{Group, Health, SHUTDOWN_TIMEOUT, Setup, Watch, drained, run_group};
+use crate::consumer::{Choice, Health, SHUTDOWN_TIMEOUT, Setup, Watch, drained};
+use crate::control::Presence;
 use crate::dead::DeadMirror;
+use crate::deployment::keep_up;
 use crate::inputs::read_queues;
-use crate::server::{Listening, Server, Serving, Totals};
+use crate::server::{Listening, Server, Serving, Tokens, Totals};
 
 /// How long a stopping worker waits for activity that no record depends on.
 const LAST_ACTIVITY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -45,86 +45,91 @@ pub async fn run_with_mailbox(
     options: RunOptions,
     mailbox: Option<Arc<Mailbox>>,
 ) -> Result<()> {
-    let sinks = chosen_sinks(app, &options.only)?;
-    let groups = Group::all_of(&app.engine, &sinks)?;
+    let routing = app.engine.routing();
+    let choice = Choice::new(options.only, &routing)?;
     let stop = options.stop.child_token();
-    // However this ends, even by being dropped, the consumers drain and leave their groups.
-    let _end_consumers = stop.clone().drop_guard();
+    // However this ends, even by being dropped, the inputs stop.
+    let _end_inputs = stop.clone().drop_guard();
 
-    let needed_groups = app.kafka.groups_of(&app.engine.routing(), &sinks);
+    let sinks = choice.sinks(&routing);
+    let needed_groups = app.kafka.groups_of(&routing, &sinks);
     let mut watch = Watch::new(app.kafka.clone(), app.engine.journal.clone(), needed_groups);
+    let presence = Arc::new(Presence::new(
+        app.control.clone(),
+        app.engine.clone(),
+        app.store.clone(),
+    ));
     let dead = Arc::new(DeadMirror::new(app.kafka.clone()));
     let server = serve(app, &watch.health, &dead, mailbox, !options.drain).await?;
-    // A drain does not wait for its topics.
-    let connect = async {
-        if options.drain {
-            return watch.check_readiness().await;
-        }
-        watch.until_ready().await;
-        Ok(())
-    };
-    let Some(connected) = stop.run_until_cancelled(connect).await else {
+    let Some(connected) = stop
+        .run_until_cancelled(connect(&mut watch, &presence, options.drain))
+        .await
+    else {
+        presence.leave().await;
         return Ok(());
     };
     connected?;
 
+    let beating = presence.clone();
+    let mut beating = AbortOnDropHandle::new(tokio::spawn(async move { beating.run().await }));
     let setup = Arc::new(Setup {
         kafka: app.kafka.clone(),
         engine: app.engine.clone(),
+        presence: presence.clone(),
         drain_for: app.config.drain_for.0,
         bounds: watch.bounds.subscribe(),
     });
-    let consumers = groups
-        .into_iter()
-        .map(|group| tokio::spawn(run_group(setup.clone(), group, stop.clone())));
-    let mut consumers = futures::future::try_join_all(consumers).fuse();
-    let deliveries_ended = CancellationToken::new();
-    let mut sinks_work = JoinSet::new();
-    for sink in &sinks {
-        sinks_work.spawn(work_in_background(sink.clone(), deliveries_ended.clone()));
-    }
+    let mut tasks = Tasks::new(setup.clone(), choice.clone());
     // A drain is soon over, and may never be asked for its dead letters.
     let following = (!options.drain).then(|| dead.follow(app.engine.journal.clone()));
     let _following = following.map(|following| AbortOnDropHandle::new(tokio::spawn(following)));
-    tracing::info!(
-        name = app.config.name,
-        sinks = sinks.len(),
-        "the worker is running"
-    );
-    let reading = read_queues(
-        app.inputs.clone(),
-        app.engine.clone(),
-        stop.clone(),
-        options.drain,
-    );
-    let mut inputs = AbortOnDropHandle::new(tokio::spawn(reading)).fuse();
+    let mut inputs = None;
 
-    let drained_if_asked = async {
-        (&mut inputs).await.context("an input panicked")?;
-        if options.drain {
-            drained(&app.kafka, &app.engine, &sinks).await
-        } else {
-            std::future::pending().await
+    let work = async {
+        presence.until_settled().await;
+        watch.set_readiness(&Ok(()));
+        let generation = &routing.generation;
+        tracing::info!(
+            name = app.config.name,
+            generation,
+            sinks = sinks.len(),
+            "the worker is running"
+        );
+        let reading = read_queues(
+            app.inputs.clone(),
+            app.engine.clone(),
+            stop.clone(),
+            options.drain,
+        );
+        let inputs = inputs.insert(AbortOnDropHandle::new(tokio::spawn(reading)).fuse());
+        let drained_if_asked = async {
+            inputs.await.context("an input panicked")?;
+            match options.drain {
+                true => drained(&app.kafka, &app.control, &app.engine, &choice).await,
+                false => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            drained = drained_if_asked => drained,
+            panicked = tasks.run() => panicked,
+            () = watch.follow(&app.engine) => Ok(()),
+            () = keep_up(&app.kafka, &app.engine, &presence) => Ok(()),
         }
     };
     let result = tokio::select! {
         () = stop.cancelled() => Ok(()),
-        drained = drained_if_asked => drained,
-        () = watch.follow(&sinks) => Ok(()),
-        Err(_) = &mut consumers => Err(anyhow!("a consumer panicked")),
+        worked = work => worked,
+        refused = &mut beating => refused.unwrap_or_else(|panic| Err(panic.into())),
     };
 
     *watch.health.not_ready.lock() = Some("stopping".into());
+    presence.begin_stopping();
     stop.cancel();
     let background = &app.engine.journal.background;
     background.close();
     let stopped = async {
-        if !consumers.is_terminated() {
-            let _ = consumers.await;
-        }
-        deliveries_ended.cancel();
-        sinks_work.join_all().await;
-        if !inputs.is_terminated() {
+        tasks.stop().await;
+        if let Some(inputs) = inputs.filter(|inputs| !inputs.is_terminated()) {
             let _ = inputs.await;
         }
         let _ = timeout(LAST_ACTIVITY_TIMEOUT, background.wait()).await;
@@ -138,37 +143,26 @@ pub async fn run_with_mailbox(
             "stopping without waiting any longer; what was not committed will be repeated"
         );
     }
-    server.stop().await;
+    drop(beating);
+    tokio::join!(presence.leave(), server.stop());
     tracing::info!("the worker has stopped");
     result
 }
 
-async fn work_in_background(sink: Arc<SinkClient>, stop: CancellationToken) {
-    const RETRY: Duration = Duration::from_secs(2);
-    while AssertUnwindSafe(sink.run_background(stop.clone()))
-        .catch_unwind()
-        .await
-        .is_err()
-    {
-        tracing::error!(sink = sink.name, "the sink's background work panicked");
-        if stop
-            .run_until_cancelled(tokio::time::sleep(RETRY))
-            .await
-            .is_none()
-        {
-            return;
+/// Waits until the topics are fit for use and the first heartbeat is out. A drain does not wait, but fails.
+async fn connect(watch: &mut Watch, presence: &Presence, is_drain: bool) -> Result<()> {
+    const RETRY: Duration = Duration::from_secs(1);
+    loop {
+        let mut connected = watch.check().await;
+        if connected.is_ok() {
+            connected = presence.beat().await;
         }
+        if connected.is_ok() || is_drain {
+            return connected;
+        }
+        watch.set_readiness(&connected);
+        tokio::time::sleep(RETRY).await;
     }
-}
-
-fn chosen_sinks(app: &App, names: &[String]) -> Result<Vec<Arc<SinkClient>>, UnknownSink> {
-    if names.is_empty() {
-        return Ok(app.engine.sinks.iter().cloned().collect());
-    }
-    names
-        .iter()
-        .map(|name| app.engine.sinks.named(name).cloned())
-        .collect()
 }
 
 /// Starts the server, and shows a generated token if the worker `is_attended`.
@@ -185,14 +179,16 @@ async fn serve(
     let server = Server {
         config: app.config.clone(),
         public_url,
+        kafka: app.kafka.clone(),
+        control: app.control.clone(),
         engine: app.engine.clone(),
         inputs: app.inputs.clone(),
         history: app.history.clone(),
-        approvals: app.approvals.clone(),
+        approvals: app.approvals.subscribe(),
         health: health.clone(),
         dead: dead.clone(),
         mailbox,
-        tokens: crate::server::Tokens::new(&app.config.server),
+        tokens: Tokens::new(app.latest.subscribe()),
         totals: Totals::default(),
         closing: CancellationToken::new(),
     };

@@ -1,0 +1,181 @@
+//! What each worker tells the others, once a second.
+
+use std::collections::BTreeMap;
+use std::ops::{AddAssign, Sub};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use chrono::{DateTime, Utc};
+use eventfan_engine::{RouteCounts, SinkClient};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Heartbeat {
+    /// It is new at each start, and is the record's key.
+    pub id: String,
+    /// The host and process, for people.
+    pub name: String,
+    /// eventfan's.
+    pub release: String,
+    pub started: DateTime<Utc>,
+    pub role: Role,
+    pub generation: String,
+    /// The offset of the generation's row. The highest among live workers is current.
+    pub generation_offset: i64,
+    /// Which SQLite file it uses, if any.
+    pub store: Option<String>,
+    /// By id.
+    pub sinks: BTreeMap<String, SinkReport>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// It has yet to learn whether it may work.
+    Starting,
+    Working,
+    /// A newer config runs, so it reads nothing.
+    Standby,
+    Stopping,
+}
+
+/// How a sink stands on one worker.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SinkReport {
+    /// The group in which the worker reads for it, if it does.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    /// It has joined that group.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_member: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub partitions: usize,
+    #[serde(skip_serializing_if = "is_default")]
+    pub detached: usize,
+    /// Why it is failing now, if it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trouble: Option<String>,
+    /// Some delivery is unfinished or parked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_work: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_error: Option<(DateTime<Utc>, String)>,
+    /// The time of the oldest unfinished record that has been read.
+    #[serde(skip_serializing_if = "is_default")]
+    pub oldest: Option<DateTime<Utc>>,
+    /// Since the worker's start, for each route that has any.
+    #[serde(skip_serializing_if = "is_default")]
+    pub routes: BTreeMap<String, Counts>,
+    /// The offset of the row of the skip that it has carried out on those partitions.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip: Option<i64>,
+    /// Calls wait for its `rate`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wants_turns: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_turn: Option<DateTime<Utc>>,
+}
+
+/// Attempts by verdict, dead letters, and repeats that were not delivered.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub done: u64,
+    pub unavailable: u64,
+    pub retry: u64,
+    pub reject: u64,
+    pub dead: u64,
+    pub suppressed: u64,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl SinkReport {
+    pub fn of(sink: &SinkClient) -> Self {
+        /// A heartbeat holds two of these for each sink, and must stay far below a record's limit.
+        const CAUSE_LENGTH: usize = 300;
+        let shortened = |cause: String| cause.chars().take(CAUSE_LENGTH).collect();
+        let status = sink.status.now.lock().clone();
+        let mut routes = BTreeMap::new();
+        for (route, counts) in sink.status.routes.lock().iter() {
+            let counts = Counts::of(counts);
+            if !is_default(&counts) {
+                routes.insert(route.clone(), counts);
+            }
+        }
+        let now = Instant::now();
+        let on_wall_clock = |turn: Instant| Utc::now() + (turn - now) - (now - turn);
+        Self {
+            group: status.group,
+            is_member: status.is_member,
+            partitions: status.finished.len(),
+            detached: status.detached,
+            trouble: status.trouble.map(shortened),
+            has_work: status.has_work,
+            last_error: status.last_error_at.zip(status.last_error.map(shortened)),
+            oldest: status.oldest,
+            skip: status.skip,
+            routes,
+            wants_turns: sink.pace().is_wanted(now),
+            last_turn: sink.pace().last_turn().map(on_wall_clock),
+        }
+    }
+
+    /// Over all its routes.
+    pub fn counts(&self) -> Counts {
+        self.routes.values().copied().sum()
+    }
+}
+
+impl Counts {
+    fn of(counts: &RouteCounts) -> Self {
+        Self {
+            done: counts.done.load(Relaxed),
+            unavailable: counts.unavailable.load(Relaxed),
+            retry: counts.retry.load(Relaxed),
+            reject: counts.reject.load(Relaxed),
+            dead: counts.dead.load(Relaxed),
+            suppressed: counts.suppressed.load(Relaxed),
+        }
+    }
+
+    /// Attempts that did not succeed.
+    pub fn failed(&self) -> u64 {
+        self.unavailable + self.retry + self.reject
+    }
+
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            done: operation(self.done, other.done),
+            unavailable: operation(self.unavailable, other.unavailable),
+            retry: operation(self.retry, other.retry),
+            reject: operation(self.reject, other.reject),
+            dead: operation(self.dead, other.dead),
+            suppressed: operation(self.suppressed, other.suppressed),
+        }
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        *self = self.combine(other, u64::saturating_add);
+    }
+}
+
+impl Sub for Counts {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, counts| {
+            sum.combine(counts, u64::saturating_add)
+        })
+    }
+}
