@@ -51,6 +51,7 @@ impl Kind {
 /// Every [`Sink`], with the same methods.
 #[allow(missing_docs)]
 pub trait AnySink: Any + Send + Sync {
+    fn with_schema(&self) -> Value;
     fn prepare_with(&self, with: &Value) -> Result<AnyWith, ConfigError>;
     fn fits_route(&self, with: &AnyWith) -> Result<(), ConfigError>;
     fn route_awaits_reply(&self, with: &AnyWith) -> bool;
@@ -76,6 +77,10 @@ pub trait AnySink: Any + Send + Sync {
 }
 
 impl<S: Sink> AnySink for S {
+    fn with_schema(&self) -> Value {
+        settings::schema(<S::With as schemars::JsonSchema>::json_schema)
+    }
+
     fn prepare_with(&self, with: &Value) -> Result<AnyWith, ConfigError> {
         let mut with: S::With = settings::read(with)?;
         self.prepare(&mut with)?;

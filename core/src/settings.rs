@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
+use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -51,6 +52,13 @@ pub fn read<T: DeserializeOwned>(value: &Value) -> Result<T, ConfigError> {
             ..ConfigError::new(reword(&error.inner().to_string()))
         }
     })
+}
+
+/// The JSON Schema of a config type, given its [`JsonSchema::json_schema`].
+pub fn schema(make: fn(&mut SchemaGenerator) -> Schema) -> Value {
+    // Draft 7 is the one that TOML editors know. With no `$ref`, kinds cannot clash over a type's name.
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    make(&mut settings.into_generator()).to_value()
 }
 
 fn reword(message: &str) -> String {

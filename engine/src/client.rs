@@ -98,8 +98,8 @@ impl SinkClient {
 
     /// Resolves a `with` table's references, and has the sink check and load it.
     pub fn prepare(&self, with: &Value) -> Result<AnyWith, ConfigError> {
-        let prepared =
-            resolve_with(with, &self.config_dir).and_then(|with| self.sink.prepare_with(&with));
+        let prepared = resolve_with(with, &self.config_dir, || self.sink.with_schema())
+            .and_then(|with| self.sink.prepare_with(&with));
         prepared.map_err(|error| error.at("with"))
     }
 

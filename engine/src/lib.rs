@@ -29,7 +29,8 @@ mod waits;
 
 pub use self::client::SinkClient;
 pub use self::config::{
-    CaseConfig, LookupConfig, Rate, RouteConfig, Rules, SinkSettings, Start, resolve_config,
+    CaseConfig, LookupConfig, Rate, RouteConfig, Rules, SinkSettings, Start, escape_references,
+    is_credential, is_with_table, resolve_config,
 };
 pub use self::dead::{DeadLetter, Omitted, Original, SharedCopies, is_piece_key};
 pub use self::decoders::Decoders;

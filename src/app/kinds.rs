@@ -1,6 +1,6 @@
 //! The kinds of sink that a config can name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use eventfan_core::{Kind, Sink};
 
@@ -13,17 +13,6 @@ impl Kinds {
     pub fn with<S: Sink>(mut self, name: &'static str) -> Self {
         self.0.insert(name, Kind::of::<S>());
         self
-    }
-
-    /// The variables that these kinds declare.
-    pub(crate) fn variables(&self) -> Vec<&'static str> {
-        let variables: BTreeSet<_> = self
-            .0
-            .values()
-            .flat_map(|kind| kind.variables)
-            .copied()
-            .collect();
-        variables.into_iter().collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The wiring: builds a config's parts in order. No part refers back to it.
 
 mod audit;
+mod barred;
 mod kinds;
 mod parts;
 mod sinks;

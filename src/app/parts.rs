@@ -33,7 +33,7 @@ pub struct App {
     pub(crate) approvals: Approvals,
     /// The base of links. It follows the port that the server really gets.
     pub(crate) public_url: watch::Sender<String>,
-    variables: Vec<&'static str>,
+    kinds: Kinds,
     /// The file at start-up, to tell what a reload leaves out. It holds secrets.
     written: Value,
 }
@@ -45,7 +45,7 @@ impl App {
     }
 
     pub(crate) fn new(source: &Source, kinds: &Kinds) -> Result<Arc<Self>, LoadError> {
-        source.load(&kinds.variables(), |config| {
+        source.load(&kinds.0, |config| {
             Self::build(source, config, kinds).map(Arc::new)
         })
     }
@@ -105,7 +105,7 @@ impl App {
             history,
             approvals,
             public_url,
-            variables: kinds.variables(),
+            kinds: kinds.clone(),
             written: source.as_written(),
         })
     }
@@ -115,7 +115,7 @@ impl App {
     /// Gives the other keys that have changed since start-up. Those take a restart.
     pub fn reload(&self) -> Result<Vec<String>, LoadError> {
         let source = Source::read(&self.source.path)?;
-        source.load(&self.variables, |config| self.engine.apply(&config.rules()))?;
+        source.load(&self.kinds.0, |config| self.engine.apply(&config.rules()))?;
         Ok(restart_keys(&[], &self.written, &source.as_written()))
     }
 

@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use eventfan_core::{ConfigError, Setup, Worker, settings};
+use eventfan_core::{ConfigError, Kind, Setup, Worker, settings};
 use eventfan_engine::{SinkClient, SinkSettings, Sinks};
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 
+use super::barred::BarredSink;
 use super::kinds::Kinds;
-use crate::config::Config;
+use crate::config::{Config, sink_schema};
 
 pub struct SinkBuilder<'a> {
     pub config: &'a Config,
@@ -50,20 +51,26 @@ impl SinkBuilder<'_> {
             timeout: common.timeout.0,
             worker: self.worker.clone(),
         };
-        let sink = (kind.build)(&own, &setup).map_err(suggest_common_key)?;
+        let built = (kind.build)(&own, &setup).map_err(|error| hint_at_all_keys(error, kind));
+        let sink = match self.config.gaps.sinks.get(name) {
+            Some(gap) => Arc::new(BarredSink::new(built, gap.clone())?),
+            None => built?,
+        };
         Ok(SinkClient::new(&setup, common, sink, self.dir.into()))
     }
 }
 
 /// A kind knows only its own keys, so it cannot suggest `concurrency` for `concurency`.
-fn suggest_common_key(error: ConfigError) -> ConfigError {
-    let is_unknown =
-        error.message.starts_with("unknown key") && !error.message.contains("did you mean");
+fn hint_at_all_keys(error: ConfigError, kind: &Kind) -> ConfigError {
     match &error.path[..] {
-        [key] if is_unknown => match settings::unknown("key", key, SinkSettings::KEYS) {
-            message if message.contains("did you mean") => ConfigError { message, ..error },
-            _ => error,
-        },
+        [key] if error.message.starts_with(&format!("unknown key `{key}`")) => {
+            let schema = sink_schema(kind);
+            let known = schema["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(Map::keys);
+            ConfigError::new(settings::unknown("key", key, known)).at(key)
+        }
         _ => error,
     }
 }

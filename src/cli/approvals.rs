@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use eventfan_approval::{Actor, Answer, Approvals, Decision, Details, Filter, Standing, Summary};
 
 use crate::app::App;
+use crate::config::Need;
 use crate::config::Right;
 use crate::invocation::Invocation;
 use crate::output;
@@ -72,7 +73,13 @@ pub struct Ruling {
 
 impl ApprovalsCommand {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = match self {
+            Self::List(_) | Self::Show { .. } => {
+                invocation.app_with(&[Need::Store, Need::Masks, Need::Sinks("approval")])?
+            }
+            // A decision checks the caller's token, and may begin a step that calls any sink.
+            _ => invocation.app()?,
+        };
         let approvals = &app.approvals;
         let decide = async |Ruling {
                                 act,

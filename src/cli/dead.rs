@@ -8,6 +8,7 @@ use eventfan_engine::{
 };
 use serde_json::json;
 
+use crate::config::Need;
 use crate::dead::{DeadIndex, Depth, Order, Selection};
 use crate::invocation::Invocation;
 use crate::output;
@@ -60,7 +61,13 @@ pub enum Dead {
 
 impl Dead {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = match self {
+            Self::Replay { dry_run: false, .. } => invocation.app()?,
+            Self::Drop { dry_run: false, .. } => {
+                invocation.app_with(&[Need::Kafka, Need::Masks])?
+            }
+            _ => invocation.app_with(&[Need::Kafka])?,
+        };
         let (Self::List(selection)
         | Self::Show(selection)
         | Self::Replay { selection, .. }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::dead::show_fields;
 use crate::app::App;
+use crate::config::Need;
 use crate::invocation::Invocation;
 use crate::output::{self, say};
 
@@ -107,7 +108,7 @@ struct Table<'a> {
 
 impl ParkedCommand {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = invocation.app_with(&[Need::Kafka])?;
         let (Self::List(filter)
         | Self::Show(filter)
         | Self::Retry { filter, .. }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use eventfan_core::Event;
 use serde_json::json;
 
+use crate::config::Need;
 use crate::event_file::events_in;
 use crate::inputs::Entrance;
 use crate::invocation::Invocation;
@@ -34,7 +35,7 @@ pub struct Send {
 
 impl Send {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = invocation.app_with(&[Need::Kafka])?;
         let decoder = app.engine.decoders.events.clone().for_input();
         // A pipe can be read only once.
         for file in self

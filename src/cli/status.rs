@@ -9,6 +9,7 @@ use eventfan_engine::{Offsets, SinkClient};
 use serde::Serialize;
 
 use crate::app::App;
+use crate::config::Need;
 use crate::consumer::{progress_of, unasked_history};
 use crate::dead::{DeadIndex, Depth};
 use crate::invocation::Invocation;
@@ -48,7 +49,7 @@ struct ApprovalCounts {
 
 impl Status {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = invocation.app_with(&[Need::Kafka])?;
         app.kafka.check_input_topics().await?;
         let ends = app.kafka.ends_of(&app.kafka.routed_topics()).await?;
         let dead = DeadIndex::read(&app.kafka, Depth::Summaries)

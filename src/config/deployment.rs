@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::gaps::Gaps;
 use super::inputs::InputConfig;
 use super::kafka::KafkaConfig;
 use super::server::ServerConfig;
@@ -22,6 +23,10 @@ pub struct Config {
     /// The prefix of consumer groups, own topics and indices: lower-case letters, digits, `-` and `_`.
     #[serde(default = "default_name")]
     pub name: String,
+    /// Files with more sinks, routes, cases and lookups, such as `teams/*.toml`, relative to this file.
+    // Those are merged in before this is read. The key is here for the schema and for hints.
+    #[serde(default, rename = "include")]
+    _include: List<String>,
     /// The folder of email templates, relative to this file.
     #[serde(default = "default_templates")]
     pub templates: PathBuf,
@@ -54,6 +59,9 @@ pub struct Config {
     /// Which events go where. Every matching route fires.
     #[serde(default)]
     pub routes: Vec<RouteConfig>,
+    /// What a command that needs only a part of the config has done without.
+    #[serde(skip)]
+    pub gaps: Gaps,
 }
 
 impl Config {

@@ -23,4 +23,7 @@ pub struct Config {
     pub tls: Option<Tls>,
     /// The SQLite file, or `:memory:`. The default is `<name>.db` beside the config.
     pub path: Option<PathBuf>,
+    /// Why the store must not be used, if the command was not given its address or login.
+    #[serde(skip)]
+    pub unusable: Option<String>,
 }

@@ -6,6 +6,7 @@ mod search;
 mod sqlite;
 mod terms;
 mod time;
+mod unusable;
 mod words;
 
 use std::path::Path;
@@ -20,6 +21,9 @@ pub use self::config::Config;
 ///
 /// It touches neither network nor disk until it is used. Any number of runtimes may share it.
 pub fn open(config: &Config, name: &str, dir: &Path) -> Result<Arc<dyn Store>, ConfigError> {
+    if let Some(cause) = config.unusable.clone() {
+        return Ok(Arc::new(unusable::Unusable { cause }));
+    }
     let has_login =
         config.username.is_some() || config.password.is_some() || config.api_key.is_some();
     match (&config.url, &config.path) {

@@ -9,7 +9,8 @@ const BASE: &str = "[kafka]\nbrokers = '127.0.0.1:1'\ntopics = ['in']\n[sinks.ho
 async fn start(config: &str) -> Finished {
     let dir = TempDir::new().unwrap();
     std::fs::write(dir.path().join("eventfan.toml"), config).unwrap();
-    Finished::of(eventfan(dir.path(), &["run"]).env("PASSWORD", "hunter2-hunter2")).await
+    let variables = [("PASSWORD", "hunter2-hunter2"), ("EMPTY", "")];
+    Finished::of(eventfan(dir.path(), &["run"]).envs(variables)).await
 }
 
 #[tokio::test]
@@ -19,6 +20,10 @@ async fn each_fault_is_placed_and_explained() {
         ("secrett = 'x'".into(), 7, "did you mean `secret`?"),
         ("concurency = 3".into(), 7, "did you mean `concurrency`?"),
         ("concurrency = '${PASSWORD}'".into(), 7, "sinks.hook.concurrency: expected"),
+        ("paused = '${PASSWORD}'".into(), 7, "expected true or false; check the value of PASSWORD"),
+        ("colour = 3".into(), 7, "batch, concurrency, escape"),
+        ("secret = '${EMPTY}'".into(), 7, "EMPTY is empty"),
+        ("[[routes]]\ntype = '${EMPTY}'\nto = 'hook'".into(), 8, "for an empty list, write ${EMPTY:-}"),
         ("timeout = 'soon'".into(), 7, "write it like 30s"),
         ("rate = 0".into(), 7, "write it like 50"),
         ("secret = '${NOT_SET_ANYWHERE}'".into(), 7, "NOT_SET_ANYWHERE is not set"),
@@ -69,4 +74,51 @@ async fn references_are_resolved_inside_strings_after_parsing() {
         endpoint.accepted()[0].body,
         "a\"b\n[x] from-file else ${ODD} $5"
     );
+}
+
+#[tokio::test]
+async fn a_reference_gives_the_type_that_its_key_takes() {
+    let site = Site::new(Cluster::mock(), 1).await;
+    let endpoint = Endpoint::accepting().await;
+    site.configure(&format!(
+        "[sinks.hook]\nkind = 'webhook'\nurl = '{}'\n\
+         concurrency = '${{N}}'\nmax_reply = '${{N}}'\npaused = '${{PAUSED:-false}}'\n\
+         headers = {{ x-pin = '${{N}}', x-types = '${{TYPES}}' }}\n\
+         [[routes]]\ntype = '${{TYPES}}'\nto = 'hook'\nwith.json.pin = '${{N}}'",
+        endpoint.url
+    ));
+    let events = ["a", "b", "c"].map(|ty| ("", event(ty, ty, serde_json::json!({}))));
+    site.produce(events).await;
+    let variables = [("N", "123"), ("TYPES", "a, c")];
+    let mut run = site.command(&["run", "--drain"]);
+    Finished::of(run.envs(variables)).await.succeeded();
+
+    let requests = endpoint.accepted();
+    assert_eq!(requests.len(), 2);
+    assert_eq!(requests[0].body, r#"{"pin":"123"}"#);
+    assert_eq!(requests[0].headers["x-pin"], "123");
+    assert_eq!(requests[0].headers["x-types"], "a, c");
+}
+
+#[tokio::test]
+async fn a_reference_gives_a_list_in_a_with_table_too() {
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(
+        "[sinks.mail]\nkind = 'email'\nurl = 'smtp://127.0.0.1:1'\nfrom = 'a@example.com'\n\
+         [[routes]]\ntype = '#'\nto = 'mail'\nwith = { to = '${TO}', subject = 's', text = 't' }",
+    );
+    site.write(
+        "event.json",
+        &event(1, "a", serde_json::json!({})).to_string(),
+    );
+    for (to, mails) in [
+        ("jo@example.com,al@example.com", 2),
+        (r#"["Jo <jo@example.com>", "al@example.com"]"#, 2),
+        (r#""Doe, Jo" <jo@example.com>"#, 1),
+    ] {
+        let mut explain = site.command(&["explain", "event.json", "--json"]);
+        let explained = Finished::of(explain.env("TO", to)).await.succeeded();
+        let deliveries = &explained.json_lines()[0]["deliveries"];
+        assert_eq!(deliveries.as_array().unwrap().len(), mails, "{to}");
+    }
 }

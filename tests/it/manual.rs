@@ -22,7 +22,7 @@ fn files(folder: &str, extension: &str) -> impl Iterator<Item = PathBuf> {
 }
 
 /// A likely value for each `${VARIABLE}` that has no default.
-pub fn variables(config: &str) -> Vec<(String, &'static str)> {
+fn variables(config: &str) -> Vec<(String, &'static str)> {
     let by_name = [
         ("SMTP_URL", "smtp://localhost"),
         ("AMQP_URL", "amqp://localhost"),
@@ -112,6 +112,8 @@ async fn every_config_in_the_manual_and_in_config_loads() {
         dir.path().join("templates/order-confirmation"),
     )
     .unwrap();
+    fs::create_dir(dir.path().join("teams")).unwrap();
+    fs::write(dir.path().join("teams/empty.toml"), "").unwrap();
     let blocks = Regex::new(r"(?ms)^ *```toml\n(.*?)^ *```").unwrap();
     let mut shown = Vec::new();
     for page in files("docs", "md").chain(files(".", "md")) {

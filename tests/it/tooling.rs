@@ -75,11 +75,9 @@ async fn init_writes_a_config_that_passes_its_tests_and_overwrites_nothing() {
         .succeeded();
     assert_eq!(fs::read_to_string(brand).unwrap(), "Acme");
 
-    let mut test = eventfan(dir.path(), &["test", "--config", "apiman.toml"]);
-    test.envs(crate::manual::variables(
-        &fs::read_to_string(dir.path().join("apiman.toml")).unwrap(),
-    ));
-    Finished::of(&mut test).await.succeeded();
+    run(&dir, &["test", "--config", "apiman.toml"])
+        .await
+        .succeeded();
 }
 
 #[tokio::test]
@@ -285,6 +283,9 @@ async fn the_schema_gives_each_kind_its_own_keys() {
         [true, true, false]
     );
     assert_eq!(email["additionalProperties"], false);
+    let paused = &email["properties"]["paused"];
+    assert_eq!(paused["type"], json!(["boolean", "string"]));
+    assert_eq!(paused["pattern"], r"\$\{");
     assert_eq!(
         schema.to_string().matches("$ref").count(),
         schema.to_string().matches("#/definitions/with").count()
@@ -392,4 +393,69 @@ async fn a_reload_names_the_keys_that_take_a_restart() {
         .logs("until a restart: sinks.refunds.steps, sinks.shop.url")
         .await;
     assert!(!worker.log().contains("hidden"));
+}
+
+/// Runs one case, named `n`, on a config.
+async fn test_case(config: &str, case: &str) -> Finished {
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(config);
+    site.write(
+        "eventfan.test.toml",
+        &format!("[[test]]\nname = 'n'\n{case}"),
+    );
+    site.run(&["test"]).await
+}
+
+#[tokio::test]
+async fn a_case_holds_a_sequence_of_events_and_suppresses_repeats() {
+    let config = "[sinks.hook]\nkind = 'webhook'\nurl = 'http://127.0.0.1:1'\n\
+        [[cases]]\ntype = '#'\nkey = 'of/{{type}}'\n[[routes]]\ntype = '#'\nto = 'hook'";
+    let events = "events = [{ type = 'a' }, { type = 'a', id = '1' }, { type = 'b' }]";
+    let expecting = |second: usize| {
+        format!(
+            "{events}\nexpect = [{{ sink = 'hook', caused_by = 1 }}, \
+             {{ sink = 'hook', caused_by = {second}, case = 'of/b', body.id = '3' }}]"
+        )
+    };
+    test_case(config, &expecting(3)).await.succeeded();
+    let wrong = test_case(config, &expecting(2)).await;
+    assert!(wrong.stdout.contains("+ caused_by: 3"), "{wrong:?}");
+
+    for (case, hint) in [
+        (
+            "events = []",
+            "test.toml:3:1: test.0.events: give at least one",
+        ),
+        (
+            "events = [{ type = 'a' }, 5]",
+            "test.toml:3:27: test.0.events.1: expected a table",
+        ),
+        ("", "give either `event` or `events`"),
+    ] {
+        let run = test_case(config, &format!("{case}\nexpect = []")).await;
+        assert!(run.code == Some(2) && run.stderr.contains(hint), "{run:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_case_fails_on_a_lookup_that_is_not_given_or_too_few_people() {
+    let config = REFUNDS.replace("data.team", "lookups.team") + "[lookups.team]\ncall = 'shop'";
+    let request = "event = { type = 'refund', data.id = 7 }\nexpect = [{ sink = 'refunds' }]\n";
+    let with_team = |team: &str| format!("{request}lookups.team = {team}");
+    test_case(&config, &with_team("['a@example.com', 'b@example.com']"))
+        .await
+        .succeeded();
+
+    let no_reply = test_case(&config, request).await;
+    let names_it = no_reply.stdout.contains("give its reply as `lookups.team`");
+    assert!(no_reply.code == Some(1) && names_it, "{no_reply:?}");
+
+    let alone = with_team("['a@example.com']");
+    let too_few = test_case(&config, &alone).await;
+    let says_so = too_few.stdout.contains("1 can be asked");
+    assert!(too_few.code == Some(1) && says_so, "{too_few:?}");
+    let expected = "'refunds', steps = [{ problem.contains = '1 can be asked' }]";
+    test_case(&config, &alone.replace("'refunds'", expected))
+        .await
+        .succeeded();
 }

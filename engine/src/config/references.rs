@@ -1,4 +1,4 @@
-//! `${VAR}`, `${VAR:-default}` and `${file:path}` inside string values.
+//! Fills in `${VAR}`, `${VAR:-default}` and `${file:path}` inside string values.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use eventfan_core::{ConfigError, Secret};
 use regex::{Captures, Regex};
 use serde_json::Value;
+
+use super::conversion::Shape;
 
 /// `${{data.price}}` is a dollar sign before a template, and matches none of these.
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
@@ -17,79 +19,200 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
 /// An empty value for a key that holds one of these words is a secret that was never filled in.
 const CREDENTIALS: [&str; 4] = ["password", "secret", "token", "api_key"];
 
+/// What came of a tree's references.
+#[derive(Default)]
+pub struct Resolution {
+    /// A fault for each string with a reference that has no value. Such a string stays as it is written.
+    pub unset: Vec<ConfigError>,
+    filled: Vec<Filled>,
+}
+
+/// A string that held references.
+struct Filled {
+    path: Vec<String>,
+    written: String,
+    resolved: String,
+    /// What each reference gave.
+    values: Vec<String>,
+}
+
 /// Resolves all but `with` tables. Those are hashed into ids and stored in approvals, so they stay as written.
-///
-/// Gives each string that held references, with the values that were put into it.
-pub fn resolve_config(
-    config: &mut Value,
-    dir: &Path,
-) -> Result<HashMap<String, Vec<String>>, ConfigError> {
-    let mut resolver = Resolver {
-        dir,
-        is_in_with: false,
-        referenced: HashMap::new(),
-    };
-    resolver.value(config, &mut Vec::new())?;
-    Ok(resolver.referenced)
+pub fn resolve_config(config: &mut Value, dir: &Path) -> Resolution {
+    Resolver::run(config, &mut Vec::new(), dir, false)
 }
 
 /// Resolves a `with` table. Nothing says which of its values are secret, so all that is referenced counts as one.
-pub fn resolve_with(with: &Value, dir: &Path) -> Result<Value, ConfigError> {
+pub fn resolve_with(
+    with: &Value,
+    dir: &Path,
+    schema: impl FnOnce() -> Value,
+) -> Result<Value, ConfigError> {
     let mut with = with.clone();
-    let mut resolver = Resolver {
-        dir,
-        is_in_with: true,
-        referenced: HashMap::new(),
-    };
-    resolver.value(&mut with, &mut Vec::new())?;
-    resolver
-        .referenced
-        .values()
-        .flatten()
-        .for_each(|value| Secret::register(value));
+    let resolution = Resolver::run(&mut with, &mut Vec::new(), dir, true);
+    resolution.require_all()?;
+    if !resolution.filled.is_empty() {
+        resolution.convert(&mut with, &schema())?;
+    }
+    for filled in &resolution.filled {
+        let items = node_at(&mut with, &filled.path)
+            .as_array()
+            .into_iter()
+            .flatten();
+        let items = items.filter_map(Value::as_str);
+        // An item that is part of what a reference gave is no less secret on its own.
+        let parts = items.filter(|item| filled.values.iter().any(|value| value.contains(item)));
+        parts.for_each(Secret::register);
+        filled
+            .values
+            .iter()
+            .for_each(|value| Secret::register(value));
+    }
     Ok(with)
+}
+
+/// The text that resolves to this one, with its references left as they are written.
+pub fn escape_references(text: &str) -> String {
+    let escape = |found: &Captures| match &found[0] {
+        "$${" => "$${".to_owned(),
+        reference => format!("${reference}"),
+    };
+    REFERENCE.replace_all(text, escape).into()
+}
+
+/// Whether a key's name says that it holds a password or the like.
+pub fn is_credential(key: &str) -> bool {
+    CREDENTIALS.iter().any(|word| key.contains(word))
+}
+
+/// Whether this is the path of a route's or call's `with`. A sink, lookup or token may be called `with` too.
+pub fn is_with_table(path: &[String]) -> bool {
+    matches!(path, [section, _, .., key] if key == "with" && ["routes", "lookups", "sinks"].contains(&section.as_str()))
+}
+
+impl Resolution {
+    /// Fails if any reference has no value.
+    pub fn require_all(&self) -> Result<(), ConfigError> {
+        self.unset.first().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Makes each string that held references the number, flag or list that `schema` asks for in its place.
+    pub fn convert(&self, tree: &mut Value, schema: &Value) -> Result<(), ConfigError> {
+        for filled in &self.filled {
+            let shape = Shape::at(schema, &filled.path);
+            *node_at(tree, &filled.path) =
+                filled.convert(&shape).map_err(|problem| ConfigError {
+                    path: filled.path.clone(),
+                    ..ConfigError::new(problem)
+                })?;
+        }
+        Ok(())
+    }
+
+    /// Each string that held references, with the values that were put into it.
+    pub fn values_by_text(&self) -> HashMap<String, Vec<String>> {
+        let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
+        for filled in &self.filled {
+            let values = by_text.entry(filled.resolved.clone()).or_default();
+            values.extend_from_slice(&filled.values);
+        }
+        by_text
+    }
+}
+
+impl Filled {
+    /// An error names where the text came from, and never quotes it.
+    fn convert(&self, shape: &Shape) -> Result<Value, String> {
+        let converted = shape.convert(&self.resolved);
+        let origin = self.origin();
+        // A list of masks that is empty by accident would mask nothing.
+        let is_empty_by_accident = self.resolved.is_empty() && !self.written.contains(":-");
+        match converted {
+            Ok(Value::Array(_)) if is_empty_by_accident => Err(format!(
+                "{origin} is empty; for an empty list, write ${{{origin}:-}}"
+            )),
+            Ok(value) => Ok(value),
+            Err(expected) => Err(format!("expected {expected}; check the value of {origin}")),
+        }
+    }
+
+    /// The names of its variables and files.
+    fn origin(&self) -> String {
+        let references = REFERENCE.captures_iter(&self.written);
+        let names = references.filter_map(|found| found.name("variable").or(found.name("file")));
+        names
+            .map(|name| name.as_str())
+            .collect::<Vec<_>>()
+            .join(" and ")
+    }
+}
+
+fn node_at<'a>(tree: &'a mut Value, path: &[String]) -> &'a mut Value {
+    path.iter()
+        .fold(tree, |node, key| match key.parse::<usize>() {
+            Ok(index) if node.is_array() => &mut node[index],
+            _ => &mut node[key],
+        })
 }
 
 struct Resolver<'a> {
     dir: &'a Path,
     is_in_with: bool,
-    referenced: HashMap<String, Vec<String>>,
+    resolution: Resolution,
 }
 
-impl Resolver<'_> {
-    fn value(&mut self, value: &mut Value, path: &mut Vec<String>) -> Result<(), ConfigError> {
+impl<'a> Resolver<'a> {
+    fn run(
+        value: &mut Value,
+        path: &mut Vec<String>,
+        dir: &'a Path,
+        is_in_with: bool,
+    ) -> Resolution {
+        let mut resolver = Self {
+            dir,
+            is_in_with,
+            resolution: Resolution::default(),
+        };
+        resolver.value(value, path);
+        resolver.resolution
+    }
+
+    fn value(&mut self, value: &mut Value, path: &mut Vec<String>) {
         let children: Vec<(String, &mut Value)> = match value {
             Value::String(text) => {
-                *text = self.text(text, path).map_err(|problem| ConfigError {
-                    path: path.clone(),
-                    ..ConfigError::new(problem)
-                })?;
-                return Ok(());
+                match self.text(text, path) {
+                    Ok(resolved) => *text = resolved,
+                    Err(problem) => self.resolution.unset.push(ConfigError {
+                        path: path.clone(),
+                        ..ConfigError::new(problem)
+                    }),
+                }
+                return;
             }
+            Value::Object(_) if !self.is_in_with && is_with_table(path) => {
+                let trial = Self::run(&mut value.clone(), path, self.dir, true);
+                return self.resolution.unset.extend(trial.unset);
+            }
+            Value::Object(table) => table
+                .iter_mut()
+                .map(|(key, item)| (key.clone(), item))
+                .collect(),
             Value::Array(items) => items
                 .iter_mut()
                 .enumerate()
                 .map(|(index, item)| (index.to_string(), item))
                 .collect(),
-            Value::Object(table) if self.is_in_with || !is_with_table(path) => table
-                .iter_mut()
-                .map(|(key, item)| (key.clone(), item))
-                .collect(),
-            _ => return Ok(()),
+            _ => return,
         };
         for (key, child) in children {
             path.push(key);
-            self.value(child, path)?;
+            self.value(child, path);
             path.pop();
         }
-        Ok(())
     }
 
     fn text(&mut self, text: &str, path: &[String]) -> Result<String, String> {
         let mut values = Vec::new();
-        let is_credential = path
-            .last()
-            .is_some_and(|key| CREDENTIALS.iter().any(|word| key.contains(word)));
+        let is_credential = path.last().is_some_and(|key| is_credential(key));
         let mut resolved = String::new();
         let mut copied = 0;
         for reference in REFERENCE.captures_iter(text) {
@@ -112,22 +235,21 @@ impl Resolver<'_> {
             }
             resolved.extend([&text[copied..place.start()], &value]);
             copied = place.end();
-            values.push(value);
+            if place.as_str() != "$${" {
+                values.push(value);
+            }
         }
         resolved.push_str(&text[copied..]);
         if !values.is_empty() {
-            self.referenced
-                .entry(resolved.clone())
-                .or_default()
-                .extend(values);
+            self.resolution.filled.push(Filled {
+                path: path.into(),
+                written: text.into(),
+                resolved: resolved.clone(),
+                values,
+            });
         }
         Ok(resolved)
     }
-}
-
-/// A sink, lookup or token may be called `with` too.
-fn is_with_table(path: &[String]) -> bool {
-    matches!(path, [section, _, .., key] if key == "with" && ["routes", "lookups", "sinks"].contains(&section.as_str()))
 }
 
 fn value_of(reference: &Captures, dir: &Path) -> Result<String, String> {

@@ -70,7 +70,7 @@ impl Search {
             .filter
             .into_query()
             .map_err(|problem| anyhow!(problem))?;
-        let history = invocation.app()?.history.clone();
+        let history = invocation.history()?;
         if let Some(by) = self.count_by {
             return print_counts(history.count(&query, by.into()).await?, by, format);
         }

@@ -24,7 +24,7 @@ pub struct Show {
 
 impl Show {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let history = invocation.app()?.history.clone();
+        let history = invocation.history()?;
         let Timeline { steps, truncated } =
             history.timeline(&self.name, self.source.as_deref()).await?;
         ensure!(

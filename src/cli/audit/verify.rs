@@ -8,6 +8,7 @@ use eventfan_audit::{Audit, Finding};
 use eventfan_core::time::parse_moment_or_ago;
 
 use super::verification::{Difference, Summary, Unchecked, Verification};
+use crate::config::Need;
 use crate::invocation::Invocation;
 use crate::output;
 use crate::output::say;
@@ -28,7 +29,8 @@ pub struct Verify {
 
 impl Verify {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app =
+            invocation.app_with(&[Need::Kafka, Need::Store, Need::Masks, Need::Sinks("audit")])?;
         let sinks: Vec<_> = app
             .engine
             .sinks

@@ -39,7 +39,7 @@ pub struct Explain {
 
 impl Explain {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = invocation.app_with(&[])?;
         if let Some((name, _)) = self
             .lookup
             .iter()
@@ -47,18 +47,15 @@ impl Explain {
         {
             bail!(settings::unknown("lookup", name, app.config.lookups.keys()));
         }
-        let replies = Replies {
-            given: self.lookup.into_iter().collect(),
-            others: app.engine.routing().lookups.clone(),
-        };
-        let replies = Arc::new(replies);
+        let given = self.lookup.into_iter().collect();
+        let replies = Arc::new(Replies::new(given, app.engine.routing().lookups.clone()));
         let mut events = 0;
         let mut failures = 0;
         for file in &self.files {
             for event in events_in(file, &app.engine.decoders.events)? {
                 let rehearsal = Rehearsal::new(&app, event?, replies.clone());
                 let routes = rehearsal.routes().await;
-                let mut deliveries = rehearsal.deliveries().await;
+                let mut deliveries = rehearsal.deliveries(false).await;
                 events += 1;
                 failures += deliveries
                     .iter()

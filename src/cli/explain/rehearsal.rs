@@ -1,19 +1,37 @@
 //! Takes an event through the worker's own router and the sinks' previews, and delivers nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use eventfan_core::{Event, Failure, Lookups, Scope, activity};
 use eventfan_engine::{Planned, Route, Router, SinkClient};
+use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use crate::app::App;
 
 /// Replies that stand in for lookups.
 pub struct Replies {
-    pub given: Map<String, Value>,
+    given: Map<String, Value>,
     /// Where the others come from.
-    pub others: Option<Arc<dyn Lookups>>,
+    others: Option<Arc<dyn Lookups>>,
+    missed: Mutex<BTreeSet<String>>,
+}
+
+impl Replies {
+    pub fn new(given: Map<String, Value>, others: Option<Arc<dyn Lookups>>) -> Self {
+        Self {
+            given,
+            others,
+            missed: Mutex::default(),
+        }
+    }
+
+    /// The lookups that were asked for, and had no reply.
+    pub fn missed(&self) -> BTreeSet<String> {
+        self.missed.lock().clone()
+    }
 }
 
 #[async_trait]
@@ -22,7 +40,10 @@ impl Lookups for Replies {
         match (self.given.get(name), &self.others) {
             (Some(reply), _) => Ok(reply.clone().into()),
             (None, Some(others)) => others.fetch(name, scope).await,
-            (None, None) => Err(Failure::unavailable("the test gives no reply for it")),
+            (None, None) => {
+                self.missed.lock().insert(name.into());
+                Err(Failure::unavailable("the test gives no reply for it"))
+            }
         }
     }
 }
@@ -66,9 +87,14 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// Each delivery: its `sink`, `route` and `recipient`, with the fields of its preview or an `error`.
-    pub async fn deliveries(&self) -> Vec<Value> {
+    ///
+    /// A repeat of an earlier event goes only to the sinks that do not suppress it.
+    pub async fn deliveries(&self, is_repeat: bool) -> Vec<Value> {
         let mut deliveries = Vec::new();
         for sink in self.app.engine.sinks.iter() {
+            if is_repeat && sink.suppresses_repeats() {
+                continue;
+            }
             for mut planned in Router::new(self.app.engine.routing(), vec![sink.clone()])
                 .plan(self.scope.event.clone(), self.is_activity)
             {

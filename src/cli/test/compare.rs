@@ -1,7 +1,7 @@
 //! Compares the deliveries that a case expects with those that it causes.
 
 use console::style;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use similar::{ChangeTag, TextDiff};
 
 use crate::cli::explain::outline::outline;
@@ -44,8 +44,9 @@ pub fn differences(expected: &[Value], actual: &[Value]) -> String {
         );
     }
     for found in left {
-        let brief = fields(found)
-            .filter(|(name, _)| matches!(name.as_str(), "sink" | "route" | "recipient" | "error"));
+        let brief = fields(found).filter(|(name, _)| {
+            ["sink", "route", "recipient", "caused_by", "error"].contains(&name.as_str())
+        });
         report += &diff(
             None,
             Some(
@@ -78,11 +79,18 @@ fn pair(
     false
 }
 
-/// An error counts even if the case does not ask about it.
+/// An error counts, and so does an approval's step with too few people, even if the case does not ask about it.
 fn reduce_delivery(found: &Value, wish: &Value) -> Value {
     let mut reduced = reduce(found, wish);
     if let (Some(error), None) = (found.get("error"), wish.get("error")) {
         reduced["error"] = error.clone();
+    }
+    for (index, step) in found["steps"].as_array().into_iter().flatten().enumerate() {
+        if let Some(problem) = step["problem"].as_str()
+            && wish["steps"][index].get("problem").is_none()
+        {
+            reduced["problem"] = format!("step {}: {problem}", step["step"]).into();
+        }
     }
     reduced
 }
@@ -90,10 +98,23 @@ fn reduce_delivery(found: &Value, wish: &Value) -> Value {
 /// The part of `found` that `wish` speaks of. It equals `wish` exactly if the wish is met.
 fn reduce(found: &Value, wish: &Value) -> Value {
     match (found, wish) {
-        (Value::String(text), Value::Object(table))
-            if table.len() == 1 && is_contained(&wish["contains"], text) =>
-        {
-            wish.clone()
+        (_, Value::Object(table)) if is_search(table, found) => {
+            let is_met = |(key, parts): (&String, &Value)| {
+                let is_wanted = key == "contains";
+                let parts = parts
+                    .as_array()
+                    .map_or(std::slice::from_ref(parts), Vec::as_slice);
+                let is_as_wished = |part: &str| holds(found, part) == is_wanted;
+                parts
+                    .iter()
+                    .all(|part| part.as_str().is_some_and(is_as_wished))
+            };
+            if table.iter().all(is_met) {
+                wish
+            } else {
+                found
+            }
+            .clone()
         }
         (Value::Object(all), Value::Object(table)) => table
             .iter()
@@ -114,11 +135,23 @@ fn reduce(found: &Value, wish: &Value) -> Value {
     }
 }
 
-fn is_contained(parts: &Value, text: &str) -> bool {
-    match parts {
-        Value::String(part) => text.contains(part),
-        Value::Array(parts) => parts.iter().all(|part| is_contained(part, text)),
-        _ => false,
+/// Whether a wish asks what a value holds. It does not if it names fields that the value has.
+fn is_search(wish: &Map<String, Value>, found: &Value) -> bool {
+    let is_search_key = |key: &String| {
+        ["contains", "not_contains"].contains(&key.as_str()) && found.get(key).is_none()
+    };
+    !wish.is_empty() && wish.keys().all(is_search_key)
+}
+
+/// Whether any text, number or key in `value` has this part.
+fn holds(value: &Value, part: &str) -> bool {
+    match value {
+        Value::String(text) => text.contains(part),
+        Value::Array(items) => items.iter().any(|item| holds(item, part)),
+        Value::Object(table) => table
+            .iter()
+            .any(|(key, item)| key.contains(part) || holds(item, part)),
+        other => other.to_string().contains(part),
     }
 }
 
@@ -182,6 +215,16 @@ mod tests {
         assert!(passes(
             json!({ "n": 1.0, "text": { "contains": ["two", "one"] } })
         ));
+        assert!(passes(
+            json!({ "text": { "contains": "one", "not_contains": ["three"] } })
+        ));
+        assert!(!passes(
+            json!({ "text": { "not_contains": ["three", "two"] } })
+        ));
+        assert!(
+            passes(json!({ "not_contains": "three" })) && !passes(json!({ "not_contains": "two" }))
+        );
+        assert!(!passes(json!({ "txet": { "not_contains": "three" } })));
         assert!(!passes(json!({ "n": "1" })) && !passes(json!({ "m": 1 })));
         assert!(!passes(json!({ "text": { "contains": ["one", "three"] } })));
         assert_ne!(
