@@ -5,7 +5,7 @@ mod compare;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use console::style;
 use eventfan_core::{redact, settings};
 use serde::Deserialize;
