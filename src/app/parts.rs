@@ -52,7 +52,7 @@ impl App {
     }
 
     pub(crate) fn new(source: &Source, kinds: &Kinds) -> Result<Arc<Self>, LoadError> {
-        source.load(&kinds.variables(), |config| {
+        source.load(&kinds.0, |config| {
             Self::build(source, config, kinds).map(Arc::new)
         })
     }

@@ -35,14 +35,11 @@ impl App {
         take_more: impl FnOnce(&mut Config, Config) -> Result<(), ConfigError>,
     ) -> Result<Vec<String>, LoadError> {
         let source = Source::read(&self.source.path)?;
-        source.load(&self.kinds.variables(), |read| {
-            let earlier = self.latest.borrow().clone();
-            let mut config = Config {
-                routes: read.routes.clone(),
-                cases: read.cases.clone(),
-                lookups: read.lookups.clone(),
-                ..Config::clone(&earlier)
-            };
+        source.load(&self.kinds.0, |read| {
+            let mut config = Config::clone(&self.latest.borrow());
+            config.routes = read.routes.clone();
+            config.cases = read.cases.clone();
+            config.lookups = read.lookups.clone();
             take_more(&mut config, read)?;
             self.take_up(&source, Arc::new(config))
         })?;

@@ -7,6 +7,7 @@ use eventfan_approval::{Approval, State};
 use serde::Serialize;
 
 use crate::app::App;
+use crate::config::Need;
 use crate::dead::{DeadIndex, Depth};
 use crate::deployment::{Backlogs, Overview, SinkOverview, WorkerOverview};
 use crate::invocation::Invocation;
@@ -49,7 +50,7 @@ struct ApprovalCounts {
 
 impl Status {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = invocation.app_with(&[Need::Kafka])?;
         let (kafka, control) = (&app.kafka, &app.control);
         kafka.check_input_topics().await?;
         let (dead, ()) = tokio::try_join!(

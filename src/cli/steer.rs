@@ -6,6 +6,7 @@ use eventfan_core::time::parse_moment_or_ago;
 use serde_json::json;
 
 use crate::app::App;
+use crate::config::Need;
 use crate::deployment::{Operator, Skipped};
 use crate::invocation::Invocation;
 use crate::output::{self, say};
@@ -57,7 +58,7 @@ impl Resume {
 
 impl Skip {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = invocation.app_with(&[Need::Kafka])?;
         let actor = invocation.actor();
         let operator = operator(&app, &actor).await?;
         let skipped = operator.skip(&self.sink, self.until, self.dry_run).await?;
@@ -98,7 +99,7 @@ impl Skip {
 }
 
 async fn set_paused(invocation: &Invocation, sink: &str, is_paused: bool) -> Result<()> {
-    let app = invocation.app()?;
+    let app = invocation.app_with(&[Need::Kafka])?;
     let actor = invocation.actor();
     let has_changed = operator(&app, &actor)
         .await?

@@ -77,16 +77,22 @@ impl Table {
         self.next[position.partition as usize] = position.offset + 1;
         let key = String::from_utf8_lossy(record.key.unwrap_or_default());
         let applied = match (position.partition, record.value) {
-            (ROWS, Some(value)) => open(value).map(|row| {
-                self.rows.insert(key.into(), (position.offset, row));
-            }),
-            (ROWS, None) => Ok(drop(self.rows.remove(&*key))),
+            (ROWS, Some(value)) => open(value).map(|row| self.set_row(&key, position.offset, row)),
             (_, Some(value)) => open(value).map(|beat| self.hear(beat, position, is_witnessed)),
-            (_, None) => Ok(drop(self.workers.remove(&*key))),
+            // A row's key holds a slash, and a worker's does not.
+            (_, None) => {
+                self.rows.remove(&*key);
+                self.workers.remove(&*key);
+                Ok(())
+            }
         };
         if let Err(error) = applied {
             tracing::warn!("passing over {position}: {error:#}");
         }
+    }
+
+    fn set_row(&mut self, key: &str, offset: i64, row: Box<RawValue>) {
+        self.rows.insert(key.into(), (offset, row));
     }
 
     fn hear(&mut self, heartbeat: Heartbeat, position: &Position, is_witnessed: bool) {
