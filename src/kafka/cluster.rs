@@ -24,6 +24,7 @@ pub struct Kafka {
     pub(super) group_prefix: String,
     /// Made on first use, since many commands never connect.
     inspector: Mutex<Option<Inspector>>,
+    group_inspector: Mutex<Option<Inspector>>,
 }
 
 impl Kafka {
@@ -40,6 +41,7 @@ impl Kafka {
             control_topic: config.control_topic(),
             group_prefix: config.name.clone(),
             inspector: Mutex::default(),
+            group_inspector: Mutex::default(),
         })
     }
 
@@ -64,6 +66,11 @@ impl Kafka {
         topics
     }
 
+    /// The client library demands a group's name even for reading outside one. It is neither joined nor committed to.
+    pub fn reader_group(&self) -> String {
+        format!("{}._reader", self.group_prefix)
+    }
+
     /// For questions that need no member of a group.
     pub fn inspector(&self) -> Result<Inspector> {
         let mut inspector = self.inspector.lock();
@@ -75,9 +82,20 @@ impl Kafka {
             .clone())
     }
 
-    /// The next question gets a new client. The old one ends, with its requests, once nobody waits for it.
-    pub(super) fn discard_inspector(&self) {
-        let discarded = self.inspector.lock().take();
+    /// For questions about any group. Its client names a group of its own, which it never joins: without one,
+    /// librdkafka crashes the process when a broker answers that it is no longer a group's coordinator.
+    pub(super) fn group_inspector(&self) -> Result<Inspector> {
+        let mut inspector = self.group_inspector.lock();
+        if let Some(inspector) = &*inspector {
+            return Ok(inspector.clone());
+        }
+        let client = self.clients.consumer(Some(&self.reader_group()), &[])?;
+        Ok(inspector.insert(Inspector::owning(client)).clone())
+    }
+
+    /// The next such question gets a new client. The old one ends, with its requests, once nobody waits for it.
+    pub(super) fn discard_group_inspector(&self) {
+        let discarded = self.group_inspector.lock().take();
         tokio::task::spawn_blocking(move || drop(discarded));
     }
 

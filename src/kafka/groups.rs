@@ -57,11 +57,6 @@ impl Kafka {
             .context("cannot read the consumer groups that `eventfan check --live` lists")
     }
 
-    /// The client library demands a group's name even for reading outside one. It is neither joined nor committed to.
-    pub fn reader_group(&self) -> String {
-        self.copy_group("_reader")
-    }
-
     /// The position of each sink, given by its id, on those of the partitions where it has one.
     ///
     /// A copy that this release did not write counts for more: it is where an earlier release stopped, or where
@@ -149,7 +144,7 @@ impl Kafka {
         request: impl FnOnce(&NativeClient) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let ask = |consumer: &BaseConsumer<_>| Ok(request(consumer.client().native_client()));
-        let answer = self.inspector()?.ask(ask).await?;
-        answer.inspect_err(|_| self.discard_inspector())
+        let answer = self.group_inspector()?.ask(ask).await?;
+        answer.inspect_err(|_| self.discard_group_inspector())
     }
 }

@@ -278,3 +278,18 @@ async fn a_closed_index_fails_the_searches_that_it_could_answer() {
     );
     delete_indices(&site).await;
 }
+
+/// A broker that has just started names itself as a group's coordinator a moment before it is one.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn commands_and_workers_wait_for_a_coordinator_that_is_still_loading() {
+    let broker = OwnServer::start_with("kafka", 5400, "offsets.topic.num.partitions=50").await;
+    let site = Site::new(broker.cluster(), 1).await;
+    let endpoint = Endpoint::accepting().await;
+    site.configure(&crate::delivery::hook(&endpoint, ""));
+    site.produce(crate::delivery::numbered(0..1, 1)).await;
+    let statuses = futures::future::join_all((0..6).map(|_| site.json(&["status"])));
+    let (statuses, _) = tokio::join!(statuses, site.drain());
+    assert!(statuses.iter().all(|rows| rows[0]["sink"] == "hook"));
+    assert_eq!(endpoint.accepted_count(), 1);
+}
