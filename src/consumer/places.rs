@@ -213,6 +213,6 @@ fn question(sink: &Outline, topic: &str, doubt: &str) -> String {
     let now = Utc::now().format("%FT%TZ");
     format!(
         "the sink `{name}` must be told where to start on the topic `{topic}`: {doubt}; run `eventfan skip {name} \
-         --until {now}` with the time to go on from, or under [sinks.{name}] set a new start = \"earliest\" or such a time"
+         --until {now}` with the time to go on from, or under [sinks.{name}] set start = \"earliest\" or a time that it has not had before"
     )
 }

@@ -1,4 +1,4 @@
-//! Three workers and three sinks on three real Kafka brokers and OpenSearch, while everything around them fails in turn.
+//! Three workers on three real Kafka brokers and OpenSearch, while everything around them fails in turn.
 //!
 //! `EVENTFAN_FAULT_EVENTS` and `EVENTFAN_FAULT_ROUNDS` set the size; `scripts/fault-run` is the long run.
 
@@ -25,6 +25,10 @@ const BAD_KEYS: u64 = 100;
 const KAFKA_SETTINGS: &str =
     "default.replication.factor=3\nmin.insync.replicas=2\noffsets.topic.replication.factor=3";
 const OUTAGE: Duration = Duration::from_secs(3);
+/// That of the sink `limited`, which is behind all through the run.
+const RATE: usize = 20;
+/// Each rolling deploy routes a new type, and gets this many events of it after each worker's start.
+const ADDED_EVENTS: u64 = 300;
 
 #[derive(Debug, Clone, Copy)]
 enum Fault {
@@ -32,6 +36,8 @@ enum Fault {
     Kill,
     StopPastTimeout,
     RollingRestart,
+    /// It adds a sink, and a route for a new type to that sink and to an old one.
+    RollingDeploy,
     /// Its partitions get other leaders.
     BrokerRestart(usize),
     AddedPartitions,
@@ -47,7 +53,7 @@ enum Answer {
     Status(u16),
 }
 
-const ROUND: [Fault; 15] = [
+const ROUND: [Fault; 16] = [
     Fault::Kill,
     Fault::Endpoint(Answer::Status(500)),
     Fault::StopPastTimeout,
@@ -56,6 +62,7 @@ const ROUND: [Fault; 15] = [
     Fault::Endpoint(Answer::Hang),
     Fault::RollingRestart,
     Fault::AddedPartitions,
+    Fault::RollingDeploy,
     Fault::Endpoint(Answer::Status(401)),
     Fault::BrokerRestart(0),
     Fault::Endpoint(Answer::Reset),
@@ -142,6 +149,10 @@ struct Run {
     indices: String,
     flaky: Shared,
     partitions: u64,
+    config: String,
+    /// The receiver of the old sink that deploys add routes to, and of the sinks that they add.
+    added: Endpoint,
+    deploys: u64,
 }
 
 impl Run {
@@ -199,6 +210,7 @@ impl Run {
                     worker.logs("the worker is running").await;
                 }
             }
+            Fault::RollingDeploy => self.deploy().await,
             Fault::BrokerRestart(broker) => {
                 self.brokers[broker].stop().await;
                 self.brokers[broker].resume().await;
@@ -244,6 +256,68 @@ impl Run {
         }
     }
 
+    /// As Kubernetes does it: each old worker is stopped once a new one is ready.
+    async fn deploy(&mut self) {
+        let name = format!("added{}", self.deploys);
+        self.config += &format!(
+            "\n[sinks.{name}]\nkind = 'webhook'\nurl = '{}/{name}'\n[[routes]]\ntype = '{name}'\nto = ['grown', '{name}']",
+            self.added.url
+        );
+        self.site.configure(&self.config);
+        let first = self.deploys * 3 * ADDED_EVENTS;
+        for (place, old) in (0..).zip(&mut self.workers) {
+            let new = self.site.worker();
+            new.logs("the worker is running").await;
+            let start = first + place * ADDED_EVENTS;
+            let events = (start..start + ADDED_EVENTS)
+                .map(|number| (number, event(number, &name, json!({}))));
+            self.site.produce(events).await;
+            assert!(old.end("TERM").await.success());
+            *old = new;
+        }
+        self.deploys += 1;
+
+        // A crash that came before their commits could rightly repeat them.
+        eventually("the new type's commits", async || {
+            let rows = self.site.json(&["status"]).await;
+            let mut added = rows
+                .iter()
+                .filter(|row| row["sink"] == "grown" || row["sink"] == name);
+            added.all(|row| row["lag"] == 0).then_some(())
+        })
+        .await;
+    }
+
+    /// How long after `status` has answered every console shows the same states and numbers of workers.
+    async fn time_until_consoles_agree(&self) -> Duration {
+        let summary = |sinks: &[Value]| {
+            Vec::from_iter(
+                sinks
+                    .iter()
+                    .map(|sink| json!([sink["state"], sink["workers"]])),
+            )
+        };
+        let mut consoles = Vec::new();
+        for worker in &self.workers {
+            consoles.push(Api::of(worker).await);
+        }
+        // The truth may change meanwhile, so `status` is asked anew while they differ.
+        let mut first_answer = None;
+        eventually("the consoles to agree", async || {
+            let status = self.site.run(&["status", "--json"]).await;
+            let wanted = summary(&status.json_lines());
+            let asked = *first_answer.get_or_insert_with(Instant::now);
+            for console in &consoles {
+                let shown = console.get("/api/status").await.json();
+                if summary(shown["sinks"].as_array()?) != wanted {
+                    return None;
+                }
+            }
+            Some(asked.elapsed())
+        })
+        .await
+    }
+
     async fn documents(&self) -> u64 {
         let reply = reqwest::get(format!("{}/_count?q=type:shop.order", self.indices))
             .await
@@ -275,15 +349,23 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
     let ((steady_url, steady), (flaky_url, flaky)) =
         (receiver(events, false).await, receiver(events, true).await);
     let store = format!("http://127.0.0.1:{}", search.port(9200));
-    site.configure(&format!(
+    let (limited, arrivals) = Arrivals::endpoint().await;
+    let added = Endpoint::accepting().await;
+    let (limited_url, added_url) = (&limited.url, &added.url);
+    let config = format!(
         "properties.session.timeout.ms = 6000
+         {SERVER}
          [store]\nurl = '{store}'
          [sinks]
          audit = {{ kind = 'audit' }}
          steady = {{ kind = 'webhook', url = '{steady_url}' }}
          flaky = {{ kind = 'webhook', url = '{flaky_url}', timeout = '2s' }}
-         [[routes]]\ntype = 'shop.#'\nto = ['audit', 'steady', 'flaky']"
-    ));
+         limited = {{ kind = 'webhook', url = '{limited_url}', rate = {RATE} }}
+         grown = {{ kind = 'webhook', url = '{added_url}/grown' }}
+         [[routes]]\ntype = 'shop.#'\nto = ['audit', 'steady', 'flaky', 'limited']
+         [[routes]]\ntype = 'never'\nto = 'grown'"
+    );
+    site.configure(&config);
     let (workers, indices) = (
         vec![site.worker(), site.worker(), site.worker()],
         format!("{store}/{}-audit-*", site.name),
@@ -296,9 +378,13 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
         indices,
         flaky: flaky.clone(),
         partitions: 4,
+        config,
+        added,
+        deploys: 0,
     };
 
     let began = Instant::now();
+    let mut agreements = Vec::new();
     for (step, fault) in (0..faults).zip(ROUND.into_iter().cycle()) {
         // Each fault strikes while its share of the events is under way.
         let share = events * step / faults..events * (step + 1) / faults;
@@ -315,7 +401,24 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
         }
         println!("{:>4} s  {fault:?}", began.elapsed().as_secs());
         run.inject(fault, step as usize % 3).await;
+        agreements.push(run.time_until_consoles_agree().await);
     }
+    agreements.sort();
+    let slow = agreements.iter().filter(|time| time.as_secs() >= 3).count();
+    println!(
+        "consoles agreed with `status` after {:.1?} at the median and {:.1?} at most; {slow} took 3 s or more",
+        agreements[agreements.len() / 2],
+        agreements[agreements.len() - 1]
+    );
+    // Servers that start beside the test can hold up its receiver for a moment, which bunches up arrivals.
+    let [in_one, in_five, in_ten] =
+        [1, 5, 10].map(|seconds| arrivals.most_in(Duration::from_secs(seconds)));
+    println!("at {RATE}/s, at most {in_one} calls in 1 s, {in_five} in 5 s and {in_ten} in 10 s");
+    assert!(in_ten <= 11 * RATE);
+    run.site
+        .run(&["skip", "limited", "--until", "now"])
+        .await
+        .succeeded();
     let parked = run.site.json(&["parked", "list"]).await.len();
     println!("{parked} deliveries are parked");
     assert!(parked > 0);
@@ -358,10 +461,27 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
         );
         assert_eq!((distinct, out_of_order), (expected, 0), "{name}");
     }
+    let mut of_deploys: Vec<_> = run
+        .added
+        .answered()
+        .iter()
+        .map(|request| (request.uri.clone().to_string(), request.id()))
+        .collect();
+    let received = of_deploys.len() as u64;
+    of_deploys.sort();
+    of_deploys.dedup();
+    let expected = run.deploys * 3 * ADDED_EVENTS * 2;
+    println!(
+        "{} deploys: {received} deliveries of their new types, for {expected}",
+        run.deploys
+    );
+    assert_eq!((received, of_deploys.len() as u64), (expected, expected));
     // None is missing, so any document beyond that number would be a duplicate.
     run.site.run(&["audit", "verify"]).await.succeeded();
     assert_eq!(run.documents().await, events);
-    let letters = run.site.json(&["dead", "list"]).await;
+    let mut letters = run.site.json(&["dead", "list"]).await;
+    // The skip makes a dead letter of anything that a stop had left parked for that sink.
+    letters.retain(|letter| letter["sink"] != "limited");
     let is_planted = |letter: &&Value| {
         letter["sink"] == "flaky"
             && letter["event"]["id"]

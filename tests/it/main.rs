@@ -4,6 +4,7 @@ mod approvals;
 mod audit;
 mod config;
 mod console;
+mod control;
 mod debezium;
 mod decoding;
 mod delivery;

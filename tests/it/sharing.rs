@@ -194,7 +194,7 @@ async fn a_worker_that_may_not_use_its_group_is_not_ready() {
     let broker = OwnServer::start_with("kafka", 5300, authorizer).await;
     let site = Site::new(broker.cluster(), 1).await;
     let group = format!("{}.default.workers", site.name);
-    site.cluster.deny_group(&group, &site.topic).await;
+    site.cluster.deny_group(&group).await;
     site.configure(&(SERVER.to_owned() + &hook(&Endpoint::accepting().await, "")));
     let worker = site.worker();
     let api = Api::listening(&worker).await;

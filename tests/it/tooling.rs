@@ -352,11 +352,11 @@ async fn status_and_dead_say_what_they_know_on_a_broker_that_lists_no_groups() {
     let rows = site.json(&["status"]).await;
     assert_eq!(
         rows.iter().map(|row| &row["state"]).collect::<Vec<_>>(),
-        ["called", "unknown", "called"]
+        ["called", "stopped", "called"]
     );
     assert_eq!(
         (&rows[1]["workers"], &rows[1]["approvals"]),
-        (&Value::Null, &json!({ "pending": 0, "failed": 0 }))
+        (&json!(0), &json!({ "pending": 0, "failed": 0 }))
     );
 
     assert!(
@@ -387,10 +387,12 @@ async fn a_reload_names_the_keys_that_take_a_restart() {
     let changed = REFUNDS
         .replace("need = 2", "need = 3")
         .replace("http://127.0.0.1:1", "http://127.0.0.1:1/hidden");
-    site.configure(&changed.replace("kind = \"email\"", "kind = 'email'\npaused = true"));
+    site.configure(&format!(
+        "dead_topic = 'hidden'\n[store]\npath = 'hidden.db'\n{changed}"
+    ));
     worker.signal("HUP");
     worker
-        .logs("until a restart: sinks.refunds.steps, sinks.shop.url")
+        .logs("until a restart: kafka.dead_topic, store.path\"")
         .await;
     assert!(!worker.log().contains("hidden"));
 }

@@ -106,22 +106,14 @@ impl Cluster {
             .unwrap();
     }
 
-    /// Returns when the broker denies everybody the use of a consumer group, such as for this topic.
-    pub async fn deny_group(&self, group: &str, topic: &str) {
-        let consumer: BaseConsumer = self.client().set("group.id", group).create().unwrap();
-        let mut partitions = TopicPartitionList::new();
-        partitions.add_partition(topic, 0);
-        super::until("the ACL", || {
-            self.add_denying_acl(group);
-            let answer = consumer.committed_offsets(partitions.clone(), Duration::from_secs(2));
-            answer.is_err_and(|error| error.to_string().contains("authorization failed"))
-        })
-        .await;
+    /// Adds an ACL that denies everybody the use of a consumer group.
+    pub async fn deny_group(&self, group: &str) {
+        until("the ACL", || self.add_denying_acl(group)).await;
     }
 
-    /// rdkafka does not wrap this request.
+    /// Says whether the controller took it. rdkafka does not wrap this request.
     #[allow(unsafe_code)]
-    fn add_denying_acl(&self, group: &str) {
+    fn add_denying_acl(&self, group: &str) -> bool {
         use rdkafka::bindings::*;
         let admin = self.admin();
         let client = admin.inner().native_ptr();
@@ -141,9 +133,14 @@ impl Cluster {
             );
             let queue = rd_kafka_queue_new(client);
             rd_kafka_CreateAcls(client, &mut acl, 1, std::ptr::null(), queue);
-            rd_kafka_event_destroy(rd_kafka_queue_poll(queue, 10_000));
+            let event = rd_kafka_queue_poll(queue, -1);
+            let mut count = 0;
+            let results = rd_kafka_CreateAcls_result_acls(event, &mut count);
+            let is_taken = count == 1 && rd_kafka_acl_result_error(*results).is_null();
+            rd_kafka_event_destroy(event);
             rd_kafka_queue_destroy(queue);
             rd_kafka_AclBinding_destroy(acl);
+            is_taken
         }
     }
 

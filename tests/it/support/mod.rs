@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod api;
+mod arrivals;
 mod browser;
 mod endpoint;
 mod kafka;
@@ -11,6 +12,7 @@ mod site;
 use std::time::{Duration, Instant};
 
 pub use api::*;
+pub use arrivals::*;
 pub use browser::*;
 pub use endpoint::*;
 pub use kafka::*;

@@ -148,6 +148,7 @@ impl Finished {
             .expect("the command ends")
             .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
+        assert!(output.status.code().is_some(), "{command:?}: {output:?}");
         Self {
             code: output.status.code(),
             stdout: text(output.stdout),
