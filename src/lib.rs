@@ -5,6 +5,7 @@
 
 mod app;
 mod cli;
+mod conditions;
 mod config;
 mod consumer;
 mod dead;
@@ -15,6 +16,7 @@ mod inputs;
 mod invocation;
 mod kafka;
 mod output;
+mod parked;
 mod server;
 mod shipped;
 mod signals;

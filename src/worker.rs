@@ -18,6 +18,7 @@ use crate::app::App;
 use crate::consumer::{Group, Health, SHUTDOWN_TIMEOUT, Setup, Watch, drained, run_group};
 use crate::dead::DeadMirror;
 use crate::inputs::read_queues;
+use crate::parked::ParkedMirror;
 use crate::server::{Listening, Server, Serving, Totals};
 
 /// How long a stopping worker waits for activity that no record depends on.
@@ -191,6 +192,7 @@ async fn serve(
         approvals: app.approvals.clone(),
         health: health.clone(),
         dead: dead.clone(),
+        parked: ParkedMirror::new(app.kafka.clone()),
         mailbox,
         tokens: crate::server::Tokens::new(&app.config.server),
         totals: Totals::default(),

@@ -31,12 +31,14 @@ pub use self::client::SinkClient;
 pub use self::config::{
     CaseConfig, LookupConfig, Rate, RouteConfig, Rules, SinkSettings, Start, resolve_config,
 };
-pub use self::dead::{DeadLetter, Omitted, Original, SharedCopies, is_piece_key};
+pub use self::dead::{
+    DeadLetter, EventName, Omitted, Original, Refused, SharedCopies, is_piece_key,
+};
 pub use self::decoders::Decoders;
 pub use self::dispatch::{Arrival, Dispatcher, Rider, Task, hops_in};
 pub use self::engine::Engine;
 pub use self::journal::{Journal, Outgoing, Producer, SendError, Sending};
-pub use self::parked::{Loaded, Loading, Name, Order, OrderKind, Parked, RowKey, copy_of};
+pub use self::parked::{Loaded, Loading, Name, Order, OrderKind, Parked, RowKey};
 pub use self::partition::{Offsets, Partition};
 pub use self::past::Past;
 pub use self::random::random_id;

@@ -239,6 +239,7 @@ pub fn show_fields(letter: &DeadLetter, times: Vec<(&str, String)>) -> Result<()
                 .map(|recipient| ("recipient", recipient)),
         );
         fields.extend(refused.case.clone().map(|case| ("case", case)));
+        fields.extend(refused.subject.clone().map(|subject| ("subject", subject)));
     }
     fields.extend([
         ("position", letter.position.to_string()),

@@ -1,18 +1,14 @@
 //! `eventfan parked`.
 
-use anyhow::{Context, Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
-use eventfan_engine::{Loaded, Loading, OrderKind, Parked, copy_of};
-use futures::future::try_join_all;
-use serde_json::{Value, json};
+use anyhow::{Result, ensure};
+use eventfan_engine::OrderKind;
+use serde_json::json;
 
 use super::dead::show_fields;
 use crate::app::App;
 use crate::invocation::Invocation;
 use crate::output::{self, say};
-
-/// How many orders are on their way to Kafka at a time.
-const ORDERS_AT_ONCE: usize = 1000;
+use crate::parked::{Filter, ParkedIndex, Shown, give_orders};
 
 /// List, show, retry or give up deliveries that wait for another attempt
 #[derive(clap::Subcommand)]
@@ -50,58 +46,10 @@ pub enum ParkedCommand {
     },
 }
 
-/// Every filter that is given must hold.
-#[derive(clap::Args, Default, PartialEq)]
-pub struct Filter {
-    /// Deliveries by id, or by the start of it
-    #[arg(value_name = "ID")]
-    ids: Vec<String>,
-    /// Waiting for this sink
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
-    sink: Option<String>,
-    /// Sent by this route: its `name`, or else its first pattern
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
-    route: Option<String>,
-    /// Of the events with this id
-    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
-    event: Option<String>,
-    /// Of this case
-    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
-    case: Option<String>,
-    /// Whose cause holds this text, in any letter case
-    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
-    cause: Option<String>,
-}
-
-impl Filter {
-    fn nothing_found(&self) -> &'static str {
-        if *self == Self::default() {
-            "No parked deliveries."
-        } else {
-            "No parked deliveries match."
-        }
-    }
-    fn matches(&self, row: &Parked) -> bool {
-        let is = |wanted: &Option<String>, value: Option<&String>| {
-            wanted.is_none() || wanted.as_ref() == value
-        };
-        let has_cause =
-            |cause: &String| row.reason().to_lowercase().contains(&cause.to_lowercase());
-        (self.ids.is_empty() || self.ids.iter().any(|start| starts_with(row, start)))
-            && is(&self.route, Some(&row.delivery.route))
-            && is(&self.event, Some(&row.delivery.event.id))
-            && is(&self.case, row.delivery.case.as_ref())
-            && self.cause.as_ref().is_none_or(has_cause)
-    }
-}
-
-fn starts_with(row: &Parked, start: &str) -> bool {
-    !start.is_empty() && row.id.starts_with(start)
-}
-
-/// What is parked, and the filter to read it through.
-struct Table<'a> {
-    loading: Loading,
+/// The deliveries that a filter selects. Only a few are in memory at a time.
+struct Selected<'a> {
+    index: ParkedIndex,
+    rows: Vec<i64>,
     filter: &'a Filter,
 }
 
@@ -119,153 +67,112 @@ impl ParkedCommand {
         } = self
         {
             ensure!(
-                *filter != Filter::default(),
+                !filter.is_everything(),
                 "say which deliveries to give up, or pass --all"
             );
         }
-        let table = Table::read(&app, filter).await?;
+        let mut selected = Selected::read(&app, filter).await?;
         match self {
             Self::List(_)
             | Self::Retry { dry_run: true, .. }
-            | Self::GiveUp { dry_run: true, .. } => table.list(invocation.json),
-            Self::Show(_) => table.show(invocation.json),
-            Self::Retry { .. } => table.order(&app, OrderKind::Retry, invocation).await,
-            Self::GiveUp { .. } => table.order(&app, OrderKind::GiveUp, invocation).await,
+            | Self::GiveUp { dry_run: true, .. } => selected.list(invocation.json),
+            Self::Show(_) => selected.show(invocation.json),
+            Self::Retry { .. } => selected.order(&app, OrderKind::Retry, invocation).await,
+            Self::GiveUp { .. } => selected.order(&app, OrderKind::GiveUp, invocation).await,
         }
     }
 }
 
-impl<'a> Table<'a> {
+impl<'a> Selected<'a> {
     async fn read(app: &App, filter: &'a Filter) -> Result<Self> {
-        let mut loading = Loading::default();
-        let mut reader = app
-            .kafka
-            .reader(std::slice::from_ref(&app.kafka.parked_topic), None)
-            .await?;
-        let sink = filter.sink.as_deref();
-        while let Some(read) = reader
-            .next(|record, _| loading.read(record, |key| sink.is_none_or(|sink| key.sink == sink)))
-            .await?
+        let mut index = ParkedIndex::new(&app.kafka, filter.sink.clone())?;
+        index.catch_up(&app.kafka).await?;
+        if let Some(sink) = &filter.sink
+            && index.count_by_sink()?.is_empty()
         {
-            read?;
-        }
-        if let Some(sink) = sink.filter(|_| loading.0.is_empty()) {
             // What is parked for a sink that has left the config is still found. With nothing, it may be a typo.
             app.engine.sinks.named(sink)?;
         }
-
-        let table = Self { loading, filter };
-        let mut unmatched: Vec<_> = filter.ids.iter().collect();
-        for found in table.selected().take_while(|_| !filter.ids.is_empty()) {
-            let (_, row) = found?;
-            unmatched.retain(|start| !starts_with(&row, start));
-        }
-        if let Some(id) = unmatched.first() {
-            anyhow::bail!(
+        for id in &filter.ids {
+            let one = Filter {
+                ids: vec![id.clone()],
+                ..filter.clone()
+            };
+            ensure!(
+                index.count(&one)? > 0,
                 "found no parked delivery whose id starts with `{id}`; see `eventfan parked list`"
             );
         }
-        Ok(table)
-    }
-
-    fn selected(&self) -> impl Iterator<Item = Result<(&Loaded, Parked)>> {
-        let all = self
-            .loading
-            .0
-            .values()
-            .flat_map(|loaded| loaded.deliveries().map(move |row| Ok((loaded, row?))));
-        all.filter(|found: &Result<(_, Parked)>| {
-            found
-                .as_ref()
-                .map_or(true, |(_, row)| self.filter.matches(row))
+        let rows = index.find_all(filter)?;
+        Ok(Self {
+            index,
+            rows,
+            filter,
         })
     }
 
+    fn nothing_found(&self) -> &'static str {
+        if self.filter.is_everything() {
+            "No parked deliveries."
+        } else {
+            "No parked deliveries match."
+        }
+    }
+
     fn list(&self, json: bool) -> Result<()> {
-        let mut rows = self.selected().map(|found| Ok(found?.1)).peekable();
+        let mut summaries = self.rows.iter().map(|row| self.index.summary(*row));
         if json {
-            return rows.try_for_each(|row: Result<_>| Ok(output::json_lines([describe(&row?)])?));
+            return summaries.try_for_each(|shown| Ok(output::json_lines([shown?])?));
         }
-        if rows.peek().is_none() {
-            return Ok(say!("{}", self.filter.nothing_found())?);
+        if self.rows.is_empty() {
+            return Ok(say!("{}", self.nothing_found())?);
         }
-        let cells = |row: Parked| {
-            let event = &row.delivery.event;
+        let cells = |shown: Shown| {
+            let event = &shown.delivery.event;
             let event = format!(
                 "{} {}",
                 event.ty.rsplit('.').next().unwrap_or_default(),
                 event.id
             );
             [
-                format!("{:.12}", row.id),
-                output::time(row.since),
-                row.delivery.sink.clone(),
+                format!("{:.12}", shown.id),
+                output::time(shown.since),
+                shown.delivery.sink,
                 format!("{event:.60}"),
-                row.delivery.attempts.to_string(),
-                row.due().map_or("-".into(), output::time),
-                row.reason().into(),
+                shown.delivery.attempts.to_string(),
+                shown.next.map_or("-".into(), output::time),
+                shown.cause,
             ]
         };
         output::long_table(
             ["ID", "SINCE", "SINK", "EVENT", "ATTEMPTS", "NEXT", "CAUSE"],
-            rows.map(|row| row.map(cells)),
+            summaries.map(|shown| shown.map(cells)),
         )
     }
 
     fn show(&self, json: bool) -> Result<()> {
-        for found in self.selected() {
-            let (loaded, row) = found?;
-            let original = copy_of(&loaded.lot, &row)?.unwrap_or_default();
+        for &row in &self.rows {
+            let shown = self.index.whole(row)?;
             if json {
-                let mut described = describe(&row);
-                described["record"] = json!(original);
-                output::json_lines([described])?;
+                output::json_lines([shown])?;
                 continue;
             }
-            let mut times = vec![("since", output::time(row.since))];
-            times.extend(row.due().map(|due| ("next", output::time(due))));
-            show_fields(
-                &row.as_letter(row.since, row.reason()).with_record(original),
-                times,
-            )?;
+            let mut times = vec![("since", output::time(shown.since))];
+            times.extend(shown.next.map(|next| ("next", output::time(next))));
+            show_fields(&shown.into_letter(), times)?;
         }
         Ok(())
     }
 
-    async fn order(&self, app: &App, kind: OrderKind, invocation: &Invocation) -> Result<()> {
+    async fn order(&mut self, app: &App, kind: OrderKind, invocation: &Invocation) -> Result<()> {
         let actor = invocation.actor();
-        let mut count = 0;
-        // A delivery has one row for its order, so a retry would take the place of a give-up that still waits.
-        let is_given_up = |(loaded, row): &(&Loaded, Parked)| {
-            let order = loaded.orders.get(&(row.slip.offset, row.slip.mark));
-            order.is_some_and(|order| order.kind == OrderKind::GiveUp)
-        };
-        let is_left_out =
-            |found: &Result<_>| kind == OrderKind::Retry && found.as_ref().is_ok_and(is_given_up);
-        let mut selected = self
-            .selected()
-            .filter(|found| !is_left_out(found))
-            .peekable();
-        while selected.peek().is_some() {
-            let mut sending = Vec::new();
-            for found in selected.by_ref().take(ORDERS_AT_ONCE) {
-                sending.push(
-                    app.engine
-                        .journal
-                        .send_parked(&found?.1.order(kind, &actor)),
-                );
-            }
-            count += try_join_all(sending)
-                .await
-                .context("cannot write to Kafka")?
-                .len();
-        }
+        let count = give_orders(&app.engine, &mut self.index, &self.rows, kind, &actor).await?;
         if invocation.json {
             return Ok(say!("{}", json!({ "asked": count }))?);
         }
         let noun = if count == 1 { "delivery" } else { "deliveries" };
         Ok(match kind {
-            _ if count == 0 => say!("{}", self.filter.nothing_found()),
+            _ if count == 0 => say!("{}", self.nothing_found()),
             OrderKind::Retry => say!(
                 "Asked the workers to try {count} {noun} as soon as the sink and each key's order allow."
             ),
@@ -274,15 +181,4 @@ impl<'a> Table<'a> {
             ),
         }?)
     }
-}
-
-/// With the names that a dead letter has.
-fn describe(row: &Parked) -> Value {
-    let mut fields = json!(row.delivery);
-    fields["id"] = json!(row.id);
-    fields["since"] = json!(row.since);
-    fields["next"] = json!(row.due());
-    fields["cause"] = json!(row.reason());
-    fields["position"] = json!(row.position);
-    fields
 }

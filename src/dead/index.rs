@@ -11,6 +11,7 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 
 use super::selection::Selection;
+use crate::conditions::{any_of, exactly, in_lower_case, where_clause};
 use crate::kafka::{Kafka, Tail};
 
 /// The letters' own text lies apart, so that a filter scans little.
@@ -18,7 +19,7 @@ const SCHEMA: &str = "
     PRAGMA cache_size = -16384;
     CREATE TABLE letters (
         row INTEGER PRIMARY KEY, id TEXT UNIQUE, sink TEXT, route TEXT, time INT, cause TEXT,
-        topic TEXT, partition INT, offset INT, pieces_id TEXT
+        topic TEXT, partition INT, offset INT, pieces_id TEXT, event TEXT, case_name TEXT, subject TEXT
     );
     CREATE INDEX by_time ON letters (time);
     CREATE INDEX by_sink ON letters (sink, time);
@@ -219,7 +220,7 @@ fn apply(
 
     let refused = letter.delivery.as_ref();
     run(
-        "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             key,
             refused.map(|refused| &refused.sink),
@@ -232,6 +233,9 @@ fn apply(
             letter
                 .pieces
                 .map(|_| letter.copy.as_ref().unwrap_or(&letter.id)),
+            refused.map(|refused| &refused.event.id),
+            refused.and_then(|refused| refused.case.as_ref()),
+            refused.and_then(|refused| refused.subject.as_ref()),
         ],
     )?;
     if depth == Depth::Records {
@@ -246,24 +250,19 @@ fn apply(
 /// A `WHERE` clause and its values.
 fn filter_of(selection: &Selection) -> (String, Vec<Value>) {
     let micros = |time: chrono::DateTime<Utc>| Value::from(time.timestamp_micros());
-    let filters = [
-        ("sink = ?", selection.sink.clone().map(Value::from)),
-        ("route = ?", selection.route.clone().map(Value::from)),
+    where_clause([
+        ("sink = ?", exactly(&selection.sink)),
+        ("route = ?", exactly(&selection.route)),
+        ("event = ?", exactly(&selection.event)),
+        ("case_name = ?", exactly(&selection.case)),
+        ("subject = ?", exactly(&selection.subject)),
         ("time >= ?", selection.since.map(micros)),
         ("time < ?", selection.until.map(micros)),
-        ("instr(cause, ?)", selection.cause.as_ref().map(|cause| cause.to_lowercase().into())),
+        ("instr(cause, ?)", in_lower_case(&selection.cause)),
         (
             "row IN (SELECT row FROM json_each(?) AS start JOIN letters
                 ON start.value != '' AND letters.id >= start.value AND letters.id < start.value || '~')",
-            (!selection.ids.is_empty()).then(|| serde_json::json!(selection.ids).to_string().into()),
+            any_of(&selection.ids),
         ),
-    ];
-    let given = filters
-        .into_iter()
-        .filter_map(|(condition, value)| Some((condition, value?)));
-    let (conditions, values): (Vec<_>, Vec<_>) = given.unzip();
-    match conditions.is_empty() {
-        true => (String::new(), values),
-        false => (format!("WHERE {}", conditions.join(" AND ")), values),
-    }
+    ])
 }

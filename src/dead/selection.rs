@@ -5,7 +5,7 @@ use eventfan_core::time::parse_moment_or_ago;
 use serde::{Deserialize, Deserializer};
 
 /// Which dead letters. Every filter that is given must hold.
-#[derive(Debug, Clone, Default, clap::Args, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
     /// Dead letters by id, or by the start of it
@@ -17,6 +17,15 @@ pub struct Selection {
     /// Sent by this route: its `name`, or else its first pattern
     #[arg(long)]
     pub route: Option<String>,
+    /// Of the events with this id
+    #[arg(long, value_name = "ID")]
+    pub event: Option<String>,
+    /// Of this case
+    #[arg(long)]
+    pub case: Option<String>,
+    /// Of the events with this subject
+    #[arg(long)]
+    pub subject: Option<String>,
     /// Refused at or after this time: 2h, 2027-01-31, 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = parse_moment_or_ago)]
     #[serde(deserialize_with = "moment")]
@@ -41,10 +50,6 @@ fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DateTime<
 impl Selection {
     /// Whether no filter is given.
     pub fn is_everything(&self) -> bool {
-        self.ids.is_empty()
-            && [&self.sink, &self.route, &self.cause]
-                .iter()
-                .all(|text| text.is_none())
-            && self.since.or(self.until).is_none()
+        *self == Self::default()
     }
 }

@@ -13,7 +13,7 @@ const MAX_TERMS: usize = 100;
 pub struct Filter {
     /// Words or addresses that must all occur, whatever their case and accents
     text: Vec<String>,
-    /// A type pattern, as in routes; repeat it for any of several
+    /// A type pattern, as in routes, or a short type such as OrderPlaced; repeat it for any of several
     #[arg(long = "type", value_name = "PATTERN")]
     types: Vec<Pattern>,
     /// Exactly this source
@@ -102,11 +102,21 @@ impl Filter {
         }
         Ok(Query {
             terms,
-            types: self.types,
+            types: self.types.into_iter().map(with_any_package).collect(),
             since: self.since,
             until: self.until,
             stored_since: None,
         })
+    }
+}
+
+/// Lists show `com.example.OrderPlaced` as `OrderPlaced`, so that must find it.
+fn with_any_package(pattern: Pattern) -> Pattern {
+    match pattern.words() {
+        [class] if class.starts_with(char::is_uppercase) => format!("#.{class}")
+            .parse()
+            .expect("the word was a pattern on its own"),
+        _ => pattern,
     }
 }
 

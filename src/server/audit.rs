@@ -10,15 +10,16 @@ use axum::http::request::Parts;
 use axum::routing::get;
 use axum::{Json, Router};
 use clap::ValueEnum;
-use eventfan_audit::{Histogram, Timeline};
+use eventfan_audit::Histogram;
 use eventfan_core::store::{Group, Query};
 use serde::Serialize;
 
 use super::auth::Caller;
 use super::error::ApiError;
 use super::state::Shared;
+use super::waiting::Waiting;
 use crate::config::Right;
-use crate::history::{CountBy, Filter, Shown};
+use crate::history::{Absence, CountBy, Filter, Shown};
 
 const USUAL_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1000;
@@ -35,6 +36,8 @@ pub fn routes() -> Router<Shared> {
 struct Page {
     hits: Vec<Shown>,
     next: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    absence: Option<Absence>,
 }
 
 async fn search(
@@ -46,15 +49,16 @@ async fn search(
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(bad("limit", format!("expected 1 to {MAX_LIMIT}")));
     }
-    let mut hits = server
-        .history
-        .search(&question.into_query()?, after, limit + 1)
-        .await?;
+    let query = question.into_query()?;
+    let mut hits = server.history.search(&query, after, limit + 1).await?;
+    let finds_nothing = hits.is_empty() && after.is_none();
+    let absence = Absence::of(&query, &server.engine).filter(|_| finds_nothing);
     let next = (hits.len() > limit).then(|| hits[limit - 1].cursor.to_string());
     hits.truncate(limit);
     Ok(Json(Page {
         hits: hits.into_iter().map(Shown::from).collect(),
         next,
+        absence,
     }))
 }
 
@@ -123,28 +127,36 @@ async fn histogram(
 struct Steps {
     steps: Vec<Shown>,
     truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting: Option<Waiting>,
 }
 
 async fn timeline(
     State(server): State<Shared>,
+    caller: Caller,
     mut question: Question,
 ) -> Result<Json<Steps>, ApiError> {
     let name: String = question
         .take("of")?
         .ok_or_else(|| bad("of", "give a case or an event's id"))?;
     let source: Option<String> = question.take("source")?;
-    let Timeline { steps, truncated } = server.history.timeline(&name, source.as_deref()).await?;
-    if steps.is_empty() {
-        Err(ApiError::new(
+    let wants_waiting = question.take("waiting")?.unwrap_or(false);
+    let timeline = server.history.timeline(&name, source.as_deref()).await?;
+    if timeline.steps.is_empty() {
+        return Err(ApiError::new(
             StatusCode::NOT_FOUND,
             "the history has no such case or event",
-        ))
-    } else {
-        Ok(Json(Steps {
-            steps: steps.into_iter().map(Shown::from).collect(),
-            truncated,
-        }))
+        ));
     }
+    let mut waiting = None;
+    if wants_waiting {
+        waiting = Some(Waiting::in_timeline(&timeline, &server, &caller).await?);
+    }
+    Ok(Json(Steps {
+        steps: timeline.steps.into_iter().map(Shown::from).collect(),
+        truncated: timeline.truncated,
+        waiting,
+    }))
 }
 
 /// The query parameters of a caller who may read. An empty one is absent, as a form sends it.

@@ -1,23 +1,22 @@
 //! The dead-letter API.
 
-use axum::extract::{Path, Query, State};
+use std::collections::BTreeMap;
+
+use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use eventfan_engine::{
     DeadLetter, Engine, Omitted, Recovered, Replayed, drop_letters, replay_letters,
 };
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::auth::Caller;
 use super::error::ApiError;
+use super::listing::{Listing, Maskable, Page, Paging, require_known_sink};
 use super::state::Shared;
 use crate::config::Right;
 use crate::dead::{DeadIndex, Order, Selection};
-
-/// The most letters in one answer.
-const MAX_LIMIT: usize = 1000;
 
 pub fn routes() -> Router<Shared> {
     Router::new()
@@ -26,101 +25,77 @@ pub fn routes() -> Router<Shared> {
         .route("/api/dead/{id}/replay", post(replay))
 }
 
-#[derive(Deserialize)]
-struct Listing {
-    #[serde(default = "default_limit")]
-    limit: usize,
-    #[serde(default)]
-    skip: usize,
-}
-
-fn default_limit() -> usize {
-    100
-}
-
 /// The newest first, without their records.
 async fn list(
     State(server): State<Shared>,
     caller: Caller,
-    Query(Listing { limit, skip }): Query<Listing>,
-    Query(mut filters): Query<serde_json::Map<String, Value>>,
+    Listing { filter, paging }: Listing<Selection>,
 ) -> Result<Json<Value>, ApiError> {
     caller.require(Right::Read)?;
-    filters.retain(|name, value| !matches!(name.as_str(), "limit" | "skip") && value != "");
-    let bad = |error| ApiError::new(StatusCode::BAD_REQUEST, error);
-    let selection: Selection =
-        eventfan_core::settings::read(&filters.into()).map_err(|error| bad(error.to_string()))?;
-    if limit > MAX_LIMIT {
-        return Err(bad(format!(
-            "limit: give at most {MAX_LIMIT}, and use `skip` for the rest"
-        )));
-    }
-    if let Some(sink) = &selection.sink {
-        server
-            .engine
-            .sinks
-            .named(sink)
-            .map_err(|error| bad(error.to_string()))?;
-    }
+    let sink = filter.sink.clone();
     let engine = server.masks_for(&caller).then(|| server.engine.clone());
-    let page = move |index: &DeadIndex| match engine {
-        Some(engine) => masked_page(index, &engine, selection, skip, limit),
-        None => {
-            let rows = index.find(&selection, Order::NewestFirst, skip, limit)?;
-            let letters = rows.into_iter().map(|row| index.summary(row));
-            Ok((
-                letters.collect::<anyhow::Result<_>>()?,
-                index.count(&selection)?,
-            ))
-        }
+    let question = move |index: &DeadIndex| {
+        let page = match engine {
+            Some(engine) => masked_page(index, &engine, filter, paging)?,
+            None => page(index, &filter, paging, |row| index.summary(row))?,
+        };
+        Ok((page, index.count_by_sink()?))
     };
-    let (letters, total) = server.dead.ask(page).await?;
+    let (page, counts) = server.dead.ask(question).await?;
+    let sinks: BTreeMap<_, _> = counts
+        .into_iter()
+        .filter_map(|(sink, count)| Some((sink?, count)))
+        .collect();
+    require_known_sink(&server.engine, sink.as_deref(), &sinks)?;
     let summary = |letter: &DeadLetter<Omitted>| {
         let mut fields = json!(letter);
         fields.as_object_mut().map(|fields| fields.remove("record"));
         fields
     };
-    let page: Vec<_> = letters.iter().map(summary).collect();
-    Ok(Json(json!({ "dead": page, "total": total })))
+    let letters: Vec<_> = page.items.iter().map(summary).collect();
+    Ok(Json(
+        json!({ "dead": letters, "total": page.total, "sinks": sinks }),
+    ))
 }
 
-/// A page as a token that may only read sees it, and the count of all that match.
+fn page(
+    index: &DeadIndex,
+    selection: &Selection,
+    paging: Paging,
+    read: impl Fn(i64) -> anyhow::Result<DeadLetter<Omitted>>,
+) -> anyhow::Result<Page<DeadLetter<Omitted>>> {
+    let rows = index.find(selection, Order::NewestFirst, paging.skip, paging.limit)?;
+    Ok(Page {
+        items: rows.into_iter().map(read).collect::<Result<_, _>>()?,
+        total: index.count(selection)?,
+    })
+}
+
+/// As a token that may only read sees it.
 fn masked_page(
     index: &DeadIndex,
     engine: &Engine,
     mut selection: Selection,
-    skip: usize,
-    limit: usize,
-) -> anyhow::Result<(Vec<DeadLetter<Omitted>>, usize)> {
+    paging: Paging,
+) -> anyhow::Result<Page<DeadLetter<Omitted>>> {
     let masked = |row| {
-        anyhow::Ok(
-            index
-                .letter(row)?
-                .masked(&engine.journal.masks, &engine.decoders)
-                .without_record(),
-        )
+        let letter = index
+            .letter(row)?
+            .masked(&engine.journal.masks, &engine.decoders);
+        Ok(letter.without_record())
     };
-    let Some(cause) = selection.cause.take() else {
-        let rows = index.find(&selection, Order::NewestFirst, skip, limit)?;
-        return Ok((
-            rows.into_iter()
-                .map(masked)
-                .collect::<anyhow::Result<_>>()?,
-            index.count(&selection)?,
-        ));
+    let maskable = Maskable {
+        cause: selection.cause.take(),
+        case: selection.case.take(),
+        subject: selection.subject.take(),
     };
-    // They are searched after masking, or the search would tell what was masked.
-    let cause = cause.to_lowercase();
-    let mut page = Vec::new();
-    let mut total = 0;
-    for row in index.find(&selection, Order::NewestFirst, 0, usize::MAX)? {
-        let letter = masked(row)?;
-        if letter.cause.to_lowercase().contains(&cause) {
-            page.extend((total >= skip && page.len() < limit).then_some(letter));
-            total += 1;
-        }
+    if maskable.is_empty() {
+        return page(index, &selection, paging, masked);
     }
-    Ok((page, total))
+    let rows = index.find(&selection, Order::NewestFirst, 0, usize::MAX)?;
+    paging.sift(rows.into_iter().map(masked), |letter| {
+        maskable.matches(&letter.cause, letter.delivery.as_ref())
+    })
 }
 
 async fn show(

@@ -9,13 +9,16 @@ mod console;
 mod dead;
 mod error;
 mod events;
+mod listing;
 mod mailbox;
 mod metrics;
+mod parked;
 mod requests;
 mod serving;
 mod state;
 mod status;
 mod totals;
+mod waiting;
 
 pub use self::auth::Tokens;
 

@@ -16,7 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::auth::Caller;
 use super::state::{Server, Shared};
 use super::{
-    approvals, audit, connections, console, dead, error, events, mailbox, metrics, requests, status,
+    approvals, audit, connections, console, dead, error, events, mailbox, metrics, parked,
+    requests, status,
 };
 use crate::config::ServerConfig;
 
@@ -32,6 +33,7 @@ fn routes() -> Router<Shared> {
         .merge(events::routes())
         .merge(mailbox::routes())
         .merge(metrics::routes())
+        .merge(parked::routes())
         .merge(requests::routes())
         .merge(status::routes())
         .route("/api/me", get(async |caller: Caller| Json(caller)))

@@ -18,6 +18,7 @@ use crate::config::{Config, Right};
 use crate::consumer::Health;
 use crate::dead::DeadMirror;
 use crate::inputs::Input;
+use crate::parked::ParkedMirror;
 
 /// What every handler can reach.
 pub type Shared = Arc<Server>;
@@ -31,6 +32,7 @@ pub struct Server {
     pub approvals: Approvals,
     pub health: Arc<Health>,
     pub dead: Arc<DeadMirror>,
+    pub parked: ParkedMirror,
     /// Under `dev`.
     pub mailbox: Option<Arc<Mailbox>>,
     pub tokens: Tokens,

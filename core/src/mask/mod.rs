@@ -167,8 +167,18 @@ impl Masks {
         self.hide_echoes(activity, LazyCell::new(|| self.hidden_in([about])))
     }
 
+    /// Whether the value at this path is left out.
+    pub fn drops(&self, path: &str) -> bool {
+        !NEVER_MASKED.contains(&path) && fits(&self.drop, path)
+    }
+
+    /// Whether the value at this path is replaced by its hash, unless it is left out.
+    pub fn hashes(&self, path: &str) -> bool {
+        !NEVER_MASKED.contains(&path) && fits(&self.hash, path)
+    }
+
     fn covers(&self, path: &str) -> bool {
-        fits(&self.drop, path) || fits(&self.hash, path)
+        self.drops(path) || self.hashes(path)
     }
 
     fn mask(&self, event: &Event, is_activity: bool, hidden: &mut Hidden) -> Option<String> {

@@ -51,6 +51,9 @@ pub struct Refused {
     pub recipient: Option<String>,
     pub attempts: u32,
     pub case: Option<String>,
+    /// The event's. What release 0.1 stored has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
     pub event: EventName,
 }
 
@@ -62,6 +65,7 @@ impl Refused {
         for name in [source, id, ty]
             .into_iter()
             .chain(&mut self.case)
+            .chain(&mut self.subject)
             .chain(&mut self.recipient)
         {
             name.truncate(name.floor_char_boundary(LONGEST_NAME));

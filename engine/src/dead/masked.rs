@@ -22,6 +22,7 @@ impl DeadLetter {
             self.cause = MASKED.into();
             refused.recipient = None;
             refused.case = None;
+            refused.subject = None;
             return self;
         };
         let hidden = masks.hidden_in(&events);
@@ -30,6 +31,10 @@ impl DeadLetter {
             .recipient
             .as_deref()
             .map(|recipient| hidden.hide_in(recipient));
+        refused.subject = refused
+            .subject
+            .as_deref()
+            .map(|subject| hidden.hide_in(subject));
         let (event, case) =
             masks.apply(event, refused.case.as_deref().map(Into::into), is_activity);
         refused.case = case.as_deref().map(Into::into);

@@ -213,6 +213,7 @@ impl Task {
             recipient: delivery.recipient.clone(),
             attempts,
             case: delivery.scope.case.as_deref().map(Into::into),
+            subject: delivery.event().attribute("subject").map(Into::into),
             event: EventName::of(delivery.event()),
         }
     }

@@ -63,21 +63,4 @@ impl Loaded {
             .set_row(key.offset, &key.name.to_string(), value)
             .context(scratch::FAULT)
     }
-
-    /// Its deliveries, in the order of their records. They are read a few at a time.
-    pub fn deliveries(&self) -> impl Iterator<Item = Result<Parked>> {
-        const PAGE: u32 = 1000;
-        let mut page = Vec::new().into_iter();
-        let mut last = (-1, 0);
-        std::iter::from_fn(move || {
-            if page.len() == 0 {
-                match self.lot.slips_after(last, PAGE) {
-                    Ok(next) => page = next.into_iter(),
-                    Err(error) => return Some(Err(error.into())),
-                }
-            }
-            last = page.next()?;
-            Some(Parked::read(&self.lot, last.0, last.1))
-        })
-    }
 }

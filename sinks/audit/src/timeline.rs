@@ -224,6 +224,10 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
             ];
             (format!("approval {change}"), parts)
         }
+        ("parked", order) => (
+            format!("asked to {}", order.replace('-', " ")),
+            vec![say("", &data["sinks"]), actor],
+        ),
         _ => (
             kind.replace('.', " "),
             vec![say("", &data["sink"]), say("cause: ", &data["cause"])],

@@ -1,8 +1,10 @@
 //! Headless Chromium, driven through `chromedriver` on the `PATH`.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::Stdio;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
@@ -73,8 +75,60 @@ impl Browser {
         if is_success { Ok(value) } else { Err(value) }
     }
 
+    async fn get(&self, command: &str) -> Value {
+        let response = self
+            .http
+            .get(format!("{}/{command}", self.session))
+            .send()
+            .await
+            .unwrap();
+        response.json::<Value>().await.unwrap()["value"].take()
+    }
+
     pub async fn open(&self, url: &str) {
         self.post("url", json!({ "url": url })).await.unwrap();
+    }
+
+    /// Opens a page of the console by its fragment, such as `#/dead`, and waits until the old page is gone.
+    pub async fn go(&self, fragment: &str) {
+        self.eval("void (window.leftPage = document.querySelector('.page'))")
+            .await;
+        self.eval(&format!("location.hash = {}", json!(fragment)))
+            .await;
+        self.until("document.querySelector('.page') != leftPage")
+            .await;
+    }
+
+    pub async fn back(&self) {
+        self.post("back", json!({})).await.unwrap();
+    }
+
+    /// The handle of the tab that is in use.
+    pub async fn tab(&self) -> Value {
+        self.get("window").await
+    }
+
+    pub async fn switch_to(&self, tab: &Value) {
+        self.post("window", json!({ "handle": tab })).await.unwrap();
+    }
+
+    pub async fn open_tab(&self, url: &str) {
+        let tab = self
+            .post("window/new", json!({ "type": "tab" }))
+            .await
+            .unwrap();
+        self.switch_to(&tab["handle"]).await;
+        self.open(url).await;
+    }
+
+    /// Saves a picture of the screen, if `EVENTFAN_SCREENSHOTS` names a folder for it.
+    pub async fn keep_screenshot(&self, name: &str) {
+        let Some(folder) = std::env::var_os("EVENTFAN_SCREENSHOTS") else {
+            return;
+        };
+        let encoded = self.get("screenshot").await;
+        let picture = BASE64_STANDARD.decode(encoded.as_str().unwrap()).unwrap();
+        std::fs::write(Path::new(&folder).join(format!("{name}.png")), picture).unwrap();
     }
 
     /// The value of a JavaScript expression.
@@ -124,6 +178,16 @@ impl Browser {
         self.tell(&xpath, "click", json!({})).await;
     }
 
+    /// Picks the option with this text from a list.
+    pub async fn choose(&self, text: &str) {
+        self.tell(
+            &format!("//option[contains(., '{text}')]"),
+            "click",
+            json!({}),
+        )
+        .await;
+    }
+
     /// Replaces what the field with this label holds.
     pub async fn fill(&self, label: &str, keys: &str) {
         let xpath = format!("//label[starts-with(., '{label}')]/*[last()]");
@@ -144,9 +208,26 @@ impl Browser {
     }
 
     pub async fn become_a_phone(&self) {
+        self.resize(360, 740).await;
+    }
+
+    pub async fn become_a_desktop(&self) {
+        self.resize(1280, 900).await;
+    }
+
+    async fn resize(&self, width: u32, height: u32) {
         let screen =
-            json!({ "width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false });
-        let command = json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": screen });
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.emulate("setDeviceMetricsOverride", screen).await;
+    }
+
+    pub async fn move_to_time_zone(&self, zone: &str) {
+        self.emulate("setTimezoneOverride", json!({ "timezoneId": zone }))
+            .await;
+    }
+
+    async fn emulate(&self, what: &str, parameters: Value) {
+        let command = json!({ "cmd": format!("Emulation.{what}"), "params": parameters });
         self.post("goog/cdp/execute", command).await.unwrap();
     }
 

@@ -1,10 +1,9 @@
-// Calls to the worker. The token lives in this tab's storage and leaves it only as a header.
+// Calls to the worker.
 
-export const token = {
-  get: () => sessionStorage.getItem("token"),
-  set: (value) => sessionStorage.setItem("token", value),
-  forget: () => sessionStorage.removeItem("token"),
-};
+import { token } from "./token.js";
+
+/** These answer 503 only when the store fails them. */
+const FROM_THE_STORE = /^api\/(audit|approvals)/;
 
 /** A number that JavaScript would round or respell. */
 export class Digits {
@@ -32,8 +31,9 @@ export function query(values) {
   return text && `?${text}`;
 }
 
-export async function call(method, path, body) {
-  const headers = new Headers({ authorization: `Bearer ${token.get()}` });
+/** A failure has a `message` for people, the answer's `status`, and maybe a `detail` for whoever mends it. */
+export async function call(method, path, body, bearer = token.get()) {
+  const headers = new Headers({ authorization: `Bearer ${bearer}` });
   if (body) headers.set("content-type", "application/json");
   const response = await fetch(path, { method, headers, body: JSON.stringify(body), cache: "no-store" }).catch(() => {
     throw new Error("The worker does not answer.");
@@ -41,8 +41,13 @@ export async function call(method, path, body) {
   const text = await response.text();
   const answer = response.headers.get("content-type")?.includes("json") && text ? parse(text) : null;
   if (response.ok) return answer;
-  if (response.status === 401) dispatchEvent(new Event("unauthorized"));
-  throw Object.assign(new Error(answer?.error ?? `The answer was HTTP ${response.status}.`), { status: response.status });
+  const { status } = response;
+  if (status === 401 && bearer === token.get()) dispatchEvent(new Event("unauthorized"));
+  if (status === 503 && answer?.error && FROM_THE_STORE.test(path)) {
+    const message = "The store is not available, so the history and approvals cannot be reached. Try again in a while.";
+    throw Object.assign(new Error(message), { status, detail: answer.error });
+  }
+  throw Object.assign(new Error(answer?.error ?? `The answer was HTTP ${status}.`), { status });
 }
 
 export const get = (path, values = {}) => call("GET", path + query(values));

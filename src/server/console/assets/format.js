@@ -15,6 +15,14 @@ export function moment(time) {
   return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().replace("T", " ").slice(0, -5);
 }
 
+/** What `moment` writes, or the start of it, as a time for the API. Other text, such as `2h`, stays as it is. */
+export function fromMoment(text) {
+  const [, day, time = "00:00"] = /^(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d(?::\d\d)?))?$/.exec(text) ?? [];
+  const date = new Date(`${day}T${time}`);
+  // JavaScript would take 31 February for a day in March.
+  return day && !Number.isNaN(+date) && moment(date).startsWith(day) ? date.toISOString() : text;
+}
+
 const unitFor = (seconds) => UNITS.find(([, length]) => Math.abs(seconds) >= length) ?? UNITS.at(-1);
 
 /** Such as `3 minutes`. */

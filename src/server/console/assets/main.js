@@ -1,6 +1,6 @@
 // Signs in, draws the navigation, and shows the page that the URL's fragment names.
 
-import { call, get, token } from "./api.js";
+import { call, get } from "./api.js";
 import { approvals } from "./approvals.js";
 import { deadLetters } from "./dead.js";
 import { fill, h, show } from "./dom.js";
@@ -8,15 +8,19 @@ import { fromNow } from "./format.js";
 import { search } from "./history.js";
 import { mailbox } from "./mailbox.js";
 import { overview } from "./overview.js";
-import { field, href } from "./parts.js";
+import { parked } from "./parked.js";
+import { field, fold, href } from "./parts.js";
+import { forgetPlaces, keepPlace, leavePlace } from "./places.js";
 import { send } from "./send.js";
 import { timeline } from "./timeline.js";
+import { flawOf, token } from "./token.js";
 
 const PAGES = {
   overview: { title: "Overview", draw: overview, icon: "M3 12h18M3 12c9 0 8-7 18-7M3 12c9 0 8 7 18 7" },
-  history: { title: "History", draw: search, icon: "M21 12a9 9 0 1 1-18 0 9 9 0 0 1 18 0M12 7v5l3 2" },
+  history: { title: "History", draw: search, keepsPlace: true, icon: "M21 12a9 9 0 1 1-18 0 9 9 0 0 1 18 0M12 7v5l3 2" },
   timeline: { title: "Timeline", draw: timeline, under: "history" },
   approvals: { title: "Approvals", draw: approvals, icon: "M4 4h16v16H4zM8 12l3 3 5-6" },
+  parked: { title: "Parked", draw: parked, icon: "M4 4h16v16H4zM10 16V8h2.5a2.5 2.5 0 0 1 0 5H10" },
   dead: { title: "Dead letters", draw: deadLetters, icon: "M12 4l10 16H2zM12 10v4M12 17v.1" },
   mailbox: { title: "Mailbox", draw: mailbox, icon: "M3 5h18v14H3zM3 7l9 6 9-6", isOffered: ({ dev }) => dev },
   send: {
@@ -32,14 +36,19 @@ const logo = () => h("img", { src: "console/logo.svg", alt: "", width: 28, heigh
 const isOffered = (page) => page.isOffered?.(session) ?? true;
 let session;
 
-function askForToken(problem) {
+function endSession() {
   session = undefined;
+  forgetPlaces();
+}
+
+function askForToken(problem) {
+  endSession();
+  document.querySelector("dialog")?.close();
   header.hidden = true;
   const input = h("input", { type: "password", required: true, autocomplete: "current-password" });
   const onsubmit = (event) => {
     event.preventDefault();
-    token.set(input.value.trim());
-    navigate();
+    useToken(input.value.trim());
   };
   const form = h(
     "form.card.sign-in",
@@ -59,6 +68,20 @@ function signOut(problem) {
   askForToken(problem);
 }
 
+/** A token is tried before it is kept, so that a wrong one does not sign the other tabs out. */
+async function useToken(text) {
+  const flaw = flawOf(text);
+  if (flaw) return askForToken(flaw);
+  try {
+    await call("GET", "api/status", undefined, text);
+  } catch (error) {
+    return askForToken(error.message);
+  }
+  token.set(text);
+  endSession();
+  return navigate();
+}
+
 async function signIn() {
   const hasMailbox = call("HEAD", "api/mailbox").then(() => true, () => false);
   const [me, { name }, dev] = await Promise.all([get("api/me"), get("api/status"), hasMailbox]);
@@ -68,9 +91,9 @@ async function signIn() {
   };
   fill(
     header,
-    h("div.brand", logo(), h("div", "eventfan", h("small", name, dev && " · dev"))),
+    h("div.brand", logo(), h("div", "eventfan", h("small", { title: name }, name, dev && " · dev"))),
     h("nav", Object.entries(PAGES).filter(([, page]) => page.icon && isOffered(page)).map(tab)),
-    h("div.user", h("div", me.name, h("small", me.can.join(", "))), h("button", { onclick: () => signOut() }, "Sign out")),
+    h("div.user", h("div", { title: me.name }, me.name, h("small", me.can.join(", "))), h("button", { onclick: () => signOut() }, "Sign out")),
   );
   header.hidden = false;
 }
@@ -78,7 +101,8 @@ async function signIn() {
 /** What a page gets: its parameters, the token's rights, and a way to load data for as long as it is shown. */
 function contextFor(root, parameters) {
   const problem = root.appendChild(h("div", { role: "alert" }));
-  const report = (message) => show(problem, message, () => h("p.problem.banner", message));
+  const banner = ({ message, detail }) => h("div.problem.banner", message, detail && fold(".aside", "Details", () => detail));
+  const report = (error) => show(problem, error?.message, () => banner(error));
   return {
     parameters,
     can: (right) => session.can.includes(right),
@@ -91,7 +115,7 @@ function contextFor(root, parameters) {
             report();
           }
         } catch (error) {
-          report(error.message);
+          report(error);
         }
         if (!seconds) break;
         await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
@@ -104,14 +128,15 @@ async function navigate() {
   document.querySelector("dialog")?.close();
   if (location.hash.startsWith("#token=")) {
     // Unlike a form's encoding, a link leaves `+` as it is.
-    token.set(new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token"));
+    const text = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
     history.replaceState(null, "", href("overview"));
-    session = undefined;
+    return useToken(text);
   }
   if (!token.get()) return askForToken();
   try {
     if (!session) await signIn();
   } catch (error) {
+    if (error.status === 401) token.forget();
     return askForToken(error.message);
   }
   const [, asked, parameters] = /^#?\/?([^?]*)(.*)$/.exec(location.hash);
@@ -120,17 +145,37 @@ async function navigate() {
   document.title = `${page.title} · ${session.name}`;
   for (const tab of header.querySelectorAll("nav a")) tab.ariaCurrent = tab.hash === href(page.under ?? name) ? "page" : null;
 
+  const place = leavePlace();
+  const root = place ? returnTo(place) : draw(page, new URLSearchParams(parameters));
+  if (page.keepsPlace) keepPlace(root);
+}
+
+function draw(page, parameters) {
   const focused = main.contains(document.activeElement) && document.activeElement.id;
   const root = h("div.page");
   fill(main, root);
-  root.append(...page.draw(contextFor(root, new URLSearchParams(parameters))).filter(Boolean));
+  root.append(...page.draw(contextFor(root, parameters)).filter(Boolean));
   scrollTo(0, 0);
   ((focused && document.getElementById(focused)) || root.querySelector("h1")).focus();
+  return root;
+}
+
+function returnTo({ root, scroll, focused }) {
+  fill(main, root);
+  // What was typed there belongs to the search that it led to.
+  root.querySelector("form")?.reset();
+  scrollTo(0, scroll);
+  (root.contains(focused) ? focused : root.querySelector("h1")).focus({ preventScroll: true });
+  return root;
 }
 
 if (JSON.rawJSON) {
   addEventListener("hashchange", navigate);
   addEventListener("unauthorized", () => session && signOut("The worker no longer knows this token."));
+  token.onChange(() => {
+    endSession();
+    navigate();
+  });
   addEventListener("keydown", (event) => {
     const box = document.getElementById("text");
     if (event.key !== "/" || !session || event.target.matches("input, textarea, select")) return;

@@ -9,7 +9,7 @@ const MOST_COLOURED = 50_000;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 const TONES = {
   good: ["running", "delivered", "replayed", "approved", "applied", "recovered"],
-  warn: ["pending", "waiting", "paused", "expired", "understaffed", "escalated", "dropped"],
+  warn: ["pending", "waiting", "paused", "expired", "understaffed", "escalated", "dropped", "parked"],
   bad: ["failing", "failed", "stalled", "dead", "rejected", "unreadable", "damaged"],
   info: ["arrived"],
 };
@@ -30,6 +30,10 @@ export const stamp = (time) => h("time.stamp", { datetime: time, title: time }, 
 export const ago = (time) => h("time.ago", { datetime: time, title: moment(time) }, fromNow(time));
 export const empty = (title, hint) => h("div.empty", h("strong", title), hint && h("p", hint));
 export const field = (label, control) => h("label.field", h("span", label), control);
+
+export function searchBox(name, value, placeholder) {
+  return h("input", { id: name, name, value, placeholder, type: "search", autocapitalize: "off", spellcheck: "false" });
+}
 
 export function heading(title, hint, ...controls) {
   return h("div.heading", h("div", h("h1", { tabindex: -1 }, title), hint && h("p", hint)), controls);
