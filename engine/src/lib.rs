@@ -29,7 +29,8 @@ mod waits;
 
 pub use self::client::SinkClient;
 pub use self::config::{
-    CaseConfig, LookupConfig, Rate, RouteConfig, Rules, SinkSettings, Start, resolve_config,
+    CaseConfig, LookupConfig, Rate, RouteConfig, Rules, SinkSettings, Start, escape_references,
+    is_credential, is_with_table, resolve_config,
 };
 pub use self::dead::{
     DeadLetter, EventName, Omitted, Original, Refused, SharedCopies, is_piece_key,
@@ -38,6 +39,7 @@ pub use self::decoders::Decoders;
 pub use self::dispatch::{Arrival, Dispatcher, Rider, Task, hops_in};
 pub use self::engine::Engine;
 pub use self::journal::{Journal, Outgoing, Producer, SendError, Sending};
+pub use self::pace::{Pace, Share};
 pub use self::parked::{Loaded, Loading, Name, Order, OrderKind, Parked, RowKey};
 pub use self::partition::{Offsets, Partition};
 pub use self::past::Past;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use eventfan_approval::{Actor, Answer, Approvals, Decision, Details, Filter, Standing, Summary};
 
 use crate::app::App;
+use crate::config::Need;
 use crate::config::Right;
 use crate::invocation::Invocation;
 use crate::output;
@@ -72,8 +73,14 @@ pub struct Ruling {
 
 impl ApprovalsCommand {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
-        let approvals = &app.approvals;
+        let app = match self {
+            Self::List(_) | Self::Show { .. } => {
+                invocation.app_with(&[Need::Store, Need::Masks, Need::Sinks("approval")])?
+            }
+            // A decision checks the caller's token, and may begin a step that calls any sink.
+            _ => invocation.app()?,
+        };
+        let approvals = &app.approvals.borrow().clone();
         let decide = async |Ruling {
                                 act,
                                 reason,
@@ -162,14 +169,15 @@ impl Act {
 
 impl Listing {
     async fn print(self, app: &App, approvals: &Approvals, json: bool) -> Result<()> {
-        self.sink
-            .as_deref()
-            .map(|sink| app.engine.sinks.named(sink))
-            .transpose()?;
+        // An approval knows its sink by the name that the sink first had.
+        let sink = match &self.sink {
+            Some(name) => Some(app.engine.sinks().named(name)?.id.clone()),
+            None => None,
+        };
         let limit = self.limit.unwrap_or(if json { usize::MAX } else { 50 });
         let mut filter = Filter {
             states: self.state,
-            sink: self.sink,
+            sink,
             after: None,
             limit,
         };

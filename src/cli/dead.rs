@@ -8,6 +8,7 @@ use eventfan_engine::{
 };
 use serde_json::json;
 
+use crate::config::Need;
 use crate::dead::{DeadIndex, Depth, Order, Selection};
 use crate::invocation::Invocation;
 use crate::output;
@@ -60,7 +61,13 @@ pub enum Dead {
 
 impl Dead {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = match self {
+            Self::Replay { dry_run: false, .. } => invocation.app()?,
+            Self::Drop { dry_run: false, .. } => {
+                invocation.app_with(&[Need::Kafka, Need::Masks])?
+            }
+            _ => invocation.app_with(&[Need::Kafka])?,
+        };
         let (Self::List(selection)
         | Self::Show(selection)
         | Self::Replay { selection, .. }
@@ -74,7 +81,7 @@ impl Dead {
             && let Some(sink) = &selection.sink
         {
             // The letters of a sink that has left the config are still found. With none, it may be a typo.
-            app.engine.sinks.named(sink)?;
+            app.engine.sinks().named(sink)?;
         }
         for id in &selection.ids {
             let one = Selection {

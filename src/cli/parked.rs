@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::dead::show_fields;
 use crate::app::App;
+use crate::config::Need;
 use crate::invocation::Invocation;
 use crate::output::{self, say};
 use crate::parked::{Filter, ParkedIndex, Shown, give_orders};
@@ -55,7 +56,13 @@ struct Selected<'a> {
 
 impl ParkedCommand {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = invocation.app()?;
+        let app = match self {
+            // These write to the history.
+            Self::Retry { dry_run: false, .. } | Self::GiveUp { dry_run: false, .. } => {
+                invocation.app_with(&[Need::Kafka, Need::Masks])?
+            }
+            _ => invocation.app_with(&[Need::Kafka])?,
+        };
         let (Self::List(filter)
         | Self::Show(filter)
         | Self::Retry { filter, .. }
@@ -86,12 +93,12 @@ impl ParkedCommand {
 impl<'a> Selected<'a> {
     async fn read(app: &App, filter: &'a Filter) -> Result<Self> {
         let mut index = ParkedIndex::new(&app.kafka, filter.sink.clone())?;
-        index.catch_up(&app.kafka).await?;
+        index.catch_up(&app.kafka, app.engine.sinks()).await?;
         if let Some(sink) = &filter.sink
             && index.count_by_sink()?.is_empty()
         {
             // What is parked for a sink that has left the config is still found. With nothing, it may be a typo.
-            app.engine.sinks.named(sink)?;
+            app.engine.sinks().named(sink)?;
         }
         for id in &filter.ids {
             let one = Filter {

@@ -30,7 +30,7 @@ impl Absence {
     }
 
     fn of_audit_sink(engine: &Engine) -> Option<Self> {
-        let has_none = engine.sinks.of_kind::<Audit>().next().is_none();
+        let has_none = engine.sinks().of_kind::<Audit>().next().is_none();
         has_none.then(|| {
             Self::new(
                 "No history is kept",

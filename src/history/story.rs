@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use eventfan_approval::State;
 use eventfan_audit::{Audit, Timeline};
 use eventfan_core::Event;
-use eventfan_engine::{Engine, EventName, Planned, Route, Router};
+use eventfan_engine::{Engine, EventName, Planned, Route, Router, Sinks};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -79,7 +79,7 @@ struct Standing {
 }
 
 impl Story {
-    pub fn of(timeline: &Timeline) -> Self {
+    pub fn of(timeline: &Timeline, sinks: &Sinks) -> Self {
         let mut story = Self {
             is_truncated: timeline.truncated,
             ..Self::default()
@@ -87,13 +87,13 @@ impl Story {
         for step in &timeline.steps {
             // A damaged entry tells nothing.
             if let Ok(event) = Event::parse(&step.hit.json) {
-                story.add(event, step.hit.is_activity);
+                story.add(event, step.hit.is_activity, sinks);
             }
         }
         story
     }
 
-    fn add(&mut self, event: Event, is_activity: bool) {
+    fn add(&mut self, event: Event, is_activity: bool, sinks: &Sinks) {
         self.names
             .insert((event.id().into(), event.source().into()));
         if !is_activity {
@@ -102,7 +102,9 @@ impl Story {
             && let Some(Receipt { event, sink, route }) = data_of(&event)
         {
             if let Some(route) = route.filter(|_| ENDINGS.contains(&outcome)) {
-                self.ended.add(&event, &sink, &route);
+                // The receipt may have the name that the sink had before.
+                let sink = sinks.named(&sink).map_or(&sink, |today| &today.name);
+                self.ended.add(&event, sink, &route);
             }
             self.names.insert((event.id, event.source));
         } else if event.ty().starts_with(APPROVALS)
@@ -134,7 +136,7 @@ impl Story {
             return None;
         }
         let sinks = engine
-            .sinks
+            .sinks()
             .iter()
             .filter(|sink| sink.traits.writes_receipts)
             .cloned()
@@ -187,7 +189,7 @@ fn keeps_receipts(engine: &Engine) -> bool {
     let is_kept = |outcome: &&str| {
         let ty = [RECEIPTS, outcome].concat();
         let takes_all = |route: &Route| route.when.is_none() && route.matches(&ty, true);
-        let mut audits = engine.sinks.of_kind::<Audit>();
+        let mut audits = routing.sinks.of_kind::<Audit>();
         audits.any(|(sink, _)| routing.routes_to(sink).iter().any(|route| takes_all(route)))
     };
     ENDINGS.iter().all(is_kept)

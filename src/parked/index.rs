@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use eventfan_engine::{Name, Original, Parked, RowKey, scratch};
+use eventfan_engine::{Name, Original, Parked, RowKey, Sinks, scratch};
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Params, params, params_from_iter};
 
@@ -29,10 +29,13 @@ const SCHEMA: &str = "
 const IN_ORDER: &str = "ORDER BY sink, topic, partition, offset, rank, id";
 
 /// It knows a delivery by the number of its row, until it next catches up.
+///
+/// The topic knows a sink by its id, which a renamed sink keeps. Filters and answers have today's names.
 pub struct ParkedIndex {
     file: Connection,
     tail: Tail,
     only_sink: Option<String>,
+    sinks: Sinks,
 }
 
 impl ParkedIndex {
@@ -42,18 +45,17 @@ impl ParkedIndex {
             file: scratch::open(SCHEMA).context(scratch::FAULT)?,
             tail: Tail::from_start(&kafka.parked_topic),
             only_sink,
+            sinks: Sinks::default(),
         })
     }
 
-    pub async fn catch_up(&mut self, kafka: &Kafka) -> Result<()> {
+    pub async fn catch_up(&mut self, kafka: &Kafka, sinks: Sinks) -> Result<()> {
         if self.tail.is_outdated(kafka).await? {
             *self = Self::new(kafka, self.only_sink.clone())?;
         }
-        let Self {
-            file,
-            tail,
-            only_sink,
-        } = self;
+        self.sinks = sinks;
+        let only_sink = self.only_sink.as_ref().map(|name| self.id_of(name));
+        let Self { file, tail, .. } = self;
         let is_wanted = |key: &RowKey| only_sink.as_ref().is_none_or(|sink| sink == key.sink);
         tail.catch_up(kafka, move |record, _| {
             let Some(key) = record.key.and_then(RowKey::parse).filter(is_wanted) else {
@@ -69,13 +71,14 @@ impl ParkedIndex {
         let mut query = self
             .file
             .prepare_cached("SELECT sink, count(*) FROM deliveries GROUP BY sink")?;
-        let counts =
-            query.query_map([], |row| Ok((row.get(0)?, row.get::<_, i64>(1)? as usize)))?;
+        let counts = query.query_map([], |row| {
+            Ok((self.name_of(row.get(0)?), row.get::<_, i64>(1)? as usize))
+        })?;
         Ok(counts.collect::<Result<_, _>>()?)
     }
 
     pub fn count(&self, filter: &Filter) -> Result<usize> {
-        let (clause, values) = clause_of(filter);
+        let (clause, values) = self.clause_of(filter);
         let query = format!("SELECT count(*) FROM deliveries {clause}");
         let count: i64 = self
             .file
@@ -84,7 +87,7 @@ impl ParkedIndex {
     }
 
     pub fn find(&self, filter: &Filter, skip: usize, limit: usize) -> Result<Vec<i64>> {
-        let (clause, values) = clause_of(filter);
+        let (clause, values) = self.clause_of(filter);
         let [skip, limit] = [skip, limit].map(|count| i64::try_from(count).unwrap_or(i64::MAX));
         self.rows(
             &format!("{clause} {IN_ORDER} LIMIT {limit} OFFSET {skip}"),
@@ -124,7 +127,9 @@ impl ParkedIndex {
         let key = parked.key(Name::Order(parked.slip.mark));
         let order: Option<Vec<u8>> = query.query_row([key], |row| row.get(0)).optional()?;
         let order = order.as_deref().map(serde_json::from_slice).transpose()?;
-        Ok(Shown::new(parked, order))
+        let mut shown = Shown::new(parked, order);
+        shown.delivery.sink = self.name_of(shown.delivery.sink);
+        Ok(shown)
     }
 
     /// With its record. That is empty if the delivery is just ending, and a worker has begun to clear it.
@@ -147,6 +152,30 @@ impl ParkedIndex {
             return Ok(None);
         }
         serde_json::from_slice(&pieces.concat()).context("the copy of a parked event is damaged")
+    }
+
+    fn clause_of(&self, filter: &Filter) -> (String, Vec<Value>) {
+        where_clause([
+            ("sink = ?", filter.sink.as_ref().map(|name| self.id_of(name).into())),
+            ("route = ?", exactly(&filter.route)),
+            ("event = ?", exactly(&filter.event)),
+            ("case_name = ?", exactly(&filter.case)),
+            ("subject = ?", exactly(&filter.subject)),
+            ("instr(cause, ?)", in_lower_case(&filter.cause)),
+            (
+                "row IN (SELECT row FROM json_each(?) AS start JOIN deliveries
+                    ON start.value != '' AND deliveries.id >= start.value AND deliveries.id < start.value || '~')",
+                any_of(&filter.ids),
+            ),
+        ])
+    }
+
+    fn id_of(&self, name: &str) -> String {
+        self.sinks.named(name).map_or(name, |sink| &sink.id).into()
+    }
+
+    fn name_of(&self, id: String) -> String {
+        self.sinks.named(&id).map_or(id, |sink| sink.name.clone())
     }
 
     fn rows(&self, clause: &str, values: impl Params) -> Result<Vec<i64>> {
@@ -228,20 +257,4 @@ fn whole_copy(copy: u64) -> Name {
         number: 0,
         count: 0,
     }
-}
-
-fn clause_of(filter: &Filter) -> (String, Vec<Value>) {
-    where_clause([
-        ("sink = ?", exactly(&filter.sink)),
-        ("route = ?", exactly(&filter.route)),
-        ("event = ?", exactly(&filter.event)),
-        ("case_name = ?", exactly(&filter.case)),
-        ("subject = ?", exactly(&filter.subject)),
-        ("instr(cause, ?)", in_lower_case(&filter.cause)),
-        (
-            "row IN (SELECT row FROM json_each(?) AS start JOIN deliveries
-                ON start.value != '' AND deliveries.id >= start.value AND deliveries.id < start.value || '~')",
-            any_of(&filter.ids),
-        ),
-    ])
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use eventfan_engine::Engine;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
 use super::index::ParkedIndex;
@@ -14,6 +15,7 @@ const LONGEST_REST: Duration = Duration::from_secs(600);
 
 pub struct ParkedMirror {
     kafka: Arc<Kafka>,
+    engine: Arc<Engine>,
     kept: Arc<Mutex<Option<Kept>>>,
 }
 
@@ -23,9 +25,10 @@ pub struct Kept {
 }
 
 impl ParkedMirror {
-    pub fn new(kafka: Arc<Kafka>) -> Self {
+    pub fn new(kafka: Arc<Kafka>, engine: Arc<Engine>) -> Self {
         Self {
             kafka,
+            engine,
             kept: Arc::default(),
         }
     }
@@ -43,7 +46,7 @@ impl ParkedMirror {
             index,
             used: Instant::now(),
         });
-        if let Err(error) = kept.index.catch_up(&self.kafka).await {
+        if let Err(error) = kept.index.catch_up(&self.kafka, self.engine.sinks()).await {
             // It may have missed a row.
             *place = None;
             return Err(error);

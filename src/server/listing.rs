@@ -67,7 +67,7 @@ pub fn require_known_sink(
 ) -> Result<(), ApiError> {
     match sink {
         Some(sink) if !counts.contains_key(sink) => {
-            engine.sinks.named(sink).map(drop).map_err(bad_request)
+            engine.sinks().named(sink).map(drop).map_err(bad_request)
         }
         _ => Ok(()),
     }

@@ -15,6 +15,7 @@ mod metrics;
 mod parked;
 mod requests;
 mod serving;
+mod sinks;
 mod state;
 mod status;
 mod totals;

@@ -17,7 +17,7 @@ use super::auth::Caller;
 use super::state::{Server, Shared};
 use super::{
     approvals, audit, connections, console, dead, error, events, mailbox, metrics, parked,
-    requests, status,
+    requests, sinks, status,
 };
 use crate::config::ServerConfig;
 
@@ -35,6 +35,7 @@ fn routes() -> Router<Shared> {
         .merge(metrics::routes())
         .merge(parked::routes())
         .merge(requests::routes())
+        .merge(sinks::routes())
         .merge(status::routes())
         .route("/api/me", get(async |caller: Caller| Json(caller)))
         .layer(middleware::map_response(error::as_json))

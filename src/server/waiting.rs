@@ -40,7 +40,7 @@ impl Waiting {
         server: &Shared,
         caller: &Caller,
     ) -> Result<Self, ApiError> {
-        let story = Story::of(timeline);
+        let story = Story::of(timeline, &server.engine.sinks());
         let mut truncated = false;
 
         let mut open_approvals = story.open_approvals();
@@ -76,7 +76,7 @@ async fn still_open(
     server: &Shared,
     caller: &Caller,
 ) -> Result<Vec<Summary>, ApiError> {
-    let mut approvals = server.approvals.clone();
+    let mut approvals = server.approvals();
     if server.masks_for(caller) {
         approvals = approvals.masked();
     }

@@ -80,12 +80,7 @@ async fn it_shows_what_is_parked_undecided_and_not_yet_delivered() {
             "{names} == 'order o7 to picky,Approval at review,order o7 to stopped'"
         ))
         .await;
-    for why in [
-        MARKUP,
-        "next due",
-        "Waits for a decision",
-        "The sink is paused",
-    ] {
+    for why in [MARKUP, "next due", "Waits for a decision", "state: paused"] {
         browser.shows(why).await;
     }
     assert_fits_every_screen(&browser, "timeline").await;

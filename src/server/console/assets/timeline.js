@@ -21,7 +21,7 @@ export function timeline({ parameters, watch }) {
   async function showWaiting(waiting) {
     const needsSinks = waiting?.parked?.length || waiting?.unconfirmed?.length;
     const { sinks } = needsSinks ? await get("api/status") : { sinks: [] };
-    const states = sinks.map(({ name, state, lag, last_error }) => ({ name, state, lag, last_error }));
+    const states = sinks.map(({ name, state, cause, lag, last_error }) => ({ name, state, lag, cause: cause ?? last_error }));
     const card = waiting && stillWaiting(waiting, states);
     show(open, card && [waiting, states], () => card);
   }

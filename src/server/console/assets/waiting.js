@@ -5,7 +5,7 @@ import { plural, shortType } from "./format.js";
 import { whyParked } from "./parked.js";
 import { ago, badge, href } from "./parts.js";
 
-/** `sinks` are those of `api/status`. It is null if there is nothing to say. */
+/** Each of `sinks` has a `name`, `state`, `lag` and `cause`. The result is null if there is nothing to say. */
 export function stillWaiting({ parked, approvals, unconfirmed, truncated }, sinks) {
   const sinkOf = ({ sink }) => sinks.find(({ name }) => name === sink);
   const items = [
@@ -50,10 +50,10 @@ function approvalItem({ sink, key, state, step, waiting_for: people, deadline, p
 function unconfirmedItem(delivery, sink) {
   const route = `By the route ${delivery.route}${delivery.conditional ? ", if its condition holds" : ""}. `;
   // A sink that runs keeps its last error, which then explains nothing.
-  const error = sink?.state !== "running" && sink?.last_error;
+  const error = sink?.state !== "running" && sink?.cause;
   return item("no receipt", nameOf(delivery), h("small", route, sink && stateOf(sink)), error && h("span.cause", error));
 }
 
 function stateOf({ state, lag }) {
-  return `The sink is ${state}${lag > 0 ? `, ${plural(lag, "record")} behind` : ""}.`;
+  return `The sink’s state: ${state}${lag > 0 ? `, ${plural(lag, "record")} behind` : ""}.`;
 }
