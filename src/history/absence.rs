@@ -47,7 +47,7 @@ impl Absence {
             )),
             Term::Value { path, .. } if masks.hashes(path) => Some(Self::new(
                 format!("The history keeps only a hash of {path}"),
-                "No hash matches this value. It must be whole, and spelled exactly, in the same letter case.",
+                "That is found only by the whole value, spelled exactly and in the same letter case.",
             )),
             _ => None,
         }

@@ -43,7 +43,6 @@ async fn letters_show_their_names_and_are_found_by_each() {
         ("Subject", "--subject", &subject, "p3"),
     ];
     for (label, option, value, id) in searches {
-        browser.go("#/dead").await;
         browser.click("By event id").await;
         browser.fill(label, &format!("{value}{ENTER}")).await;
         until_rows(&browser, 1).await;
@@ -52,6 +51,7 @@ async fn letters_show_their_names_and_are_found_by_each() {
         let listed = shop.site.json(&["dead", "list", option, value]).await;
         let ids: Vec<_> = listed.iter().map(|letter| &letter["event"]["id"]).collect();
         assert_eq!(ids, [id]);
+        browser.go("#/dead").await;
     }
     browser.click("shop.paid").await;
     browser.shows("specversion").await;

@@ -18,7 +18,7 @@ struct Backlog {
     api: Api,
     crm: Endpoint,
     is_mended: Arc<AtomicBool>,
-    _worker: Process,
+    worker: Process,
 }
 
 impl Backlog {
@@ -57,7 +57,7 @@ impl Backlog {
             api,
             crm,
             is_mended,
-            _worker: worker,
+            worker,
         };
         backlog.until_total(5).await;
         backlog
@@ -161,6 +161,22 @@ async fn a_reader_gets_no_controls_and_no_masked_value() {
             .await,
         false
     );
+}
+
+#[tokio::test]
+async fn a_renamed_sink_has_its_parked_deliveries_under_its_new_name() {
+    let mut backlog = Backlog::new().await;
+    assert!(backlog.worker.end("TERM").await.success());
+    let site = &backlog.site;
+    let config = std::fs::read_to_string(site.dir.path().join("eventfan.toml")).unwrap();
+    let renamed = config
+        .replace("[sinks.hook]", "[sinks.crm]\nwas = 'hook'")
+        .replace("to = 'hook'", "to = 'crm'");
+    site.write("eventfan.toml", &renamed);
+
+    let listed = site.json(&["parked", "list", "--sink", "crm"]).await;
+    let sinks: Vec<_> = listed.iter().map(|parked| &parked["sink"]).collect();
+    assert_eq!(sinks, ["crm"; 5]);
 }
 
 #[tokio::test]

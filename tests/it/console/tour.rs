@@ -29,8 +29,7 @@ async fn the_printed_link_leads_to_the_flow_the_history_and_the_mail() {
     browser
         .until("document.querySelectorAll('.wires path').length == 8")
         .await;
-    browser.become_a_phone().await;
-    assert_fits(&browser).await;
+    assert_fits_every_screen(&browser, "dev").await;
 
     // By keyboard alone: to the history, into its search, and open the hit.
     browser.press("/").await;

@@ -16,7 +16,7 @@ export function parked(context) {
     nouns: NOUNS,
     none: "Nothing waits for another attempt.",
     summary: (delivery) => [stamp(delivery.since), deliveryCell(delivery), whyParked(delivery)],
-    particulars: ({ cause, next }) => [["Cause", cause], ["Next attempt", next && stamp(next)]],
+    particulars: ({ cause, next }) => [["Cause", cause], ["Next due", next && stamp(next)]],
     controls: (...about) => canOperate && controls(...about),
     controlsForAll: (...about) => canOperate && controlsForAll(...about),
   });
