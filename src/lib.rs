@@ -5,6 +5,7 @@
 
 mod app;
 mod cli;
+mod conditions;
 mod config;
 mod consumer;
 mod control;
@@ -17,6 +18,7 @@ mod inputs;
 mod invocation;
 mod kafka;
 mod output;
+mod parked;
 mod server;
 mod shipped;
 mod signals;

@@ -16,8 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::auth::Caller;
 use super::state::{Server, Shared};
 use super::{
-    approvals, audit, connections, console, dead, error, events, mailbox, metrics, requests, sinks,
-    status,
+    approvals, audit, connections, console, dead, error, events, mailbox, metrics, parked,
+    requests, sinks, status,
 };
 use crate::config::ServerConfig;
 
@@ -33,6 +33,7 @@ fn routes() -> Router<Shared> {
         .merge(events::routes())
         .merge(mailbox::routes())
         .merge(metrics::routes())
+        .merge(parked::routes())
         .merge(requests::routes())
         .merge(sinks::routes())
         .merge(status::routes())

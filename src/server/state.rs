@@ -22,6 +22,7 @@ use crate::dead::DeadMirror;
 use crate::deployment::{DeadCounts, Operator};
 use crate::inputs::Input;
 use crate::kafka::Kafka;
+use crate::parked::ParkedMirror;
 
 /// What every handler can reach.
 pub type Shared = Arc<Server>;
@@ -37,6 +38,7 @@ pub struct Server {
     pub approvals: watch::Receiver<Approvals>,
     pub health: Arc<Health>,
     pub dead: Arc<DeadMirror>,
+    pub parked: ParkedMirror,
     /// Under `dev`.
     pub mailbox: Option<Arc<Mailbox>>,
     pub tokens: Tokens,

@@ -18,6 +18,7 @@ use crate::control::Presence;
 use crate::dead::DeadMirror;
 use crate::deployment::keep_up;
 use crate::inputs::read_queues;
+use crate::parked::ParkedMirror;
 use crate::server::{Listening, Server, Serving, Tokens, Totals};
 
 /// How long a stopping worker waits for activity that no record depends on.
@@ -187,6 +188,7 @@ async fn serve(
         approvals: app.approvals.subscribe(),
         health: health.clone(),
         dead: dead.clone(),
+        parked: ParkedMirror::new(app.kafka.clone(), app.engine.clone()),
         mailbox,
         tokens: Tokens::new(app.latest.subscribe()),
         totals: Totals::default(),
