@@ -114,6 +114,11 @@ async fn a_reader_sees_no_masked_value_and_an_operator_sees_the_original() {
         assert_is_masked(path, &reader.get(path).await.expect(200).body);
     }
     let status_page = url::Url::parse(approval["status_url"].as_str().unwrap()).unwrap();
+    eventually("a heartbeat with the cause", async || {
+        let status = reader.get("/api/status").await;
+        status.body.contains("HTTP 400").then_some(())
+    })
+    .await;
     for path in [
         "/api/status",
         "/api/audit/search",
@@ -122,10 +127,7 @@ async fn a_reader_sees_no_masked_value_and_an_operator_sees_the_original() {
     ] {
         assert_is_masked(path, &reader.get(path).await.expect(200).body);
     }
-    assert!(
-        reader.get("/api/status").await.body.contains("HTTP 400")
-            && worker.log().contains("HTTP 400")
-    );
+    assert!(worker.log().contains("HTTP 400"));
     assert_is_masked("the log", &worker.log());
     assert!(
         reader.get(&originals[3]).await.body.contains("gold")

@@ -199,18 +199,12 @@ async fn dead_letters_are_counted_shown_replayed_and_dropped() {
     })
     .await;
     api.get("/readyz").await.expect(200);
-    let sinks = api.get("/api/status").await.json()["sinks"].take();
-    assert_eq!(
-        (
-            &sinks[0]["dead"],
-            &sinks[0]["routes"][0]["counts"]["reject"]
-        ),
-        (&json!(2), &json!(2))
-    );
-    assert!(
-        sinks[1]["last_error"].as_str().unwrap().contains("503"),
-        "{sinks}"
-    );
+    eventually("a heartbeat with the same counts", async || {
+        let sinks = api.get("/api/status").await.json()["sinks"].take();
+        let is_counted = sinks[0]["dead"] == 2 && sinks[0]["routes"][0]["counts"]["reject"] == 2;
+        (is_counted && sinks[1]["last_error"].as_str()?.contains("503")).then_some(())
+    })
+    .await;
 
     let page = api
         .get("/api/dead?sink=crm&limit=1&skip=1")
