@@ -16,6 +16,7 @@ mod event_file;
 mod history;
 mod inputs;
 mod invocation;
+mod jobs;
 mod kafka;
 mod output;
 mod parked;

@@ -92,8 +92,9 @@ pub fn long_table<const N: usize>(
 
 /// A bar on standard error, which shows only on a terminal.
 pub fn progress_bar(total: u64) -> ProgressBar {
-    let look = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len}  {eta} left")
-        .expect("the template is valid");
+    let look =
+        ProgressStyle::with_template("{prefix}{wide_bar} {human_pos}/{human_len}  {eta} left")
+            .expect("the template is valid");
     ProgressBar::new(total)
         .with_style(look)
         .with_finish(indicatif::ProgressFinish::AndClear)

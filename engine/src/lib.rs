@@ -33,7 +33,7 @@ pub use self::config::{
     is_credential, is_with_table, resolve_config,
 };
 pub use self::dead::{
-    DeadLetter, EventName, Omitted, Original, Refused, SharedCopies, is_piece_key,
+    DeadLetter, EventName, KeyOnly, Marker, Omitted, Original, Refused, SharedCopies, is_piece_key,
 };
 pub use self::decoders::Decoders;
 pub use self::dispatch::{Arrival, Dispatcher, Rider, Task, hops_in};
@@ -44,7 +44,7 @@ pub use self::parked::{Loaded, Loading, Name, Order, OrderKind, Parked, RowKey};
 pub use self::partition::{Offsets, Partition};
 pub use self::past::Past;
 pub use self::random::random_id;
-pub use self::replay::{Recovered, Replay, Replayed, Tally, drop_letters, replay_letters};
+pub use self::replay::{LetterReplay, Recovered, Replay, drop_letters, republish};
 pub use self::requests::{Answer, Ending, Expected, Listener, Request, RequestTag, Requests};
 pub use self::routing::{Planned, Route, Router, Routing};
 pub use self::scheduler::{

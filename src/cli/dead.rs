@@ -1,22 +1,16 @@
 //! `eventfan dead`.
 
-use std::ops::Range;
-
-use anyhow::{Result, ensure};
-use eventfan_engine::{
-    DeadLetter, Omitted, Rate, Recovered, Replayed, drop_letters, replay_letters,
-};
+use anyhow::{Result, bail, ensure};
+use eventfan_engine::{DeadLetter, Omitted, Rate, Sinks};
 use serde_json::json;
 
+use super::waiting::{Submitter, Waiting};
 use crate::config::Need;
-use crate::dead::{DeadIndex, Depth, Order, Selection};
+use crate::dead::{DeadIndex, Depth, Order, Selection, Worklist};
 use crate::invocation::Invocation;
+use crate::jobs::{View, Work};
 use crate::output;
 use crate::output::{plain, say};
-
-/// Letters are replayed or dropped this many at a time, or fewer if they are larger than that together.
-const CHUNK_LETTERS: usize = 50_000;
-const CHUNK_BYTES: usize = 64 << 20;
 
 /// List, show, replay or drop dead letters
 #[derive(clap::Subcommand)]
@@ -36,12 +30,14 @@ pub enum Dead {
     Replay {
         #[command(flatten)]
         selection: Selection,
-        /// At most this many: 50, 50/s, 600/m [default: the sink's rate]
+        /// At most this many, within each sink's own rate: 50, 50/s, 600/m
         #[arg(long)]
         rate: Option<Rate>,
         /// List them, and change nothing
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        waiting: Waiting,
     },
     /// Clear dead letters without delivering them
     #[command(
@@ -56,121 +52,159 @@ pub enum Dead {
         /// List them, and change nothing
         #[arg(long)]
         dry_run: bool,
+        #[command(flatten)]
+        waiting: Waiting,
     },
 }
 
 impl Dead {
     pub async fn execute(self, invocation: &Invocation) -> Result<()> {
-        let app = match self {
-            Self::Replay { dry_run: false, .. } => invocation.app()?,
-            Self::Drop { dry_run: false, .. } => {
-                invocation.app_with(&[Need::Kafka, Need::Masks])?
-            }
-            _ => invocation.app_with(&[Need::Kafka])?,
-        };
-        let (Self::List(selection)
-        | Self::Show(selection)
-        | Self::Replay { selection, .. }
-        | Self::Drop { selection, .. }) = &self;
-        let index = DeadIndex::read(&app.kafka, Depth::Records).await?;
-        let letters = Letters {
-            rows: index.find(selection, Order::AsRecords, 0, usize::MAX)?,
-            index,
-        };
-        if letters.rows.is_empty()
-            && let Some(sink) = &selection.sink
-        {
-            // The letters of a sink that has left the config are still found. With none, it may be a typo.
-            app.engine.sinks().named(sink)?;
-        }
-        for id in &selection.ids {
-            let one = Selection {
-                ids: vec![id.clone()],
-                ..selection.clone()
-            };
-            ensure!(
-                letters.index.count(&one)? > 0,
-                "found no dead letter whose id starts with `{id}`; see `eventfan dead list`"
-            );
-        }
-        let actor = invocation.actor();
-        let bar = || output::progress_bar(letters.rows.len() as u64);
+        let json = invocation.json;
         match self {
-            Self::List(_) => list(&letters, invocation.json),
-            Self::Replay { dry_run: true, .. } => rehearse("replay", &letters, invocation.json),
-            Self::Drop { dry_run: true, .. } => rehearse("drop", &letters, invocation.json),
-            Self::Show(_) if invocation.json => list(&letters, true),
-            Self::Show(_) => letters.whole().try_for_each(|letter| show(&letter?)),
-            Self::Replay { rate, .. } => {
-                let bar = bar();
-                let mut replayed = Replayed::default();
-                for rows in letters.chunks()? {
-                    let chunk = letters.read(rows)?;
-                    replay_letters(
-                        &app.engine,
-                        &chunk,
-                        rate,
-                        &actor,
-                        &|| bar.inc(1),
-                        &mut replayed,
-                    )
-                    .await?;
+            Self::List(selection) => list(&Letters::read(invocation, selection).await?, json),
+            Self::Show(selection) => {
+                let letters = Letters::read(invocation, selection).await?;
+                match json {
+                    true => list(&letters, true),
+                    false => letters.whole().try_for_each(|letter| show(&letter?)),
                 }
-                bar.finish_and_clear();
-                summarize(replayed, invocation.json)
             }
-            Self::Drop { selection, all, .. } => {
+            Self::Replay {
+                selection,
+                dry_run: true,
+                ..
+            } => {
+                let letters = Letters::read(invocation, selection).await?;
+                rehearse("replay", &letters, letters.count_held()?, json)
+            }
+            Self::Drop {
+                selection,
+                dry_run: true,
+                ..
+            } => rehearse(
+                "drop",
+                &Letters::read(invocation, selection).await?,
+                0,
+                json,
+            ),
+            Self::Replay {
+                selection,
+                rate,
+                waiting,
+                ..
+            } => {
+                let submitter = submitter_for(invocation, &selection).await?;
+                let work = Work::DeadReplay(selection);
+                let Some(job) = submitter.perform(work, rate, waiting).await? else {
+                    return Ok(());
+                };
+                match json {
+                    true => output::json_lines([job.recovered])?,
+                    false => say!("Delivered and cleared {}.", job.recovered.delivered)?,
+                }
+                conclude(&job)
+            }
+            Self::Drop {
+                selection,
+                all,
+                waiting,
+                ..
+            } => {
                 ensure!(
                     all || !selection.is_everything(),
                     "say which dead letters to drop, or pass --all"
                 );
-                let bar = bar();
-                for rows in letters.chunks()? {
-                    drop_letters(&app.engine, &letters.read(rows)?, &actor, &|| bar.inc(1)).await?;
+                let submitter = submitter_for(invocation, &selection).await?;
+                let work = Work::DeadDrop(selection);
+                let Some(job) = submitter.perform(work, None, waiting).await? else {
+                    return Ok(());
+                };
+                match json {
+                    true => say!("{}", json!({ "dropped": job.dropped }))?,
+                    false => say!("Dropped {}.", job.dropped)?,
                 }
-                bar.finish_and_clear();
-                Ok(if invocation.json {
-                    say!("{}", json!({ "dropped": letters.rows.len() }))
-                } else {
-                    say!("Dropped {}.", letters.rows.len())
-                }?)
+                conclude(&job)
             }
         }
     }
 }
 
-/// The selected letters. Only a few are in memory at a time.
+async fn submitter_for<'a>(
+    invocation: &'a Invocation,
+    selection: &Selection,
+) -> Result<Submitter<'a>> {
+    let submitter = Submitter::connect(invocation).await?;
+    let sinks = submitter.app.engine.sinks();
+    let selection = selection.clone().under_all_names(&sinks);
+    let check = move |index: &DeadIndex| check_for_typos(index, &selection, &sinks);
+    submitter.dead.ask(check).await?;
+    Ok(submitter)
+}
+
+fn check_for_typos(index: &DeadIndex, selection: &Selection, sinks: &Sinks) -> Result<()> {
+    // The letters of a sink that has left the config are still found.
+    if let Some(sink) = &selection.sink
+        && index.count(selection)? == 0
+    {
+        sinks.named(sink)?;
+    }
+    for id in &selection.ids {
+        let one = Selection {
+            ids: vec![id.clone()],
+            ..selection.clone()
+        };
+        ensure!(
+            index.count(&one)? > 0,
+            "found no dead letter whose id starts with `{id}`; see `eventfan dead list`"
+        );
+    }
+    Ok(())
+}
+
+fn conclude(job: &View) -> Result<()> {
+    if let Some(trouble) = job.trouble() {
+        bail!(trouble);
+    }
+    if job.handled < job.total {
+        let others = job.total - job.handled;
+        tracing::warn!("{others} of the letters had been replayed or dropped meanwhile");
+    }
+    Ok(())
+}
+
+/// The selected letters. Only one is in memory at a time.
 struct Letters {
     index: DeadIndex,
     rows: Vec<i64>,
+    selection: Selection,
+    sinks: Sinks,
 }
 
 impl Letters {
+    async fn read(invocation: &Invocation, selection: Selection) -> Result<Self> {
+        let app = invocation.app_with(&[Need::Kafka])?;
+        let sinks = app.engine.sinks();
+        let selection = selection.under_all_names(&sinks);
+        let index = DeadIndex::read(&app.kafka, Depth::Records).await?;
+        check_for_typos(&index, &selection, &sinks)?;
+        Ok(Self {
+            rows: index.find(&selection, Order::AsRecords, 0, usize::MAX)?,
+            index,
+            selection,
+            sinks,
+        })
+    }
+
     fn whole(&self) -> impl Iterator<Item = Result<DeadLetter>> {
         self.rows.iter().map(|row| self.index.letter(*row))
     }
 
-    fn read(&self, rows: Range<usize>) -> Result<Vec<DeadLetter>> {
-        self.rows[rows]
-            .iter()
-            .map(|row| self.index.letter(*row))
-            .collect()
-    }
-
-    fn chunks(&self) -> Result<Vec<Range<usize>>> {
-        let mut chunks = Vec::new();
-        let mut start = 0;
-        let mut bytes = 0;
-        for (place, row) in self.rows.iter().enumerate() {
-            bytes += self.index.size(*row)?;
-            let end = place + 1;
-            if end == self.rows.len() || end - start == CHUNK_LETTERS || bytes >= CHUNK_BYTES {
-                chunks.push(start..end);
-                start = end;
-                bytes = 0;
-            }
-        }
-        Ok(chunks)
+    /// How many a replay would leave behind an earlier letter.
+    fn count_held(&self) -> Result<u64> {
+        let as_of = self.index.newest_time()?;
+        let list = Worklist::new(&self.index, &self.selection, as_of, &self.sinks)?;
+        let (_, held) = list.counts()?;
+        Ok(held)
     }
 }
 
@@ -210,10 +244,14 @@ fn list(letters: &Letters, json: bool) -> Result<()> {
     output::long_table(["ID", "REFUSED", "SINK", "EVENT", "CAUSE"], rows)
 }
 
-fn rehearse(verb: &str, letters: &Letters, json: bool) -> Result<()> {
+fn rehearse(verb: &str, letters: &Letters, held: u64, json: bool) -> Result<()> {
     list(letters, json)?;
-    if !json {
-        say!("Would {verb} {}.", letters.rows.len())?;
+    if json {
+        return Ok(());
+    }
+    say!("Would {verb} {}.", letters.rows.len() as u64 - held)?;
+    if held > 0 {
+        say!("{held} would stay behind an earlier letter of the same case or key.")?;
     }
     Ok(())
 }
@@ -263,33 +301,4 @@ pub fn show_fields(letter: &DeadLetter, times: Vec<(&str, String)>) -> Result<()
         .iter()
         .try_for_each(|(name, value)| say!("{name:<10} {}", plain(value)))?;
     Ok(say!()?)
-}
-
-fn summarize(
-    Replayed {
-        recovered,
-        problems,
-    }: Replayed,
-    json: bool,
-) -> Result<()> {
-    let Recovered {
-        delivered,
-        refused,
-        unrouted,
-    } = recovered;
-    if json {
-        output::json_lines([recovered])
-    } else {
-        say!("Delivered and cleared {delivered}.")
-    }?;
-    ensure!(
-        problems.is_empty(),
-        "some letters stay: {}",
-        problems.into_values().collect::<Vec<_>>().join("; ")
-    );
-    ensure!(
-        refused + unrouted == 0,
-        "{refused} were refused again, and {unrouted} are unreadable or have no route today; see `eventfan dead list`"
-    );
-    Ok(())
 }

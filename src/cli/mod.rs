@@ -6,6 +6,7 @@ mod check;
 mod dead;
 mod explain;
 mod init;
+mod jobs;
 mod logging;
 mod parked;
 mod replay;
@@ -15,6 +16,7 @@ mod send;
 mod status;
 mod steer;
 mod test;
+mod waiting;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -79,6 +81,8 @@ enum Command {
     #[command(subcommand)]
     Parked(parked::ParkedCommand),
     Replay(replay::Replay),
+    #[command(subcommand)]
+    Jobs(jobs::Jobs),
     Schema(schema::PrintSchema),
     #[command(subcommand)]
     Approvals(approvals::ApprovalsCommand),
@@ -163,6 +167,7 @@ async fn execute(command: Command, invocation: &Invocation) -> Result<()> {
         Command::Dead(command) => command.execute(invocation).await,
         Command::Parked(command) => command.execute(invocation).await,
         Command::Replay(command) => command.execute(invocation).await,
+        Command::Jobs(command) => command.execute(invocation).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "eventfan", &mut script);

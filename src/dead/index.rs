@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use eventfan_core::Position;
 use eventfan_decode::Record;
-use eventfan_engine::{DeadLetter, Omitted, SharedCopies, is_piece_key, scratch};
+use eventfan_engine::{
+    DeadLetter, KeyOnly, Marker, Omitted, Partition, SharedCopies, is_piece_key, scratch,
+};
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
 
@@ -19,11 +21,14 @@ const SCHEMA: &str = "
     PRAGMA cache_size = -16384;
     CREATE TABLE letters (
         row INTEGER PRIMARY KEY, id TEXT UNIQUE, sink TEXT, route TEXT, time INT, cause TEXT,
-        topic TEXT, partition INT, offset INT, pieces_id TEXT, event TEXT, case_name TEXT, subject TEXT
+        topic TEXT, partition INT, offset INT, pieces_id TEXT, event TEXT, case_name TEXT, subject TEXT,
+        lane INT, recipient TEXT
     );
     CREATE INDEX by_time ON letters (time);
     CREATE INDEX by_sink ON letters (sink, time);
     CREATE INDEX by_pieces ON letters (pieces_id) WHERE pieces_id IS NOT NULL;
+    CREATE TABLE markers (id TEXT PRIMARY KEY, topic TEXT, partition INT, offset INT);
+    CREATE INDEX by_position ON markers (topic, partition, offset);
     CREATE TABLE unread (id TEXT PRIMARY KEY);
     CREATE TABLE texts (row INTEGER PRIMARY KEY, value BLOB);
     CREATE TABLE pieces (key TEXT PRIMARY KEY, id TEXT, time INT, value BLOB);
@@ -41,6 +46,15 @@ pub enum Order {
     NewestFirst,
     /// That of their records in the input topics.
     AsRecords,
+}
+
+/// A letter that is selected, or is in the [lane](DeadLetter::lane) of one that is.
+pub struct Neighbour {
+    pub id: String,
+    pub sink: Option<String>,
+    pub lane: Option<i64>,
+    pub recipient: Option<String>,
+    pub is_selected: bool,
 }
 
 /// It knows a letter by the number of its row, until it next catches up.
@@ -117,6 +131,41 @@ impl DeadIndex {
             .collect::<Result<_, _>>()?)
     }
 
+    /// Visits the selected letters and the others of their lanes, in the order of their records.
+    pub fn visit_lanes(
+        &self,
+        selection: &Selection,
+        as_of: DateTime<Utc>,
+        mut visit: impl FnMut(Neighbour) -> Result<()>,
+    ) -> Result<()> {
+        let (filter, values) = filter_of(selection);
+        let as_of = as_of.timestamp_micros();
+        let mut query = self.file.prepare(&format!(
+            "WITH selected AS MATERIALIZED (SELECT row, lane FROM letters {filter})
+             SELECT id, sink, lane, recipient, row IN (SELECT row FROM selected) AS is_selected FROM letters
+             WHERE time <= {as_of} AND (is_selected OR lane IN (SELECT lane FROM selected))
+             ORDER BY topic, partition, offset, time"
+        ))?;
+        let mut rows = query.query(params_from_iter(values))?;
+        while let Some(row) = rows.next()? {
+            visit(Neighbour {
+                id: row.get(0)?,
+                sink: row.get(1)?,
+                lane: row.get(2)?,
+                recipient: row.get(3)?,
+                is_selected: row.get(4)?,
+            })?;
+        }
+        Ok(())
+    }
+
+    /// When the latest letter was refused, by the clock of whoever wrote it.
+    pub fn newest_time(&self) -> Result<DateTime<Utc>> {
+        let query = "SELECT coalesce(max(time), 0) FROM letters";
+        let micros = self.file.query_row(query, [], |row| row.get(0))?;
+        Ok(DateTime::from_timestamp_micros(micros).unwrap_or_default())
+    }
+
     pub fn summary(&self, row: i64) -> Result<DeadLetter<Omitted>> {
         DeadLetter::parse(&self.text(row)?)
     }
@@ -151,13 +200,28 @@ impl DeadIndex {
         row.optional()?.map(|row| self.letter(row)).transpose()
     }
 
-    /// About the bytes that [`letter`](Self::letter) would take.
-    pub fn size(&self, row: i64) -> Result<usize> {
+    /// The partitions that hold the record of some [`Marker`], or once did.
+    pub fn marked_partitions(&self) -> Result<Vec<Partition>> {
+        let mut query = self
+            .file
+            .prepare_cached("SELECT DISTINCT topic, partition FROM markers")?;
+        let partitions = query.query_map([], |row| {
+            Ok(Partition {
+                topic: row.get(0)?,
+                number: row.get(1)?,
+            })
+        })?;
+        Ok(partitions.collect::<Result<_, _>>()?)
+    }
+
+    /// The ids of some of the letters that have a marker, and whose record lay before this offset.
+    pub fn marked_before(&self, partition: &Partition, offset: i64) -> Result<Vec<String>> {
         let mut query = self.file.prepare_cached(
-            "SELECT length(texts.value) + (SELECT total(length(value)) FROM pieces WHERE pieces.id = pieces_id)
-             FROM letters JOIN texts USING (row) WHERE row = ?",
+            "SELECT id FROM markers WHERE topic = ? AND partition = ? AND offset < ? LIMIT 10000",
         )?;
-        Ok(query.query_row([row], |row| row.get::<_, f64>(0))? as usize)
+        let place = params![partition.topic, partition.number, offset];
+        let ids = query.query_map(place, |row| row.get(0))?;
+        Ok(ids.collect::<Result<_, _>>()?)
     }
 
     /// The keys of the pieces that no letter names, or ever will. A letter that cannot be read may name any.
@@ -201,26 +265,26 @@ fn apply(
             None => run("DELETE FROM pieces WHERE key = ?", params![key]),
         };
     }
-    let letter = match record.value.map(DeadLetter::<Omitted>::parse).transpose() {
+    if let Some(id) = Marker::letter_id(&key) {
+        return apply_marker(file, id, record, position);
+    }
+    let letter = match record.value.map(DeadLetter::<KeyOnly>::parse).transpose() {
         Ok(letter) => letter,
         Err(error) => {
             tracing::warn!("passing over {position}: {error:#}");
             return run("INSERT OR IGNORE INTO unread VALUES (?)", params![key]);
         }
     };
-    let mut find = file.prepare_cached("SELECT row FROM letters WHERE id = ?")?;
-    if let Some(earlier) = find
-        .query_row([&key], |row| row.get::<_, i64>(0))
-        .optional()?
-    {
-        run("DELETE FROM letters WHERE row = ?", params![earlier])?;
-        run("DELETE FROM texts WHERE row = ?", params![earlier])?;
-    }
+    remove_letter(file, &key)?;
     let Some(letter) = letter else { return Ok(()) };
+    let mut marker = file.prepare_cached("SELECT 1 FROM markers WHERE id = ?")?;
+    if letter.delivery.is_none() && marker.exists([&key])? {
+        return Ok(());
+    }
 
     let refused = letter.delivery.as_ref();
     run(
-        "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             key,
             refused.map(|refused| &refused.sink),
@@ -236,6 +300,8 @@ fn apply(
             refused.map(|refused| &refused.event.id),
             refused.and_then(|refused| refused.case.as_ref()),
             refused.and_then(|refused| refused.subject.as_ref()),
+            letter.lane().map(u64::cast_signed),
+            refused.and_then(|refused| refused.recipient.as_ref()),
         ],
     )?;
     if depth == Depth::Records {
@@ -247,11 +313,52 @@ fn apply(
     Ok(())
 }
 
+fn apply_marker(
+    file: &Connection,
+    id: &str,
+    record: &Record,
+    position: &Position,
+) -> rusqlite::Result<()> {
+    match record.value.map(Marker::parse) {
+        Some(Ok(Marker { position, .. })) => {
+            let values = params![id, position.topic, position.partition, position.offset];
+            file.prepare_cached("INSERT OR REPLACE INTO markers VALUES (?, ?, ?, ?)")?
+                .execute(values)?;
+            remove_letter(file, id)?;
+        }
+        Some(Err(error)) => tracing::warn!("passing over {position}: {error:#}"),
+        None => {
+            file.prepare_cached("DELETE FROM markers WHERE id = ?")?
+                .execute([id])?;
+        }
+    }
+    Ok(())
+}
+
+fn remove_letter(file: &Connection, id: &str) -> rusqlite::Result<()> {
+    let mut find = file.prepare_cached("SELECT row FROM letters WHERE id = ?")?;
+    let Some(row) = find
+        .query_row([id], |row| row.get::<_, i64>(0))
+        .optional()?
+    else {
+        return Ok(());
+    };
+    for statement in [
+        "DELETE FROM letters WHERE row = ?",
+        "DELETE FROM texts WHERE row = ?",
+    ] {
+        file.prepare_cached(statement)?.execute([row])?;
+    }
+    Ok(())
+}
+
 /// A `WHERE` clause and its values.
 fn filter_of(selection: &Selection) -> (String, Vec<Value>) {
-    let micros = |time: chrono::DateTime<Utc>| Value::from(time.timestamp_micros());
+    let micros = |time: DateTime<Utc>| Value::from(time.timestamp_micros());
+    let sinks = selection.sink.iter().chain(&selection.other_sink_names);
+    let sinks = Vec::from_iter(sinks.cloned());
     where_clause([
-        ("sink = ?", exactly(&selection.sink)),
+        ("sink IN (SELECT value FROM json_each(?))", any_of(&sinks)),
         ("route = ?", exactly(&selection.route)),
         ("event = ?", exactly(&selection.event)),
         ("case_name = ?", exactly(&selection.case)),

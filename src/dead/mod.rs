@@ -3,7 +3,9 @@
 mod index;
 mod mirror;
 mod selection;
+mod worklist;
 
 pub use self::index::{DeadIndex, Depth, Order};
 pub use self::mirror::DeadMirror;
-pub use self::selection::Selection;
+pub use self::selection::{Selection, moment};
+pub use self::worklist::{Entry, NO_SINK, Worklist};

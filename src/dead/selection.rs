@@ -2,10 +2,11 @@
 
 use chrono::{DateTime, Utc};
 use eventfan_core::time::parse_moment_or_ago;
-use serde::{Deserialize, Deserializer};
+use eventfan_engine::Sinks;
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// Which dead letters. Every filter that is given must hold.
-#[derive(Debug, Clone, Default, PartialEq, clap::Args, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
     /// Dead letters by id, or by the start of it
@@ -37,9 +38,15 @@ pub struct Selection {
     /// Whose cause holds this text, in any letter case
     #[arg(long, value_name = "TEXT")]
     pub cause: Option<String>,
+    /// A letter holds the name that its sink had at the time.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub other_sink_names: Vec<String>,
 }
 
-fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DateTime<Utc>>, D::Error> {
+pub fn moment<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<DateTime<Utc>>, D::Error> {
     let text = Option::<String>::deserialize(deserializer)?;
     text.as_deref()
         .map(parse_moment_or_ago)
@@ -48,6 +55,14 @@ fn moment<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<DateTime<
 }
 
 impl Selection {
+    /// Lets `sink` also find what that sink refused before it was renamed.
+    pub fn under_all_names(mut self, sinks: &Sinks) -> Self {
+        if let Some(Ok(sink)) = self.sink.as_ref().map(|name| sinks.named(name)) {
+            self.other_sink_names = vec![sink.name.clone(), sink.id.clone()];
+        }
+        self
+    }
+
     /// Whether no filter is given.
     pub fn is_everything(&self) -> bool {
         *self == Self::default()

@@ -127,7 +127,7 @@ impl Operator<'_> {
     }
 
     /// The sink as the workers know it. Our own config counts only if none runs.
-    async fn find(&self, name: &str) -> Result<(Generation, Outline)> {
+    pub async fn find(&self, name: &str) -> Result<(Generation, Outline)> {
         self.control.catch_up().await?;
         let generation = self
             .control

@@ -38,6 +38,15 @@ pub struct Reader {
 impl Kafka {
     /// Reads from the first record at `since`. Later records can carry earlier times, so the caller still filters.
     pub async fn reader(&self, topics: &[String], since: Option<DateTime<Utc>>) -> Result<Reader> {
+        self.reader_of(self.ranges(topics, since).await?)
+    }
+
+    /// The offsets from the first record at `since` to where each partition ends now.
+    pub async fn ranges(
+        &self,
+        topics: &[String],
+        since: Option<DateTime<Utc>>,
+    ) -> Result<Vec<(Partition, Range<i64>)>> {
         let inspector = self.inspector()?;
         let partitions = inspector.partitions(topics).await?;
         let starts = inspector
@@ -49,10 +58,10 @@ impl Kafka {
             let end = ends[&partition];
             ranges.push((partition, start..end));
         }
-        self.reader_of(ranges)
+        Ok(ranges)
     }
 
-    pub(super) fn reader_of(&self, ranges: Vec<(Partition, Range<i64>)>) -> Result<Reader> {
+    pub fn reader_of(&self, ranges: Vec<(Partition, Range<i64>)>) -> Result<Reader> {
         let unread: Vec<_> = ranges
             .iter()
             .filter(|(_, range)| !range.is_empty())

@@ -6,17 +6,17 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use eventfan_engine::{
-    DeadLetter, Engine, Omitted, Recovered, Replayed, drop_letters, replay_letters,
-};
+use eventfan_engine::{DeadLetter, Engine, Omitted, Recovered};
 use serde_json::{Value, json};
 
 use super::auth::Caller;
 use super::error::ApiError;
+use super::jobs::perform;
 use super::listing::{Listing, Maskable, Page, Paging, require_known_sink};
 use super::state::Shared;
 use crate::config::Right;
 use crate::dead::{DeadIndex, Order, Selection};
+use crate::jobs::{State as JobState, View, Work};
 
 pub fn routes() -> Router<Shared> {
     Router::new()
@@ -32,6 +32,8 @@ async fn list(
     Listing { filter, paging }: Listing<Selection>,
 ) -> Result<Json<Value>, ApiError> {
     caller.require(Right::Read)?;
+    let configured = server.engine.sinks();
+    let filter = filter.under_all_names(&configured);
     let sink = filter.sink.clone();
     let engine = server.masks_for(&caller).then(|| server.engine.clone());
     let question = move |index: &DeadIndex| {
@@ -42,10 +44,14 @@ async fn list(
         Ok((page, index.count_by_sink()?))
     };
     let (page, counts) = server.dead.ask(question).await?;
-    let sinks: BTreeMap<_, _> = counts
-        .into_iter()
-        .filter_map(|(sink, count)| Some((sink?, count)))
-        .collect();
+    let mut sinks = BTreeMap::new();
+    for (name, count) in counts {
+        let Some(name) = name else { continue };
+        let name = configured
+            .named(&name)
+            .map_or(name, |sink| sink.name.clone());
+        *sinks.entry(name).or_default() += count;
+    }
     require_known_sink(&server.engine, sink.as_deref(), &sinks)?;
     let summary = |letter: &DeadLetter<Omitted>| {
         let mut fields = json!(letter);
@@ -117,28 +123,8 @@ async fn replay(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Recovered>, ApiError> {
-    caller.require(Right::Operate)?;
-    let letter = find(&server, &id).await?;
-    // A task of its own, so that a caller who hangs up does not leave a delivered letter standing.
-    let replaying = tokio::spawn(async move {
-        let mut replayed = Replayed::default();
-        let outcome = replay_letters(
-            &server.engine,
-            &[letter],
-            None,
-            &caller.name,
-            &|| (),
-            &mut replayed,
-        )
-        .await;
-        server.totals.dead_changed();
-        outcome.map(|()| replayed)
-    });
-    let replayed = replaying.await.map_err(anyhow::Error::from)??;
-    match replayed.problems.values().next() {
-        Some(problem) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, problem)),
-        None => Ok(Json(replayed.recovered)),
-    }
+    let job = act_on_one(&server, caller, &id, Work::DeadReplay).await?;
+    Ok(Json(job.recovered))
 }
 
 async fn drop_letter(
@@ -146,16 +132,41 @@ async fn drop_letter(
     caller: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, ApiError> {
+    let job = act_on_one(&server, caller, &id, Work::DeadDrop).await?;
+    Ok(Json(json!({ "dropped": job.dropped })))
+}
+
+/// Gives the job only if it got as far as acting on the letter.
+async fn act_on_one(
+    server: &Shared,
+    caller: Caller,
+    id: &str,
+    work: fn(Selection) -> Work,
+) -> Result<View, ApiError> {
     caller.require(Right::Operate)?;
-    drop_letters(
-        &server.engine,
-        &[find(&server, &id).await?],
-        &caller.name,
-        &|| (),
-    )
-    .await?;
-    server.totals.dead_changed();
-    Ok(Json(json!({ "dropped": 1 })))
+    let selection = Selection {
+        ids: vec![find(server, id).await?.id],
+        ..Selection::default()
+    };
+    let job = perform(server, caller, work(selection)).await?;
+    let trouble = job.trouble().unwrap_or_default();
+    if job.has_given_up {
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, trouble));
+    }
+    if job.held > 0 || (job.handled == 0 && job.state == JobState::Cancelled) {
+        return Err(ApiError::new(StatusCode::CONFLICT, trouble));
+    }
+    if job.handled == 0 {
+        let gone = "this letter has been replayed or dropped meanwhile";
+        let stands = find(server, id).await.is_ok();
+        let status = if stands {
+            StatusCode::CONFLICT
+        } else {
+            StatusCode::NOT_FOUND
+        };
+        return Err(ApiError::new(status, gone));
+    }
+    Ok(job)
 }
 
 async fn find(server: &Shared, id: &str) -> Result<DeadLetter, ApiError> {

@@ -9,6 +9,7 @@ mod console;
 mod dead;
 mod error;
 mod events;
+mod jobs;
 mod listing;
 mod mailbox;
 mod metrics;

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::auth::Caller;
 use super::state::{Server, Shared};
 use super::{
-    approvals, audit, connections, console, dead, error, events, mailbox, metrics, parked,
+    approvals, audit, connections, console, dead, error, events, jobs, mailbox, metrics, parked,
     requests, sinks, status,
 };
 use crate::config::ServerConfig;
@@ -31,6 +31,7 @@ fn routes() -> Router<Shared> {
         .merge(console::routes())
         .merge(dead::routes())
         .merge(events::routes())
+        .merge(jobs::routes())
         .merge(mailbox::routes())
         .merge(metrics::routes())
         .merge(parked::routes())

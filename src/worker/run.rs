@@ -18,6 +18,7 @@ use crate::control::Presence;
 use crate::dead::DeadMirror;
 use crate::deployment::keep_up;
 use crate::inputs::read_queues;
+use crate::jobs::{Runner, run_jobs};
 use crate::parked::ParkedMirror;
 use crate::server::{Listening, Server, Serving, Tokens, Totals};
 
@@ -81,6 +82,14 @@ pub async fn run_with_mailbox(
         bounds: watch.bounds.subscribe(),
     });
     let mut tasks = Tasks::new(setup.clone(), choice.clone());
+    let runner = Runner {
+        kafka: app.kafka.clone(),
+        control: app.control.clone(),
+        engine: app.engine.clone(),
+        dead: dead.clone(),
+    };
+    let jobs = run_jobs(runner, presence.clone(), stop.clone());
+    let jobs = AbortOnDropHandle::new(tokio::spawn(jobs));
     // A drain is soon over, and may never be asked for its dead letters.
     let following = (!options.drain).then(|| dead.follow(app.engine.journal.clone()));
     let _following = following.map(|following| AbortOnDropHandle::new(tokio::spawn(following)));
@@ -130,6 +139,7 @@ pub async fn run_with_mailbox(
     background.close();
     let stopped = async {
         tasks.stop().await;
+        let _ = jobs.await;
         if let Some(inputs) = inputs.filter(|inputs| !inputs.is_terminated()) {
             let _ = inputs.await;
         }

@@ -13,6 +13,7 @@ mod dev;
 mod faults;
 mod http_input;
 mod includes;
+mod jobs;
 mod kafka;
 mod layers;
 mod library;

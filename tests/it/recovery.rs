@@ -5,12 +5,16 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use chrono::Utc;
+use rdkafka::admin::AdminOptions;
 use rdkafka::producer::FutureRecord;
+use rdkafka::{Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use crate::delivery::{accepted_numbers, assert_once_in_order, hook, numbered, webhook};
+use crate::jobs::{post, site_with_letters, start};
 use crate::support::*;
 
 async fn buggy_endpoint() -> (Endpoint, Arc<AtomicBool>) {
@@ -304,4 +308,241 @@ async fn a_letter_whose_route_is_gone_stays_and_takes_no_other_route() {
         (endpoint.accepted_count(), dead_count(&site, &[]).await),
         (1, 1)
     );
+}
+
+/// The ids of the letters, in their records' order.
+async fn letter_ids(site: &Site) -> Vec<String> {
+    let letters = site.json(&["dead", "list"]).await;
+    let ids = letters.iter().map(|letter| letter["id"].as_str().unwrap());
+    ids.map(str::to_owned).collect()
+}
+
+async fn replay_one(api: &Api, id: &str) -> Answered {
+    post(api, &format!("/api/dead/{id}/replay"), json!({})).await
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_letter_that_several_people_replay_at_once_is_delivered_once() {
+    let (site, _) = site_with_letters(1, 1, "").await;
+    let release = CancellationToken::new();
+    let gate = release.clone();
+    let endpoint = Endpoint::start(move |_| gate.clone().cancelled_owned()).await;
+    site.configure(&format!("{SERVER}{}", hook(&endpoint, "timeout = '2m'")));
+    let (_one, first) = start(&site).await;
+    let (_other, second) = start(&site).await;
+    let id = letter_ids(&site).await.remove(0);
+    let release_once_all_have_asked = async {
+        eventually("three jobs", async || {
+            first.get("/api/jobs").await.json()["jobs"].get(2).map(drop)
+        })
+        .await;
+        release.cancel();
+    };
+    let (one, other, command, ()) = tokio::join!(
+        replay_one(&first, &id),
+        replay_one(&second, &id),
+        site.json(&["dead", "replay"]),
+        release_once_all_have_asked,
+    );
+    let mut statuses = [one.status, other.status];
+    statuses.sort();
+    let command_won = command[0]["delivered"] == 1;
+    assert_eq!(statuses, [if command_won { 404 } else { 200 }, 404]);
+    assert_eq!(endpoint.accepted_count(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn two_commands_with_no_worker_deliver_each_letter_once() {
+    let (site, endpoint) = site_with_letters(60, 4, "").await;
+    let command = ["dead", "replay", "--rate", "20/s"];
+    let (one, other) = tokio::join!(site.json(&command), site.json(&command));
+    let delivered = [one, other].map(|summary| summary[0]["delivered"].as_u64().unwrap());
+    assert_eq!(delivered.iter().sum::<u64>(), 60);
+    assert_once_in_order(accepted_numbers(&endpoint), 0..60, 4);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_letter_that_is_dropped_while_its_replay_waits_is_not_delivered() {
+    for has_workers in [true, false] {
+        let (site, _) = site_with_letters(4, 1, "").await;
+        let (endpoint, is_busy) = Endpoint::switchable(StatusCode::TOO_MANY_REQUESTS, "").await;
+        is_busy.store(true, SeqCst);
+        site.configure(&format!("{SERVER}{}", hook(&endpoint, "")));
+        let mut workers = Vec::new();
+        if has_workers {
+            workers.extend([start(&site).await, start(&site).await]);
+        }
+        let ids = letter_ids(&site).await;
+        let drop_two = async {
+            until("the first attempt", || !endpoint.answered().is_empty()).await;
+            // One is being retried, and one waits behind it.
+            let dropped = site.json(&["dead", "drop", &ids[0], &ids[2]]).await;
+            assert_eq!(dropped, [json!({ "dropped": 2 })]);
+            is_busy.store(false, SeqCst);
+        };
+        let (replayed, ()) = tokio::join!(site.run(&["dead", "replay"]), drop_two);
+        assert!(
+            replayed.stderr.contains("2 of the letters had been"),
+            "{replayed:?}"
+        );
+        assert_eq!(replayed.succeeded().stdout, "Delivered and cleared 2.\n");
+        assert_eq!(accepted_numbers(&endpoint), [1, 3]);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_letter_does_not_overtake_an_earlier_one_of_its_key() {
+    let (site, endpoint) = site_with_letters(5, 2, "").await;
+    let (_worker, api) = start(&site).await;
+    let ids = letter_ids(&site).await;
+    let advice = format!("replay or drop {} first", &ids[0][..12]);
+    replay_one(&api, &ids[4]).await.expect_error(409, &advice);
+
+    let some = ["dead", "replay", &ids[1], &ids[2], &ids[3]];
+    let rehearsal = site.run(&[&some[..], &["--dry-run"]].concat()).await;
+    assert!(
+        rehearsal.stdout.contains("Would replay 2.\n1 would stay"),
+        "{rehearsal:?}"
+    );
+    let replayed = site.run(&some).await;
+    assert_eq!(
+        (replayed.code, &*replayed.stdout),
+        (Some(1), "Delivered and cleared 2.\n")
+    );
+    assert!(replayed.stderr.contains(&advice), "{replayed:?}");
+
+    let drop_first = api.request(Method::DELETE, &format!("/api/dead/{}", ids[0]));
+    assert_eq!(
+        Answered::to(drop_first).await.json(),
+        json!({ "dropped": 1 })
+    );
+    for id in [&ids[2], &ids[4]] {
+        let answer = replay_one(&api, id).await.json();
+        assert_eq!(
+            answer,
+            json!({ "delivered": 1, "refused": 0, "unrouted": 0 })
+        );
+    }
+    assert_eq!(accepted_numbers(&endpoint), [1, 3, 2, 4]);
+}
+
+#[tokio::test]
+async fn a_case_orders_letters_whatever_their_records_keys() {
+    let site = Site::new(Cluster::mock(), 1).await;
+    let (endpoint, bug) = buggy_endpoint().await;
+    site.configure(&(hook(&endpoint, "") + "[[cases]]\ntype = '#'\nkey = 'order'"));
+    bug.store(true, SeqCst);
+    site.produce(numbered(0..2, 2)).await;
+    site.drain().await;
+    bug.store(false, SeqCst);
+    let replayed = site.run(&["dead", "replay", "--event", "1"]).await;
+    assert!(replayed.stderr.contains("1 would overtake"), "{replayed:?}");
+    site.run(&["dead", "replay", "--case", "order"])
+        .await
+        .succeeded();
+    assert_eq!(accepted_numbers(&endpoint), [0, 1]);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_cleared_unreadable_record_stays_away_when_a_new_sink_reads_it() {
+    let site = Site::new(Cluster::real(), 1).await;
+    let endpoint = Endpoint::accepting().await;
+    site.configure(&hook(&endpoint, ""));
+    let row = json!({ "id": 8, "kind": "shop.order", "payload": "{}" });
+    site.produce([("", "not an event".into()), ("", row.to_string())])
+        .await;
+    site.drain().await;
+    let ids = letter_ids(&site).await;
+    site.run(&["dead", "drop", &ids[0]]).await.succeeded();
+    site.configure(&(hook(&endpoint, "") + "[outbox]\ntype = 'kind'"));
+    site.run(&["dead", "replay"]).await.succeeded();
+    site.drain().await;
+    assert_eq!(endpoint.accepted_ids(), ["8"]);
+
+    // With this config, the row is unreadable again, and so is its copy.
+    let history = "[sinks.audit]\nkind = 'audit'\n[[routes]]\ntype = '#'\nto = 'audit'\n";
+    site.configure(&(hook(&endpoint, "") + history));
+    site.drain().await;
+    let standing = letter_ids(&site).await;
+    assert!(
+        standing.len() == 1 && !ids.contains(&standing[0]),
+        "{standing:?}"
+    );
+    for (kind, offset) in [("dropped", 0), ("republished", 1)] {
+        let ty = format!("eventfan.record.{kind}");
+        let found = site.run(&["audit", "search", "--type", &ty]).await.stdout;
+        assert!(
+            found.contains(&format!("{}/0@{offset}, by ", site.topic)),
+            "{found}"
+        );
+    }
+
+    // Once Kafka no longer has the first record, nothing is kept about it.
+    let mut first = TopicPartitionList::new();
+    first
+        .add_partition_offset(&site.topic, 0, Offset::Offset(1))
+        .unwrap();
+    let admin = site.cluster.admin();
+    admin
+        .delete_records(&first, &AdminOptions::new())
+        .await
+        .unwrap();
+    let _worker = site.worker();
+    let rows_about = |id: &str| {
+        let mut rows = std::collections::BTreeMap::new();
+        for record in site.cluster.read(&format!("{}.dead", site.name)) {
+            let key = String::from_utf8(record.key().unwrap().into()).unwrap();
+            rows.insert(key, record.payload().is_some());
+        }
+        rows.retain(|key, has_value| *has_value && key.contains(id));
+        rows.len()
+    };
+    until("the marker's removal", || rows_about(&ids[0]) == 0).await;
+    assert_eq!(
+        rows_about(&ids[1]),
+        2,
+        "its marker, and the letter behind that"
+    );
+    assert_eq!(letter_ids(&site).await, standing);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_renamed_sink_keeps_the_letters_of_its_old_name() {
+    let (site, _) = site_with_letters(3, 1, "").await;
+    let (endpoint, bug) = buggy_endpoint().await;
+    let crm = webhook("crm", &endpoint, "was = 'hook'");
+    site.configure(&format!("{SERVER}{crm}[[routes]]\ntype = '#'\nto = 'crm'"));
+    bug.store(true, SeqCst);
+    site.produce(numbered(3..4, 1)).await;
+    site.drain().await;
+    bug.store(false, SeqCst);
+    let (_worker, api) = start(&site).await;
+    for name in ["crm", "hook"] {
+        assert_eq!(dead_count(&site, &["--sink", name]).await, 4);
+        let page = api.get(&format!("/api/dead?sink={name}")).await.json();
+        assert_eq!(
+            (&page["total"], &page["sinks"]),
+            (&json!(4), &json!({ "crm": 4 }))
+        );
+    }
+    assert_eq!(site.json(&["status"]).await[0]["dead"], 4);
+
+    let ids = letter_ids(&site).await;
+    replay_one(&api, &ids[3]).await.expect(409);
+    let dropped = site
+        .json(&["dead", "drop", "--sink", "crm", "--event", "1"])
+        .await;
+    assert_eq!(dropped, [json!({ "dropped": 1 })]);
+    site.run(&["dead", "replay", "--sink", "crm"])
+        .await
+        .succeeded();
+    assert_eq!(accepted_numbers(&endpoint), [0, 2, 3]);
+    let first_id = endpoint.accepted()[0].headers["webhook-id"].clone();
+    assert!(first_id.to_str().unwrap().ends_with(&ids[0]));
 }

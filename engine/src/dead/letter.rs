@@ -10,6 +10,7 @@ use eventfan_decode::Record;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::pieces;
 use super::pieces::PIECE_BYTES;
@@ -21,6 +22,8 @@ const VERSION_IN_PIECES: u32 = 2;
 
 /// A longer value is four times past the limit of an event, and is not copied.
 const MAX_VALUE: usize = 32 << 20;
+/// Keys that differ only after this many bytes count as one.
+const LONGEST_KEY: usize = 1024;
 
 /// A delivery that was refused, or a record that could not be read. `R` is what is kept of the record.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -102,6 +105,12 @@ pub struct Original {
 /// Stands for a record that was passed over, which saves most of a letter's memory and time.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Omitted {}
+
+/// Of a record, what decides its order.
+#[derive(Deserialize)]
+pub struct KeyOnly {
+    key: Option<Blob>,
+}
 
 /// Bytes, written as a string if they are plain text, and otherwise as `{"base64": "..."}`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -272,15 +281,32 @@ impl DeadLetter<Omitted> {
     }
 
     /// The letter as a Kafka record that follows this many pieces: its own, or those of a shared `copy`.
-    pub fn stored_beside(self, copy: Option<String>, pieces: usize) -> Stored {
+    /// It keeps the record's `key`, so that its [lane](DeadLetter::lane) is known without the pieces.
+    pub fn stored_beside(self, copy: Option<String>, pieces: usize, key: Option<&[u8]>) -> Stored {
+        let record = Original {
+            key: key.map(|key| Blob(start_of(key).into())),
+            ..Original::default()
+        };
         let mut letter = DeadLetter {
             version: VERSION_IN_PIECES,
             pieces: Some(pieces),
             copy,
-            ..self.with_record(Original::default())
+            ..self.with_record(record)
         };
         letter.delivery.iter_mut().for_each(Refused::shorten);
         letter.stored()
+    }
+}
+
+impl DeadLetter<KeyOnly> {
+    /// A hash of its partition and its case or key. A sink gets the deliveries of one lane in order.
+    pub fn lane(&self) -> Option<u64> {
+        let case = self.delivery.as_ref()?.case.as_deref();
+        let record_key = self.record.key.as_ref().map(|key| &key.0[..]);
+        let key = case.map(str::as_bytes).or(record_key)?;
+        let topic = xxh3_64(self.position.topic.as_bytes());
+        let partition = topic.wrapping_add_signed(self.position.partition.into());
+        Some(xxh3_64_with_seed(start_of(key), partition))
     }
 }
 
@@ -354,6 +380,10 @@ impl DeadLetter {
 pub struct Stored {
     pub key: String,
     pub value: Vec<u8>,
+}
+
+fn start_of(key: &[u8]) -> &[u8] {
+    &key[..key.len().min(LONGEST_KEY)]
 }
 
 fn to_json(value: &impl Serialize) -> Vec<u8> {

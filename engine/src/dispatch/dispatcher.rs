@@ -80,6 +80,8 @@ pub struct ReplayLog {
     pub actor: Arc<str>,
     /// The replay takes them out.
     pub endings: Vec<Ended>,
+    /// The time of the first failure since a delivery last ended, and the latest one's masked cause.
+    pub failing: Option<(Instant, String)>,
 }
 
 /// A delivery of a replay that has ended.
@@ -270,9 +272,16 @@ impl Dispatcher {
             self.hide_echoes_of_batch(&call, &mut outcomes);
         }
         let Outlet { sink, alarm, .. } = &mut self.outlets[place];
+        let now = Instant::now();
         for (task, outcome) in call.payloads().zip(&outcomes) {
             match outcome {
                 Attempted::Verdict(verdict) => {
+                    if let (Some(log), Err(failure)) = (&mut self.replay, verdict) {
+                        let since = log.failing.take().map_or(now, |(since, _)| since);
+                        let masks = &self.engine.journal.masks;
+                        let cause = masks.hide(&failure.cause, task.delivery().event());
+                        log.failing = Some((since, cause));
+                    }
                     task.planned.route.counts.count(verdict);
                     alarm.observe(&self.engine.journal, sink, task.delivery(), verdict);
                 }
@@ -280,11 +289,11 @@ impl Dispatcher {
                 Attempted::Untried => {}
             }
         }
-        let now = Instant::now();
         alarm.call_ended(now);
         let scheduler = &mut self.schedulers[place];
         for concluded in scheduler.settle(call, outcomes, now) {
             let actor = self.replay.as_mut().map(|log| {
+                log.failing = None;
                 log.endings.push(Ended {
                     offset: concluded.pending.offset,
                     id: concluded.payload.delivery().id,

@@ -66,7 +66,7 @@ impl Task {
                 planned.delivery.wants_reply = request.is_some_and(|request| request.waits);
                 let id_by_time = DeliveryId::by_time(
                     planned.delivery.event(),
-                    &sink.name,
+                    &sink.id,
                     &planned.route.with_text,
                 );
                 // The rank is stored, so it must not depend on which other sinks are chosen.

@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use super::producer::{Outgoing, Producer, SendError, Sending};
 use super::receipt::Receipt;
-use crate::dead::{DeadLetter, Omitted, Original, SharedCopies, Stored};
+use crate::dead::{DeadLetter, Marker, Omitted, Original, SharedCopies, Stored};
 use crate::parked::Write;
 use crate::random::random_id;
 
@@ -127,7 +127,7 @@ impl Journal {
             (id, pieces.len())
         };
         let (copy, pieces) = cell.get_or_init(write_copy).await.clone();
-        self.write_to_dead_topic(&[letter.stored_beside(Some(copy), pieces)])
+        self.write_to_dead_topic(&[letter.stored_beside(Some(copy), pieces, record.key)])
             .await;
     }
 
@@ -161,7 +161,9 @@ impl Journal {
         });
         if !fits.await {
             let mut stored = letter.record.in_pieces(&letter.id);
-            stored.push(letter.without_record().stored_beside(None, stored.len()));
+            let key = letter.as_record().key.map(<[u8]>::to_vec);
+            let letter = letter.without_record();
+            stored.push(letter.stored_beside(None, stored.len(), key.as_deref()));
             self.write_to_dead_topic(&stored).await;
         }
     }
@@ -175,13 +177,14 @@ impl Journal {
         }
     }
 
-    /// Queues the tombstones of a letter and its pieces.
-    pub fn clear_dead_letter(&self, letter: &DeadLetter) -> Sending {
-        let tombstones: Vec<_> = letter
-            .keys()
-            .map(|key| self.send_to_dead_topic(&key, None))
-            .collect();
-        Box::pin(async { try_join_all(tombstones).await.map(drop) })
+    /// Queues the tombstones of a letter and its pieces, after its marker if it needs one.
+    pub fn clear_dead_letter<R>(&self, letter: &DeadLetter<R>) -> Sending {
+        let mut writes = Vec::new();
+        if let Some(Stored { key, value }) = Marker::of(letter) {
+            writes.push(self.send_to_dead_topic(&key, Some(&value)));
+        }
+        writes.extend(letter.keys().map(|key| self.send_to_dead_topic(&key, None)));
+        Box::pin(async { try_join_all(writes).await.map(drop) })
     }
 
     pub fn send_to_dead_topic(&self, key: &str, value: Option<&[u8]>) -> Sending {

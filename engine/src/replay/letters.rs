@@ -1,25 +1,23 @@
-//! Replays and drops dead letters.
+//! Delivers one sink's dead letters again, with their ids, and clears each one that succeeds.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt, stream};
-use serde::Serialize;
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
 
 use super::records::Replay;
-use crate::config::Rate;
-use crate::dead::{DeadLetter, Refused};
-use crate::dispatch::{REPLAY_HEADER, Task};
-use crate::engine::Engine;
-use crate::journal::{Outgoing, Sending};
+use crate::dead::{DeadLetter, Omitted};
+use crate::dispatch::{Ended, Task};
+use crate::scheduler::{AssignmentId, Checkpoint};
 
-/// How many letters are cleared at a time.
-const CHUNK: usize = 1000;
+/// How long a delivered letter may stand, so that many are cleared together.
+const CLEARING_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a replay did with its letters.
-#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Recovered {
     /// These are cleared.
     pub delivered: u64,
@@ -29,221 +27,105 @@ pub struct Recovered {
     pub unrouted: u64,
 }
 
-/// How a replay has gone so far.
-#[derive(Default)]
-pub struct Replayed {
+impl AddAssign for Recovered {
+    fn add_assign(&mut self, other: Self) {
+        self.delivered += other.delivered;
+        self.refused += other.refused;
+        self.unrouted += other.unrouted;
+    }
+}
+
+/// Letters with one key go in the order in which they are added.
+pub struct LetterReplay {
+    /// The caller takes it out.
     pub recovered: Recovered,
-    /// Why some sinks or topics did not take all of their letters. Those letters stay, and so do their later ones.
-    pub problems: BTreeMap<String, String>,
+    replay: Replay,
+    /// The letters pass for the records of one partition, numbered from 0.
+    stream: AssignmentId,
+    added: i64,
+    /// By number, with those of their deliveries that have ended.
+    under_way: BTreeMap<i64, (DeadLetter<Omitted>, Vec<Ended>)>,
+    cleared_at: Instant,
 }
 
-/// Delivers letters to their sinks, in the order given and with their ids, and clears each one that succeeds.
-///
-/// A record that was unreadable, and no longer is, goes back to its topic. `progress` hears of each letter that ends.
-pub async fn replay_letters(
-    engine: &Arc<Engine>,
-    letters: &[DeadLetter],
-    rate: Option<Rate>,
-    actor: &str,
-    progress: &(dyn Fn() + Sync),
-    replayed: &mut Replayed,
-) -> Result<()> {
-    let Replayed {
-        recovered,
-        problems,
-    } = replayed;
-    let mut recovery = Recovery {
-        engine,
-        progress,
-        recovered,
-        to_clear: Vec::new(),
-    };
-    let mut by_sink: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    let mut by_topic: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    for letter in letters {
-        match &letter.delivery {
-            Some(refused) => by_sink
-                .entry(&refused.sink)
-                .or_default()
-                .push((letter, refused)),
-            None => by_topic
-                .entry(&letter.position.topic)
-                .or_default()
-                .push(letter),
+impl LetterReplay {
+    pub fn new(mut replay: Replay) -> Self {
+        Self {
+            recovered: Recovered::default(),
+            stream: replay.open(&Checkpoint::at(0)),
+            replay,
+            added: 0,
+            under_way: BTreeMap::new(),
+            cleared_at: Instant::now(),
         }
-    }
-    // A sink or topic that is down, paused or gone must not keep the others from their letters.
-    for (topic, letters) in by_topic {
-        if let Entry::Vacant(problem) = problems.entry(format!("topic {topic}"))
-            && let Err(error) = recovery.republish_all(&letters).await
-        {
-            problem.insert(format!("{error:#}"));
-        }
-    }
-    for (sink, letters) in by_sink {
-        if let Entry::Vacant(problem) = problems.entry(format!("sink {sink}"))
-            && let Err(error) = recovery.replay_to(sink, &letters, rate, actor).await
-        {
-            problem.insert(format!("{error:#}"));
-        }
-        recovery.clear().await?;
-    }
-    Ok(())
-}
-
-/// Clears letters without delivering them, and leaves a receipt that says who did.
-pub async fn drop_letters(
-    engine: &Engine,
-    letters: &[DeadLetter],
-    actor: &str,
-    progress: &(dyn Fn() + Sync),
-) -> Result<()> {
-    let drop_one = async |letter: &DeadLetter| {
-        if let Some(receipt) =
-            engine.receipt_of("dropped", letter, &letter.as_record(), Some(actor))
-        {
-            engine.journal.emit(&receipt, 0).await?;
-        }
-        engine.journal.clear_dead_letter(letter).await?;
-        progress();
-        anyhow::Ok(())
-    };
-    for chunk in letters.chunks(CHUNK) {
-        let drops: Vec<_> = chunk.iter().map(&drop_one).collect();
-        stream::iter(drops)
-            .buffer_unordered(CHUNK)
-            .try_collect::<()>()
-            .await
-            .context("cannot write to Kafka")?;
-    }
-    Ok(())
-}
-
-struct Recovery<'a> {
-    engine: &'a Arc<Engine>,
-    progress: &'a (dyn Fn() + Sync),
-    recovered: &'a mut Recovered,
-    /// Tombstones on their way to Kafka.
-    to_clear: Vec<Sending>,
-}
-
-impl<'a> Recovery<'a> {
-    async fn replay_to(
-        &mut self,
-        sink: &str,
-        letters: &[(&'a DeadLetter, &Refused)],
-        rate: Option<Rate>,
-        actor: &str,
-    ) -> Result<()> {
-        let mut replay = Replay::new(self.engine, sink, rate, actor)?;
-        let mut under_way = VecDeque::new();
-        let outcome = self.replay(&mut replay, letters, &mut under_way).await;
-        // Even after a failure, what was delivered must not be delivered again.
-        under_way.retain(|(number, _)| replay.is_finished(*number));
-        for (number, letter) in under_way {
-            self.conclude(&mut replay, number, letter);
-        }
-        outcome
     }
 
-    async fn republish_all(&mut self, letters: &[&DeadLetter]) -> Result<()> {
-        for letter in letters {
-            self.republish(letter).await?;
+    pub fn has_room(&self) -> bool {
+        self.replay.has_room(self.stream)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.replay.is_done()
+    }
+
+    pub fn add(&mut self, letter: DeadLetter) {
+        let tasks = self.replay.plan(&letter.as_record(), &letter.position);
+        let refused = letter.delivery.as_ref();
+        let Some(task) = refused.and_then(|refused| Task::find(tasks, &letter.id, refused)) else {
+            self.recovered.unrouted += 1;
+            return;
+        };
+        self.replay.add(self.stream, self.added, vec![task]);
+        self.under_way
+            .insert(self.added, (letter.without_record(), Vec::new()));
+        self.added += 1;
+    }
+
+    /// See [`Replay::step`].
+    pub async fn step(&mut self) -> Result<()> {
+        self.replay.step().await?;
+        if self.cleared_at.elapsed() >= CLEARING_INTERVAL {
+            self.clear_finished().await?;
         }
         Ok(())
     }
-    async fn replay(
-        &mut self,
-        replay: &mut Replay,
-        letters: &[(&'a DeadLetter, &Refused)],
-        under_way: &mut VecDeque<(i64, &'a DeadLetter)>,
-    ) -> Result<()> {
-        let mut letters = letters.iter();
-        loop {
-            match letters.next() {
-                Some((letter, refused)) => match Task::find(
-                    replay.plan(&letter.as_record(), &letter.position),
-                    &letter.id,
-                    refused,
-                ) {
-                    Some(task) => under_way.push_back((replay.add(vec![task]).await?, letter)),
-                    None => self.pass_over(),
-                },
-                None if replay.is_done() => return Ok(()),
-                None => replay.step().await?,
-            }
-            while let Some((number, letter)) = under_way
-                .front()
-                .copied()
-                .filter(|(number, _)| replay.is_finished(*number))
-            {
-                under_way.pop_front();
-                self.conclude(replay, number, letter);
-            }
-            if self.to_clear.len() >= CHUNK {
-                self.clear().await?;
+
+    /// Call it last, even after a failure: what was delivered must not be delivered again.
+    pub async fn wind_down(&mut self) -> Result<()> {
+        self.replay.wind_down().await;
+        self.clear_finished().await
+    }
+
+    async fn clear_finished(&mut self) -> Result<()> {
+        for ended in self.replay.take_endings() {
+            if let Some((_, endings)) = self.under_way.get_mut(&ended.offset) {
+                endings.push(ended);
             }
         }
-    }
-
-    async fn republish(&mut self, letter: &DeadLetter) -> Result<()> {
-        let mut record = letter.as_record();
-        let decoded = self.engine.decoders.for_topic(record.topic).decode(&record);
-        let is_copied = record.value.is_some() || !decoded.events.is_empty();
-        if decoded.unreadable.is_some() || !is_copied {
-            self.pass_over();
-            return Ok(());
+        let journal = &self.replay.engine.journal;
+        let is_finished = |number: &i64, _: &mut _| self.replay.is_finished(self.stream, *number);
+        let mut tombstones = Vec::new();
+        let mut recovered = Recovered::default();
+        for (_, (letter, endings)) in self.under_way.extract_if(.., is_finished) {
+            if endings.is_empty() {
+                recovered.unrouted += 1;
+                continue;
+            }
+            let refused: Vec<_> = endings.iter().filter(|ended| !ended.is_delivered).collect();
+            // A delivery that has now got as far as its recipients leaves letters of theirs in place of its own.
+            let own_id = letter.id.parse().ok();
+            if refused.iter().all(|ended| Some(ended.id) != own_id) {
+                tombstones.push(journal.clear_dead_letter(&letter));
+            }
+            match refused.is_empty() {
+                true => recovered.delivered += 1,
+                false => recovered.refused += 1,
+            }
         }
-        record
-            .headers
-            .push((REPLAY_HEADER, Some(letter.id.as_bytes())));
-        let again = Outgoing {
-            topic: record.topic,
-            key: record.key,
-            headers: &record.headers,
-            value: record.value,
-        };
-        let sent = self.engine.journal.producer.send(again).await;
-        sent.with_context(|| format!("cannot write to the topic {}", record.topic))?;
-        self.to_clear
-            .push(self.engine.journal.clear_dead_letter(letter));
-        self.recovered.delivered += 1;
-        (self.progress)();
-        self.clear().await
-    }
-
-    fn conclude(&mut self, replay: &mut Replay, number: i64, letter: &DeadLetter) {
-        let Some(endings) = replay.endings.remove(&number) else {
-            return self.pass_over();
-        };
-        let refused: Vec<_> = endings.iter().filter(|ended| !ended.is_delivered).collect();
-        // A delivery that has now got as far as its recipients leaves letters of theirs in place of its own.
-        if refused
-            .iter()
-            .all(|ended| Some(ended.id) != letter.id.parse().ok())
-        {
-            self.to_clear
-                .push(self.engine.journal.clear_dead_letter(letter));
-        }
-        if refused.is_empty() {
-            self.recovered.delivered += 1;
-        } else {
-            self.recovered.refused += 1;
-        }
-        (self.progress)();
-    }
-
-    fn pass_over(&mut self) {
-        self.recovered.unrouted += 1;
-        (self.progress)();
-    }
-
-    async fn clear(&mut self) -> Result<()> {
-        for tombstone in self.to_clear.drain(..) {
-            tombstone
-                .await
-                .context("cannot clear a dead letter that was delivered")?;
-        }
+        let cleared = try_join_all(tombstones).await;
+        cleared.context("cannot clear a dead letter that was delivered")?;
+        self.recovered += recovered;
+        self.cleared_at = Instant::now();
         Ok(())
     }
 }

@@ -1,7 +1,9 @@
-//! Delivers again, outside any consumer group: records, or dead letters.
+//! Delivers again, outside any consumer group: records, or dead letters. It also drops letters.
 
+mod clearing;
 mod letters;
 mod records;
 
-pub use self::letters::{Recovered, Replayed, drop_letters, replay_letters};
-pub use self::records::{Replay, Tally};
+pub use self::clearing::{drop_letters, republish};
+pub use self::letters::{LetterReplay, Recovered};
+pub use self::records::Replay;

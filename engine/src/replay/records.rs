@@ -1,13 +1,12 @@
 //! Delivers records to one sink again, outside its consumer group and by today's routes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use eventfan_core::Position;
 use eventfan_decode::Record;
-use serde::Serialize;
+use tokio::time::timeout;
 
 use crate::client::SinkClient;
 use crate::config::Rate;
@@ -15,73 +14,62 @@ use crate::dispatch::{Dispatcher, Ended, ReplayLog, Task};
 use crate::engine::Engine;
 use crate::pace::Pace;
 use crate::scheduler::{AssignmentId, Checkpoint, Lot, RecordInfo, Scheduler};
+use crate::sinks::UnknownSink;
 
-/// How long a replay goes on with no delivery ending, beyond what the sink's time-out and rate explain.
+/// How long a replay goes on with nothing but failures, beyond what the sink's time-out and rate explain.
 const PATIENCE: Duration = Duration::from_secs(30);
-
 /// The most that a replay retries one delivery for.
 const RETRY_FOR: Duration = Duration::from_secs(5);
+/// How soon a replay notices a pause, and its caller can stop it.
+const LONGEST_STEP: Duration = Duration::from_millis(100);
 
-/// What a replay has done so far.
-#[derive(Debug, Clone, Copy, Default, Serialize)]
-pub struct Tally {
-    pub delivered: u64,
-    /// These are dead letters now.
-    pub refused: u64,
-    #[serde(skip)]
-    pub refused_in_a_row: u64,
-}
-
-/// Keeps key order across all that it is given, whatever partitions that came from.
+/// Its calls count against the sink's rate and concurrency, and wait while the sink is paused.
 pub struct Replay {
-    pub tally: Tally,
-    /// By the number that [`add`](Self::add) gave: the deliveries that have ended.
-    /// The caller takes them out.
-    pub endings: HashMap<i64, Vec<Ended>>,
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     sink: Arc<SinkClient>,
     dispatcher: Dispatcher,
-    assignment: AssignmentId,
-    added: i64,
+    streams: Vec<AssignmentId>,
     patience: Duration,
 }
 
 impl Replay {
-    pub fn new(engine: &Arc<Engine>, sink: &str, rate: Option<Rate>, actor: &str) -> Result<Self> {
-        let sink = engine.sinks().named(sink)?.clone();
-        if sink.is_paused() {
-            bail!("the sink `{}` is paused", sink.name);
-        }
-        let now = Instant::now();
-        let mut dispatcher = Dispatcher::new(engine.clone(), engine.routing(), vec![sink.clone()]);
+    /// `rate` slows it further.
+    pub fn new(
+        engine: &Arc<Engine>,
+        sink: &str,
+        rate: Option<Rate>,
+        actor: &str,
+    ) -> Result<Self, UnknownSink> {
+        let routing = engine.routing();
+        let sink = routing.sinks.named(sink)?.clone();
+        let mut dispatcher = Dispatcher::new(engine.clone(), routing, vec![sink.clone()]);
+        dispatcher.replay = Some(ReplayLog {
+            actor: actor.into(),
+            endings: Vec::new(),
+            failing: None,
+        });
         let scheduler = &mut dispatcher.schedulers[0];
-        if let Some(rate) = rate {
-            scheduler.share_pace(Pace::new(Some(rate.0), now));
-        }
-        let assignment = scheduler.assign(&Checkpoint::at(0), Lot::default(), now);
+        scheduler.slow_down_to(Pace::new(rate.map(|rate| rate.0), Instant::now()));
         let limits = scheduler.limits_mut();
         limits.parked = None;
         // Somebody is waiting, and what is given up on is a dead letter that can be replayed again.
         limits.retry_for = limits.retry_for.min(RETRY_FOR);
-        let patience = PATIENCE
-            + sink.settings.timeout.0
-            + rate
-                .or(sink.settings.rate)
-                .map_or(Duration::ZERO, |rate| rate.0);
-        dispatcher.replay = Some(ReplayLog {
-            actor: actor.into(),
-            endings: Vec::new(),
-        });
+        let intervals = [rate, sink.settings.rate].into_iter().flatten();
+        let interval = intervals.map(|rate| rate.0).max().unwrap_or_default();
         Ok(Self {
-            tally: Tally::default(),
-            endings: HashMap::new(),
             engine: engine.clone(),
+            patience: PATIENCE + sink.settings.timeout.0 + interval,
             sink,
-            assignment,
             dispatcher,
-            added: 0,
-            patience,
+            streams: Vec::new(),
         })
+    }
+
+    /// Begins a stream of records, such as a partition's. Within it, deliveries with one key go in order.
+    pub fn open(&mut self, from: &Checkpoint) -> AssignmentId {
+        let stream = self.dispatcher.schedulers[0].assign(from, Lot::default(), Instant::now());
+        self.streams.push(stream);
+        stream
     }
 
     /// The tasks that today's routes make of a record.
@@ -91,83 +79,81 @@ impl Replay {
         Task::all_of(record, position, decoded, is_activity, router, |_| true)
     }
 
-    /// Queues one record's tasks, waiting for room first. Gives a number to ask [`is_finished`](Self::is_finished) with.
-    pub async fn add(&mut self, tasks: Vec<Task>) -> Result<i64> {
-        while self.scheduler().fullness(self.assignment) >= 1.0 {
-            self.step().await?;
+    /// If not, [`step`](Self::step) before adding more.
+    pub fn has_room(&self, stream: AssignmentId) -> bool {
+        self.scheduler().fullness(stream) < 1.0
+    }
+
+    /// Queues the tasks of the stream's next record, except those that its checkpoint has as finished.
+    pub fn add(&mut self, stream: AssignmentId, offset: i64, mut tasks: Vec<Task>) {
+        if self.is_finished(stream, offset) {
+            tasks.clear();
         }
-        let bytes = tasks.iter().map(Task::size).sum();
         let record = RecordInfo {
-            offset: self.added,
-            bytes,
+            offset,
+            bytes: tasks.iter().map(Task::size).sum(),
             time: None,
         };
         let jobs = tasks.into_iter().map(Task::into_job);
-        self.dispatcher.schedulers[0].admit(self.assignment, record, jobs, Instant::now());
-        self.added += 1;
-        Ok(record.offset)
+        self.dispatcher.schedulers[0].admit(stream, record, jobs, Instant::now());
     }
 
     /// Whether all tasks of that record have ended, and their receipts and dead letters are safe.
-    pub fn is_finished(&self, number: i64) -> bool {
-        self.scheduler()
-            .offsets(self.assignment)
-            .is_finished(number)
+    pub fn is_finished(&self, stream: AssignmentId, offset: i64) -> bool {
+        self.scheduler().offsets(stream).is_finished(offset)
+    }
+
+    /// From where another replay could go on with the stream.
+    pub fn checkpoint(&self, stream: AssignmentId) -> Checkpoint {
+        self.scheduler().checkpoint(stream)
     }
 
     pub fn is_done(&self) -> bool {
         self.scheduler().jobs() == 0
     }
 
+    /// The deliveries that have ended since the last call.
+    pub fn take_endings(&mut self) -> Vec<Ended> {
+        std::mem::take(&mut self.log().endings)
+    }
+
+    /// Works for a moment. Fails once the sink has done nothing but fail for a long time.
+    pub async fn step(&mut self) -> Result<()> {
+        self.dispatcher.take_up_pauses(Instant::now());
+        let stepped = timeout(LONGEST_STEP, self.dispatcher.step()).await;
+        stepped.unwrap_or(Ok(()))?;
+        if self.sink.is_paused() {
+            self.log().failing = None;
+        }
+        if let Some((since, cause)) = self.log().failing.clone()
+            && since.elapsed() > self.patience
+        {
+            bail!("the sink `{}` takes no more: {cause}", self.sink.name);
+        }
+        Ok(())
+    }
+
+    /// Starts no more calls, and waits for those that are under way and for their receipts.
+    pub async fn wind_down(&mut self) {
+        for stream in &self.streams {
+            self.dispatcher.schedulers[0].freeze(*stream);
+        }
+        let patience = PATIENCE + self.sink.settings.timeout.0;
+        let quiet = async { while !self.is_quiet() && self.dispatcher.step().await.is_ok() {} };
+        // What does not end in time counts as unfinished.
+        let _ = timeout(patience, quiet).await;
+    }
+
+    fn is_quiet(&self) -> bool {
+        let mut streams = self.streams.iter();
+        streams.all(|stream| self.scheduler().is_quiet(*stream))
+    }
+
     fn scheduler(&self) -> &Scheduler<Task> {
         &self.dispatcher.schedulers[0]
     }
 
-    /// Works until something has happened. Fails if the sink takes nothing for a long time.
-    pub async fn step(&mut self) -> Result<()> {
-        let patience = self.patience;
-        let before = self.scheduler().jobs();
-        let work = async {
-            while self.scheduler().jobs() == before {
-                self.dispatcher.step().await?;
-            }
-            anyhow::Ok(())
-        };
-        let progressed = tokio::time::timeout(patience, work)
-            .await
-            .ok()
-            .transpose()?
-            .is_some();
-        for ended in self
-            .dispatcher
-            .replay
-            .iter_mut()
-            .flat_map(|log| log.endings.drain(..))
-        {
-            if ended.is_delivered {
-                self.tally.delivered += 1;
-                self.tally.refused_in_a_row = 0;
-            } else {
-                self.tally.refused += 1;
-                self.tally.refused_in_a_row += 1;
-            }
-            self.endings.entry(ended.offset).or_default().push(ended);
-        }
-        if !progressed {
-            let cause = self
-                .sink
-                .status
-                .now
-                .lock()
-                .last_error
-                .clone()
-                .unwrap_or("Kafka does not answer".into());
-            bail!(
-                "stopped after {} deliveries, since the sink `{}` takes no more: {cause}",
-                self.tally.delivered,
-                self.sink.name
-            );
-        }
-        Ok(())
+    fn log(&mut self) -> &mut ReplayLog {
+        self.dispatcher.replay.as_mut().expect("`new` has set it")
     }
 }

@@ -98,7 +98,17 @@ impl<T> Scheduler<T> {
                 self.gathering_since.unwrap_or(now) + self.limits.linger,
             ),
         };
-        Some((source, time.max(self.pace.next_turn(now))))
+        Some((source, time.max(self.next_turn(now))))
+    }
+
+    fn next_turn(&self, now: Instant) -> Instant {
+        self.pace.next_turn(now).max(self.own_pace.next_turn(now))
+    }
+
+    /// For a job that sent nothing.
+    pub(super) fn give_turn_back(&self) {
+        self.pace.give_back();
+        self.own_pace.give_back();
     }
 
     fn is_turn_of_retries(&self) -> bool {
@@ -117,7 +127,7 @@ impl<T> Scheduler<T> {
     fn take_batch(&mut self, source: Source, is_probe: bool, now: Instant) -> Vec<Box<Ticket<T>>> {
         let mut tickets = Vec::new();
         let mut most = if is_probe { 1 } else { self.limits.batch };
-        while tickets.len() < most && self.pace.next_turn(now) <= now {
+        while tickets.len() < most && self.next_turn(now) <= now {
             let queue = match source {
                 Source::Ready => &mut self.ready,
                 Source::Retries => &mut self.retries,
@@ -142,6 +152,7 @@ impl<T> Scheduler<T> {
             most = most.min(ticket.largest_call);
             ticket.tries.attempts += 1;
             self.pace.take(now);
+            self.own_pace.take(now);
             tickets.push(ticket);
         }
         tickets

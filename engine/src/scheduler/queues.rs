@@ -95,6 +95,8 @@ pub struct Scheduler<T> {
     pub(super) gathering_since: Option<Instant>,
     pub(super) health: Health,
     pub(super) pace: Pace,
+    /// A call needs a turn of this as well.
+    pub(super) own_pace: Pace,
     pub(super) calls: usize,
     pub(super) retry_calls: usize,
     pub(super) fresh_calls_in_a_row: usize,
@@ -122,6 +124,7 @@ impl<T> Scheduler<T> {
             gathering_since: None,
             health: Health::new(seed, now),
             pace: Pace::new(None, now),
+            own_pace: Pace::new(None, now),
             calls: 0,
             retry_calls: 0,
             fresh_calls_in_a_row: 0,
@@ -139,6 +142,11 @@ impl<T> Scheduler<T> {
     /// Takes its turns from a rate that others use too.
     pub fn share_pace(&mut self, pace: Pace) {
         self.pace = pace;
+    }
+
+    /// Keeps to a rate of its own, within the one that it shares.
+    pub fn slow_down_to(&mut self, pace: Pace) {
+        self.own_pace = pace;
     }
 
     /// Says what the wall clock shows at this instant, in milliseconds since 1970.

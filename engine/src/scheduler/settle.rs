@@ -174,7 +174,7 @@ impl<T> Scheduler<T> {
     }
 
     fn replace(&mut self, ticket: &Ticket<T>, jobs: Vec<Job<T>>, now: Instant) {
-        self.pace.give_back();
+        self.give_turn_back();
         let place = ticket.place();
         let mut pending = PendingReport::of_ending(place);
         if place.is_parked {
@@ -202,7 +202,7 @@ impl<T> Scheduler<T> {
     }
 
     fn put_back_untried(&mut self, mut ticket: Box<Ticket<T>>, occasion: Occasion) {
-        self.pace.give_back();
+        self.give_turn_back();
         self.partition(ticket.assignment).busy -= 1;
         ticket.tries.attempts -= 1;
         // Smaller calls use more of the sink's slots.

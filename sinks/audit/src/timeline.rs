@@ -228,6 +228,26 @@ fn describe(kind: &str, data: &Value) -> (String, String) {
             format!("asked to {}", order.replace('-', " ")),
             vec![say("", &data["sinks"]), actor],
         ),
+        ("job", change) => {
+            let job = &data["job"];
+            let name = format!("{}: {}", text(&job["id"]), text(&job["summary"]));
+            let mut parts = vec![Some(name), actor];
+            if change == "ended" {
+                let counts = ["delivered", "dropped"].into_iter();
+                let counts = counts.filter(|count| job[count] != 0);
+                parts.push(say("", &job["state"]));
+                parts.extend(counts.map(|count| say(&format!("{count}: "), &job[count])));
+                parts.push(say("cause: ", &job["cause"]));
+            }
+            (format!("job {change}"), parts)
+        }
+        ("record", change) => {
+            let [topic, partition, offset] =
+                ["topic", "partition", "offset"].map(|part| text(&data["position"][part]));
+            let position = format!("{topic}/{partition}@{offset}");
+            let parts = vec![Some(position), actor, say("cause: ", &data["cause"])];
+            (format!("record {change}"), parts)
+        }
         _ => (
             kind.replace('.', " "),
             vec![

@@ -1,6 +1,7 @@
 //! The page of dead letters, and the filters that it shares with the API and the commands.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::http::StatusCode;
 use serde_json::{Value, json};
@@ -161,4 +162,51 @@ async fn a_reader_neither_sees_nor_finds_a_masked_case_or_subject() {
     );
     let by_hash = format!("case={}", shown["case"].as_str().unwrap());
     assert_eq!(total(&reader, &by_hash).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs chromedriver"]
+async fn all_that_the_filter_matches_is_replayed_or_dropped_by_a_job() {
+    let shop = Shop::new(SERVER).await;
+    shop.site.produce(payments(1..61)).await;
+    let worker = shop.site.worker();
+    let api = Api::of(&worker).await;
+    let browser = signed_in(&api, "admin").await;
+    browser.go("#/dead").await;
+    browser.shows("60 dead letters").await;
+    shop.is_mended.store(true, Relaxed);
+
+    let slow = ["dead", "replay", "--rate", "1/h", "--no-wait"];
+    shop.site.run(&slow).await.succeeded();
+    browser.shows("1 of 60 letters, 1 delivered").await;
+    browser
+        .until("document.querySelector('progress').value == 1")
+        .await;
+    assert_fits_every_screen(&browser, "dead-jobs").await;
+    let reader = signed_in(&api, "reader").await;
+    reader.go("#/dead").await;
+    reader.shows("1 of 60 letters").await;
+    reader.shows("59 dead letters").await;
+    assert_eq!(buttons(&reader).await, json!(["Filter"]));
+    browser.click("Cancel job").await;
+    browser.shows("cancelled by admin").await;
+
+    browser.go("#/dead?event=p7").await;
+    browser.click("Drop all").await;
+    browser.shows("Drop 1 dead letter?").await;
+    browser.click("Drop").await;
+    browser.shows("1 of 1 letters, 1 dropped").await;
+
+    browser.go("#/dead").await;
+    browser.click("Replay all").await;
+    browser.shows("Replay 58 dead letters?").await;
+    // A letter that comes after the count is no part of what is confirmed.
+    shop.is_mended.store(false, Relaxed);
+    shop.site.produce(payments(61..62)).await;
+    browser.shows("59 dead letters").await;
+    shop.is_mended.store(true, Relaxed);
+    browser.click("Replay").await;
+    browser.shows("58 of 58 letters, 58 delivered").await;
+    until_rows(&browser, 1).await;
+    assert_eq!(shop.ledger.accepted_count(), 59);
 }

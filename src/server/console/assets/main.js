@@ -102,7 +102,12 @@ async function signIn() {
 function contextFor(root, parameters) {
   const problem = root.appendChild(h("div", { role: "alert" }));
   const banner = ({ message, detail }) => h("div.problem.banner", message, detail && fold(".aside", "Details", () => detail));
-  const report = (error) => show(problem, error?.message, () => banner(error));
+  /** By `load`, so that one that works does not hide the failure of another. */
+  const errors = new Map();
+  const report = (load, latest) => {
+    const error = errors.set(load, latest).values().find(Boolean);
+    show(problem, error?.message, () => banner(error));
+  };
   return {
     parameters,
     can: (right) => session.can.includes(right),
@@ -112,10 +117,10 @@ function contextFor(root, parameters) {
         try {
           if (isFirst || !document.hidden) {
             if ((await load()) === false) seconds = 0;
-            report();
+            report(load);
           }
         } catch (error) {
-          report(error);
+          report(load, error);
         }
         if (!seconds) break;
         await new Promise((resolve) => setTimeout(resolve, seconds * 1000));

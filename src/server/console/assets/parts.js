@@ -8,8 +8,8 @@ import { fromNow, moment } from "./format.js";
 const MOST_COLOURED = 50_000;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 const TONES = {
-  good: ["running", "delivered", "replayed", "approved", "applied", "recovered"],
-  warn: ["pending", "waiting", "paused", "expired", "understaffed", "escalated", "dropped", "parked"],
+  good: ["running", "done", "delivered", "replayed", "approved", "applied", "recovered"],
+  warn: ["pending", "waiting", "paused", "expired", "understaffed", "escalated", "dropped", "parked", "cancelling", "cancelled"],
   bad: ["failing", "failed", "stalled", "dead", "rejected", "unreadable", "damaged"],
   info: ["arrived"],
 };
