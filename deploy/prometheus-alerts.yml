@@ -35,7 +35,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $labels.sink }} is new to a topic with old records. Set its `start`."
+          summary: "{{ $labels.sink }} must be told where to start. `eventfan status` says why."
 
       - alert: EventfanSinkBehind
         expr: max by (job, sink) (eventfan_lag_seconds) > 900 unless max by (job, sink) (eventfan_sink_state{state="paused"}) == 1

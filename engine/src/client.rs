@@ -197,6 +197,8 @@ impl SinkClient {
         let Some(slot) = withdrawn.run_until_cancelled(self.admission.admit()).await else {
             return Err(Failure::reject("the call was withdrawn"));
         };
+        // The wait for a turn may have been long.
+        self.require_unpaused()?;
         let batch = [(with, delivery)];
         let verdict = waits::holding(self.admission.clone(), slot, None, self.attempt(&batch))
             .await

@@ -19,7 +19,8 @@ enum Finding {
     Question(String),
 }
 
-/// Returns when the records that were there at the start are finished, none of their deliveries is parked, and no activity is left or being made.
+/// Returns when the records that were there at the start are finished, none of their deliveries is parked, and no
+/// activity is left or being made.
 pub async fn drained(
     kafka: &Kafka,
     control: &Control,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, Utc};
 use eventfan_engine::{Outgoing, Routing};
 use serde::Serialize;
 use tokio::sync::{Mutex, watch};
@@ -99,16 +98,12 @@ impl Control {
         let current = self.table().current();
         match current {
             Some(generation) => Ok(generation),
-            None => self.generation_of(routing, Utc::now()).await,
+            None => self.generation_of(routing).await,
         }
     }
 
-    /// This routing's row, or the one that it would get if it first ran at `since`.
-    pub(super) async fn generation_of(
-        &self,
-        routing: &Routing,
-        since: DateTime<Utc>,
-    ) -> Result<Generation> {
+    /// This routing's row, or the one that it would get.
+    pub(super) async fn generation_of(&self, routing: &Routing) -> Result<Generation> {
         let known = || self.table().get::<Generation>(&routing.generation);
         if let Some(generation) = known() {
             return Ok(generation);
@@ -119,7 +114,7 @@ impl Control {
             // The traces may be those of a worker that has only just started with this very config.
             self.catch_up().await?;
         }
-        Ok(known().unwrap_or_else(|| Generation::of(&self.kafka, routing, since, is_first)))
+        Ok(known().unwrap_or_else(|| Generation::of(&self.kafka, routing, is_first)))
     }
 
     /// Returns when the table has all rows that had been written before the call.

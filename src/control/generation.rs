@@ -43,8 +43,8 @@ impl Row for Generation {
 }
 
 impl Generation {
-    /// The row that this config would get if it first ran at `since`.
-    pub fn of(kafka: &Kafka, routing: &Routing, since: DateTime<Utc>, is_first: bool) -> Self {
+    /// The row that this config gets if it has not run before.
+    pub fn of(kafka: &Kafka, routing: &Routing, is_first: bool) -> Self {
         let outline = |sink: &SinkClient| Outline {
             name: sink.name.clone(),
             id: sink.id.clone(),
@@ -58,7 +58,7 @@ impl Generation {
         };
         Self {
             id: routing.generation.clone(),
-            since,
+            since: routing.loaded_at,
             is_first,
             sinks: routing.sinks.iter().map(|sink| outline(sink)).collect(),
         }

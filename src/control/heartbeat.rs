@@ -1,5 +1,6 @@
 //! What each worker tells the others, once a second.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Sub};
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,7 +65,10 @@ pub struct SinkReport {
     /// The time of the oldest unfinished record that has been read.
     #[serde(skip_serializing_if = "is_default")]
     pub oldest: Option<DateTime<Utc>>,
-    /// Since the worker's start, for each route that has any.
+    /// Since the worker's start.
+    #[serde(skip_serializing_if = "is_default")]
+    pub counts: Counts,
+    /// The same for each of its busiest routes.
     #[serde(skip_serializing_if = "is_default")]
     pub routes: BTreeMap<String, Counts>,
     /// The offset of the row of the skip that it has carried out on those partitions.
@@ -93,18 +97,19 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl SinkReport {
-    pub fn of(sink: &SinkClient) -> Self {
+    pub fn of(sink: &SinkClient, most_routes: usize) -> Self {
         /// A heartbeat holds two of these for each sink, and must stay far below a record's limit.
         const CAUSE_LENGTH: usize = 300;
         let shortened = |cause: String| cause.chars().take(CAUSE_LENGTH).collect();
         let status = sink.status.now.lock().clone();
-        let mut routes = BTreeMap::new();
+        let mut routes = Vec::new();
         for (route, counts) in sink.status.routes.lock().iter() {
             let counts = Counts::of(counts);
             if !is_default(&counts) {
-                routes.insert(route.clone(), counts);
+                routes.push((route.clone(), counts));
             }
         }
+        routes.sort_by_key(|(_, counts)| Reverse(counts.done));
         let now = Instant::now();
         let on_wall_clock = |turn: Instant| Utc::now() + (turn - now) - (now - turn);
         Self {
@@ -117,15 +122,11 @@ impl SinkReport {
             last_error: status.last_error_at.zip(status.last_error.map(shortened)),
             oldest: status.oldest,
             skip: status.skip,
-            routes,
+            counts: routes.iter().map(|(_, counts)| *counts).sum(),
+            routes: routes.into_iter().take(most_routes).collect(),
             wants_turns: sink.pace().is_wanted(now),
             last_turn: sink.pace().last_turn().map(on_wall_clock),
         }
-    }
-
-    /// Over all its routes.
-    pub fn counts(&self) -> Counts {
-        self.routes.values().copied().sum()
     }
 }
 

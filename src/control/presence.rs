@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use chrono::{DateTime, Utc};
 use eventfan_core::Throttle;
 use eventfan_core::store::Store;
-use eventfan_engine::{Engine, Routing, random_id};
+use eventfan_engine::{Engine, Routing, SinkClient, random_id};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
@@ -28,6 +28,9 @@ const TICK: Duration = Duration::from_millis(100);
 /// A worker on standby waits this long after the last worker of a newer config, which may only be restarting.
 const RESTART_GRACE: Duration = Duration::from_secs(4);
 
+/// A heartbeat has the counts of no more routes than this, so that it always fits a record.
+const REPORTED_ROUTES: usize = 2000;
+
 /// What the worker's consumers are to do.
 #[derive(Clone, Default)]
 pub enum Duty {
@@ -43,6 +46,8 @@ pub struct Presence {
     pub duty: watch::Sender<Duty>,
     engine: Arc<Engine>,
     store: Arc<dyn Store>,
+    /// Whether this worker runs a sink that keeps something in the store.
+    needs_store: Box<dyn Fn(&Routing) -> bool + Send + Sync>,
     name: String,
     started: DateTime<Utc>,
     state: Mutex<State>,
@@ -71,7 +76,12 @@ struct Announced {
 }
 
 impl Presence {
-    pub fn new(control: Arc<Control>, engine: Arc<Engine>, store: Arc<dyn Store>) -> Self {
+    pub fn new(
+        control: Arc<Control>,
+        engine: Arc<Engine>,
+        store: Arc<dyn Store>,
+        needs_store: impl Fn(&Routing) -> bool + Send + Sync + 'static,
+    ) -> Self {
         let host = hostname::get().unwrap_or_default();
         Self {
             id: format!("{:016x}", random_id() as u64),
@@ -79,6 +89,7 @@ impl Presence {
             duty: watch::Sender::default(),
             engine,
             store,
+            needs_store: Box::new(needs_store),
             name: format!("{}:{}", host.display(), std::process::id()),
             started: Utc::now(),
             state: Mutex::new(State {
@@ -205,15 +216,14 @@ impl Presence {
         let earlier = self.state.lock().announced.clone();
         // The row is also missing if the topic has been made anew.
         if self.control.table().offset_of::<Generation>(id).is_none() {
-            let since = earlier.as_ref().map_or(self.started, |_| Utc::now());
-            let generation = self.control.generation_of(&routing, since).await?;
+            let generation = self.control.generation_of(&routing).await?;
             if self.control.table().offset_of::<Generation>(id).is_none() {
                 self.control.put(id, &generation).await?;
             }
         }
         let mut store = earlier.and_then(|earlier| earlier.store);
-        // A deployment of webhooks and mail must not get a file only for this. One that cannot be opened serves no sink.
-        if store.is_none() && routing.sinks.iter().any(|sink| sink.traits.uses_store) {
+        // A worker of webhooks and mail must not get a file only for this. One that cannot be opened serves no sink.
+        if store.is_none() && (self.needs_store)(&routing) {
             store = self.store.private_id().await.ok().flatten();
         }
         let offset = self.control.table().offset_of::<Generation>(id);
@@ -232,7 +242,9 @@ impl Presence {
             Duty::Work(_) => Role::Working,
             Duty::StandBy => Role::Standby,
         };
-        let sinks = announced.routing.sinks.iter();
+        let sinks = &announced.routing.sinks;
+        let most_routes = REPORTED_ROUTES / sinks.iter().count().max(1);
+        let report = |sink: &Arc<SinkClient>| (sink.id.clone(), SinkReport::of(sink, most_routes));
         Heartbeat {
             id: self.id.clone(),
             name: self.name.clone(),
@@ -242,9 +254,7 @@ impl Presence {
             generation: announced.routing.generation.clone(),
             generation_offset: announced.offset,
             store: announced.store.clone(),
-            sinks: sinks
-                .map(|sink| (sink.id.clone(), SinkReport::of(sink)))
-                .collect(),
+            sinks: sinks.iter().map(report).collect(),
         }
     }
 

@@ -104,8 +104,7 @@ impl Table {
         if let Some(earlier) = self.workers.get(&heartbeat.id) {
             for (sink, report) in &heartbeat.sinks {
                 let before = earlier.heartbeat.sinks.get(sink);
-                let rise =
-                    report.counts() - before.map(|report| report.counts()).unwrap_or_default();
+                let rise = report.counts - before.map_or_default(|report| report.counts);
                 *self.totals.entry(sink.clone()).or_default() += rise;
                 if rise.done > 0 {
                     self.last_successes.insert(sink.clone(), sent);

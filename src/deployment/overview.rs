@@ -163,7 +163,7 @@ impl SinkFacts<'_> {
             detached: self.reports().map(|report| report.detached).sum(),
             last_error,
             last_error_at,
-            counts: route_counts.values().copied().sum(),
+            counts: self.reports().map(|report| report.counts).sum(),
             route_counts,
         }
     }

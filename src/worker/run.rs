@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use eventfan_engine::Routing;
 use eventfan_stand_ins::Mailbox;
 use futures::FutureExt;
 use futures::future::FusedFuture;
@@ -55,10 +56,18 @@ pub async fn run_with_mailbox(
     let sinks = choice.sinks(&routing);
     let needed_groups = app.kafka.groups_of(&routing, &sinks);
     let mut watch = Watch::new(app.kafka.clone(), app.engine.journal.clone(), needed_groups);
+    let chosen = choice.clone();
+    let needs_store = move |routing: &Routing| {
+        chosen
+            .sinks(routing)
+            .iter()
+            .any(|sink| sink.traits.uses_store)
+    };
     let presence = Arc::new(Presence::new(
         app.control.clone(),
         app.engine.clone(),
         app.store.clone(),
+        needs_store,
     ));
     let dead = Arc::new(DeadMirror::new(app.kafka.clone()));
     let server = serve(app, &watch.health, &dead, mailbox, !options.drain).await?;
@@ -89,7 +98,7 @@ pub async fn run_with_mailbox(
     let work = async {
         presence.until_settled().await;
         watch.set_readiness(&Ok(()));
-        let generation = &routing.generation;
+        let generation = app.engine.routing().generation.clone();
         tracing::info!(
             name = app.config.name,
             generation,

@@ -401,7 +401,9 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
         }
         println!("{:>4} s  {fault:?}", began.elapsed().as_secs());
         run.inject(fault, step as usize % 3).await;
-        agreements.push(run.time_until_consoles_agree().await);
+        let agreement = run.time_until_consoles_agree().await;
+        println!("        the consoles agree after {agreement:.1?}");
+        agreements.push(agreement);
     }
     agreements.sort();
     let slow = agreements.iter().filter(|time| time.as_secs() >= 3).count();

@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use eventfan_core::{AnyWith, Condition, ConfigError, DeliveryId, Event, Lookups, Scope};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -28,6 +29,7 @@ pub struct Routing {
     pub called: BTreeSet<String>,
     /// See [`Rules::generation`].
     pub generation: String,
+    pub loaded_at: DateTime<Utc>,
     /// The `with` tables of calls between sinks, by sink and table. A reload drops them with the templates they hold.
     prepared_calls: Mutex<HashMap<(String, String), AnyWith>>,
 }
@@ -75,6 +77,7 @@ impl Routing {
             paused: rules.paused.clone(),
             called: call_sites.map(|site| site.sink).chain(by_lookups).collect(),
             generation: rules.generation.clone(),
+            loaded_at: Utc::now(),
             cases: rules.cases.to_vec(),
             lookups: LookupCache::compile(rules.lookups, sinks)?,
             sinks: sinks.clone(),

@@ -195,3 +195,23 @@ async fn skipping_a_sink_that_hangs_does_not_hold_up_the_others() {
     );
     assert!(!worker.log().contains("did not finish within"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn workers_report_a_deleted_control_topic_and_go_on() {
+    let endpoint = Endpoint::accepting().await;
+    let site = Site::new(Cluster::real(), 2).await;
+    site.configure(&(SERVER.to_owned() + &hook(&endpoint, "")));
+    let (worker, _) = start(&site).await;
+    site.produce(typed("order", 0..10)).await;
+    until("the first events", || endpoint.accepted_count() == 10).await;
+
+    site.cluster
+        .delete_topic(&format!("{}.control", site.name))
+        .await;
+    worker.logs("was deleted or cut short").await;
+    until_shared(&site, 1, 2).await;
+    site.produce(typed("order", 10..20)).await;
+    until_status(&site, "hook", json!({ "state": "running", "lag": 0 })).await;
+    assert_eq!(sorted_numbers(&endpoint), Vec::from_iter(0..20));
+}
