@@ -87,9 +87,8 @@ impl Engine {
                 .note(request.id, delivery, &position, ending)
                 .await;
         }
-        let is_receipt =
-            self.decoders.is_activity(&position.topic) && Receipt::is_type(&refused.event.ty);
-        if let Some(receipt) = receipt.filter(|_| !is_receipt) {
+        let is_activity = self.decoders.is_activity(&position.topic);
+        if let Some(receipt) = receipt.filter(|_| Receipt::is_due(is_activity, &refused.event.ty)) {
             self.journal.emit_with_retries(&receipt, 0).await;
         }
     }

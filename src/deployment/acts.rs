@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use chrono::{DateTime, TimeDelta, Utc};
 use eventfan_core::{ConfigError, settings};
-use eventfan_engine::{Engine, Loading, Offsets, RowKey, UnknownSink};
+use eventfan_engine::{Engine, Offsets, UnknownSink};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::consumer::{Place, Surveyor};
 use crate::control::{Control, Generation, Outline, Pause, Skip, SkippedTopic};
 use crate::kafka::{Edge, Kafka};
+use crate::parked::ParkedIndex;
 
 /// A time that is ahead by less than this was meant as now.
 const CLOCK_ERROR: TimeDelta = TimeDelta::minutes(1);
@@ -140,20 +141,9 @@ impl Operator<'_> {
     }
 
     async fn count_parked(&self, sink: &Outline, ends: &Offsets) -> Result<usize> {
-        let is_skipped = |key: &RowKey| {
-            let end = ends.get(&key.input_partition());
-            key.sink == sink.id && end.is_some_and(|end| key.offset < *end)
-        };
-        let mut loading = Loading::default();
-        let table = std::slice::from_ref(&self.kafka.parked_topic);
-        let mut reader = self.kafka.reader(table, None).await?;
-        while let Some(read) = reader
-            .next(|record, _| loading.read(record, is_skipped))
-            .await?
-        {
-            read?;
-        }
-        Ok(loading.0.values().map(|loaded| loaded.lot.len()).sum())
+        let mut index = ParkedIndex::new(self.kafka, Some(sink.id.clone()))?;
+        index.catch_up(self.kafka, self.engine.sinks()).await?;
+        index.count_before(&sink.id, ends)
     }
 
     async fn record(&self, kind: &str, sink: &Outline, mut data: Value) -> Result<()> {

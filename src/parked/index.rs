@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use eventfan_engine::{Name, Original, Parked, RowKey, Sinks, scratch};
+use eventfan_engine::{Name, Offsets, Original, Parked, RowKey, Sinks, scratch};
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Params, params, params_from_iter};
 
@@ -84,6 +84,17 @@ impl ParkedIndex {
             .file
             .query_row(&query, params_from_iter(values), |row| row.get(0))?;
         Ok(count as usize)
+    }
+
+    /// A sink's deliveries of the records before these offsets.
+    pub fn count_before(&self, sink_id: &str, ends: &Offsets) -> Result<usize> {
+        let mut query = self.file.prepare("SELECT count(*) FROM deliveries WHERE sink = ? AND topic = ? AND partition = ? AND offset < ?")?;
+        let mut count = 0;
+        for (partition, end) in ends {
+            let values = params![sink_id, &*partition.topic, partition.number, end];
+            count += query.query_row(values, |row| row.get::<_, i64>(0))? as usize;
+        }
+        Ok(count)
     }
 
     pub fn find(&self, filter: &Filter, skip: usize, limit: usize) -> Result<Vec<i64>> {

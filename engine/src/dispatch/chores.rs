@@ -8,7 +8,6 @@ use anyhow::{Context as _, Result};
 use chrono::Utc;
 
 use super::dispatcher::{Dispatcher, PendingOrder};
-use super::reporter::gets_receipt;
 use super::task::Task;
 use crate::journal::Receipt;
 use crate::parked::{self, Name, Order, OrderKind, Parked, RowKey, Write};
@@ -139,7 +138,7 @@ impl Dispatcher {
         let writes = parked::park(self.lot(place, pending.assignment), &row, &task.record())
             .context(scratch::FAULT)?;
 
-        let is_news = task.parked_since.is_none() && gets_receipt(task.delivery());
+        let is_news = task.parked_since.is_none() && Receipt::is_due_for(task.delivery());
         let receipt = is_news.then(|| {
             let receipt = Receipt {
                 route: Some(&task.planned.route.name),

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use eventfan_core::{Delivery, Event, Throttle};
+use eventfan_core::{Event, Throttle};
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -169,7 +169,7 @@ impl Reporter {
     /// Tells a request which deliveries took this one's place, and the timeline if a parked one came to none.
     pub fn report_split(&self, sink: &SinkClient, task: &Task, parts: &[Job<Task>]) {
         let delivery = task.delivery();
-        if parts.is_empty() && task.parked_since.is_some() && gets_receipt(delivery) {
+        if parts.is_empty() && task.parked_since.is_some() && Receipt::is_due_for(delivery) {
             let journal = self.engine.journal.clone();
             let receipt = Receipt {
                 route: Some(&task.planned.route.name),
@@ -275,7 +275,7 @@ impl Reporter {
         // Where the timeline says that a delivery was parked, it must also say how that ended.
         let is_wanted =
             verdict.is_err() || sink.traits.writes_receipts || task.parked_since.is_some();
-        (is_wanted && gets_receipt(delivery)).then(|| {
+        (is_wanted && Receipt::is_due_for(delivery)).then(|| {
             let receipt = Receipt {
                 route: Some(&task.planned.route.name),
                 attempts: *attempts,
@@ -298,9 +298,4 @@ impl Drop for Reporter {
     fn drop(&mut self) {
         self.write_gathered();
     }
-}
-
-/// Nothing may loop, so there is no receipt for a receipt.
-pub fn gets_receipt(delivery: &Delivery) -> bool {
-    !(delivery.is_activity && Receipt::is_type(delivery.event().ty()))
 }

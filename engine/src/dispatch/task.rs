@@ -137,8 +137,7 @@ impl Task {
         let needs_reply = self
             .request
             .is_some_and(|request| request.waits || self.planned.route.awaits_reply);
-        let is_receipt = delivery.is_activity && Receipt::is_type(delivery.event().ty());
-        !(needs_reply || is_receipt)
+        !needs_reply && Receipt::is_due_for(delivery)
     }
 
     pub fn delivery(&self) -> &Delivery {

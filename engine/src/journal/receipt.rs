@@ -78,9 +78,13 @@ impl<'a> Receipt<'a> {
         })
     }
 
-    /// Whether activity of this type is a receipt.
-    pub fn is_type(ty: &str) -> bool {
-        ty.starts_with("eventfan.delivery.")
+    /// There is no receipt for the delivery of a receipt, or a route for receipts would never end.
+    pub fn is_due(is_activity: bool, ty: &str) -> bool {
+        !(is_activity && ty.starts_with("eventfan.delivery."))
+    }
+
+    pub fn is_due_for(delivery: &Delivery) -> bool {
+        Self::is_due(delivery.is_activity, delivery.event().ty())
     }
 
     /// A delivery that is repeated gets a second receipt, with an id of its own.
