@@ -187,6 +187,21 @@ async fn a_job_keeps_to_the_sinks_rate_beside_its_backlog_and_waits_out_a_pause(
 
 #[tokio::test]
 #[ignore = "needs scripts/services"]
+async fn a_backlog_on_its_own_worker_leaves_a_job_some_turns() {
+    let (site, endpoint) = site_with_letters(40, 40, "rate = 20").await;
+    site.produce(numbered(40..10_000, 1000)).await;
+    let _worker = start(&site).await;
+    until("the backlog", || endpoint.accepted_count() > 0).await;
+    site.run(&["dead", "replay"]).await.succeeded();
+    let arrived = accepted_numbers(&endpoint);
+    let first = arrived.iter().position(|number| *number < 40).unwrap();
+    let last = arrived.iter().rposition(|number| *number < 40).unwrap();
+    // Equal shares make it 80.
+    assert!((41..400).contains(&(last - first)), "{arrived:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
 async fn ctrl_c_cancels_a_job_whoever_runs_it() {
     let (site, endpoint) = site_with_letters(3, 3, "").await;
     let mut workers = Vec::new();

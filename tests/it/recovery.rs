@@ -474,12 +474,12 @@ async fn a_cleared_unreadable_record_stays_away_when_a_new_sink_reads_it() {
         "{standing:?}"
     );
     for (kind, offset) in [("dropped", 0), ("republished", 1)] {
-        let ty = format!("eventfan.record.{kind}");
-        let found = site.run(&["audit", "search", "--type", &ty]).await.stdout;
-        assert!(
-            found.contains(&format!("{}/0@{offset}, by ", site.topic)),
-            "{found}"
-        );
+        let notice = site.activity(&format!("eventfan.record.{kind}")).remove(0);
+        let shown = site
+            .run(&["audit", "show", notice["id"].as_str().unwrap()])
+            .await;
+        let step = format!("record {kind}  {}/0@{offset}, by ", site.topic);
+        assert!(shown.stdout.contains(&step), "{shown:?}");
     }
 
     // Once Kafka no longer has the first record, nothing is kept about it.

@@ -72,10 +72,12 @@ pub async fn search(store: Store, options: &Options, report: &Report) -> Result<
         .await?;
     // Past the store's refresh interval, so that a repeat would show.
     tokio::time::sleep(Duration::from_secs(6)).await;
+    let about_the_job = site.stored("type=eventfan.job.submitted").await?
+        + site.stored("type=eventfan.job.ended").await?;
     report.line(
         "target",
         "documents_added_by_replay",
-        site.stored("").await? as f64 - before as f64,
+        site.stored("").await? as f64 - (before + about_the_job) as f64,
         0.0,
     );
     Ok(())

@@ -101,11 +101,14 @@ async fn answers_an_auditor(shop: Shop) {
     shop.run(&["replay", "--sink", "audit", "--since", "1970-01-01"])
         .await
         .succeeded();
+    shop.drain().await;
     assert!(print(&["verify"]).await.contains("0 missing, 0 altered"));
+    let after = print(&["search", "--count-by", "type"]).await;
+    let others = after.lines().filter(|line| !line.contains("eventfan.job."));
     assert_eq!(
-        print(&["search", "--count-by", "type"]).await,
-        counts,
-        "a replay adds nothing"
+        Vec::from_iter(others),
+        Vec::from_iter(counts.lines()),
+        "a replay adds only the news of itself"
     );
 }
 
