@@ -1,6 +1,7 @@
 //! A sink's one concurrency and one rate, which all its callers share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
@@ -12,6 +13,8 @@ pub struct Admission {
     pub slots: Arc<Semaphore>,
     /// The scheduler takes turns from it for the routes' deliveries, and [`admit`](Self::admit) for all others.
     pub pace: Pace,
+    /// How many waits for lookups its calls are in. They hold no slot meanwhile.
+    pub lookup_waits: AtomicUsize,
     /// Callers queue here, so that they go in order, and only one of them holds a slot while it waits for a turn.
     queue: Mutex<()>,
 }
@@ -21,6 +24,7 @@ impl Admission {
         Self {
             slots: Arc::new(Semaphore::new(concurrency)),
             pace: Pace::new(interval, Instant::now()),
+            lookup_waits: AtomicUsize::new(0),
             queue: Mutex::new(()),
         }
     }

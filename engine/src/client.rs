@@ -203,7 +203,7 @@ impl SinkClient {
         let verdict = waits::holding(self.admission.clone(), slot, None, self.attempt(&batch))
             .await
             .remove(0);
-        self.status.route(SinkStatus::CALLS).count(&verdict);
+        self.status.count_call(&verdict);
         verdict
     }
 

@@ -93,13 +93,8 @@ impl Engine {
         }
     }
 
-    /// Makes dead letters of these parked deliveries, with no attempt. `why` goes into each one's cause.
-    pub async fn abandon_all(
-        &self,
-        mut loaded: Loaded,
-        why: &str,
-        actor: Option<&str>,
-    ) -> anyhow::Result<()> {
+    /// Makes dead letters of what is parked for a sink that is gone, or that no longer reads the topic.
+    pub async fn abandon_all(&self, mut loaded: Loaded) -> anyhow::Result<()> {
         const AT_ONCE: u32 = 16;
         let mut last = (-1, 0);
         loop {
@@ -112,14 +107,15 @@ impl Engine {
             let mut tombstones = Vec::new();
             for (offset, mark) in slips {
                 let row = Parked::read(&loaded.lot, offset, mark)?;
-                let letter = row.as_letter(Utc::now(), &row.cause_of_end(why));
+                let letter =
+                    row.as_letter(Utc::now(), &row.cause_of_end("its sink or route is gone"));
                 let original = parked::copy_of(&loaded.lot, &row)?;
                 letters.extend(original.map(|original| (letter, original)));
                 tombstones.extend(parked::clear(&mut loaded.lot, &row)?);
             }
             let abandoning = letters
                 .iter()
-                .map(|(letter, original)| self.abandon(letter.clone(), original, actor));
+                .map(|(letter, original)| self.abandon(letter.clone(), original, None));
             join_all(abandoning).await;
             self.journal.write_parked(&tombstones).await;
         }

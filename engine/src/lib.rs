@@ -36,7 +36,7 @@ pub use self::dead::{
     DeadLetter, EventName, Omitted, Original, Refused, SharedCopies, is_piece_key,
 };
 pub use self::decoders::Decoders;
-pub use self::dispatch::{Arrival, Dispatcher, Rider, Task, hops_in};
+pub use self::dispatch::{Arrival, Dispatcher, Rider, Skipping, Task, hops_in};
 pub use self::engine::Engine;
 pub use self::journal::{Journal, Outgoing, Producer, SendError, Sending};
 pub use self::pace::{Pace, Share};

@@ -196,11 +196,17 @@ impl Pace {
             return;
         };
         let is_same = matches!(before, Share::Part { place: p, workers: w, .. } if (p, w) == (place, workers));
-        if is_same && workers > 1 {
-            return;
-        }
         if let Some(turn) = others_last_turn {
-            turns.next = turns.next.max(turn + turns.interval);
+            // In a steady rotation, that is exactly one interval before ours. A rounding error must not cost us a turn.
+            let slack = if workers > 1 {
+                turns.interval / 10
+            } else {
+                Duration::ZERO
+            };
+            turns.next = turns.next.max(turn + turns.interval - slack);
+        }
+        if is_same {
+            return;
         }
         let period = turns.period().as_nanos().max(1);
         let into_rotation = Duration::from_nanos_u128(wall_clock.as_nanos() % period);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use eventfan_core::{FailureKind, Verdict};
 use eventfan_decode::Skip;
 use parking_lot::Mutex;
@@ -24,6 +24,8 @@ pub struct SinkStatus {
     pub missed: AtomicU64,
     /// Seconds that each call took.
     pub latency: Histogram,
+    /// The first and the latest failure of a call from a lookup or another sink, since the last that was answered.
+    failing_calls: Mutex<Option<(DateTime<Utc>, DateTime<Utc>)>>,
     /// By route. Lookups and calls from other sinks count under [`CALLS`](Self::CALLS).
     pub routes: Mutex<BTreeMap<String, Arc<RouteCounts>>>,
 }
@@ -89,6 +91,7 @@ impl Default for SinkStatus {
             unreadable: AtomicU64::default(),
             missed: AtomicU64::default(),
             latency: Histogram::new(exponential_buckets(0.001, 2.0, 16)),
+            failing_calls: Mutex::default(),
             routes: Mutex::default(),
         }
     }
@@ -100,6 +103,25 @@ impl SinkStatus {
     /// A route's counts, which last through reloads.
     pub fn route(&self, name: &str) -> Arc<RouteCounts> {
         self.routes.lock().entry(name.into()).or_default().clone()
+    }
+
+    /// Counts a call from a lookup or another sink. One that is rejected shows that the receiver is there.
+    pub fn count_call(&self, verdict: &Verdict) {
+        self.route(Self::CALLS).count(verdict);
+        let has_failed = verdict
+            .as_ref()
+            .is_err_and(|failure| failure.kind != FailureKind::Reject);
+        let now = Utc::now();
+        let mut failing = self.failing_calls.lock();
+        let first = failing.map_or(now, |(first, _)| first);
+        *failing = has_failed.then_some((first, now));
+    }
+
+    /// When such a call last failed, if they have been failing for longer than a hiccup lasts.
+    pub fn calls_keep_failing(&self) -> Option<DateTime<Utc>> {
+        const HICCUP: TimeDelta = TimeDelta::seconds(3);
+        let (first, latest) = (*self.failing_calls.lock())?;
+        (latest - first >= HICCUP).then_some(latest)
     }
 
     pub fn set_error(&self, cause: &str) {

@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use eventfan_core::{Basis, Failure};
@@ -79,6 +80,7 @@ pub async fn aside<T>(lookup: impl Future<Output = T>) -> Result<T, Failure> {
     let Ok((admission, withdrawn)) = SLOT.try_with(Slot::give_up) else {
         return Ok(lookup.await);
     };
+    let _counted = Counted::begin(&admission);
     let waiting = Waiting;
     let fetch_and_return = async {
         let reply = lookup.await;
@@ -112,6 +114,22 @@ struct Waiting;
 impl Drop for Waiting {
     fn drop(&mut self) {
         let _ = SLOT.try_with(|slot| slot.waits.update(|waits| waits.saturating_sub(1)));
+    }
+}
+
+/// Counts a wait for the whole sink until it is dropped, so that the sink is not taken to hang.
+struct Counted<'a>(&'a Admission);
+
+impl<'a> Counted<'a> {
+    fn begin(admission: &'a Admission) -> Self {
+        admission.lookup_waits.fetch_add(1, Relaxed);
+        Self(admission)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.lookup_waits.fetch_sub(1, Relaxed);
     }
 }
 

@@ -27,9 +27,16 @@ pub fn masks(config: &Config) -> Result<Masks, ConfigError> {
 }
 
 /// Reads the history, by the audit sink's masks if there is one.
-pub fn history(sinks: &Sinks, store: &Arc<dyn Store>) -> Result<Reader, ConfigError> {
+pub fn history(sinks: &Sinks, store: &Arc<dyn Store>) -> Reader {
+    match sinks.of_kind::<Audit>().next() {
+        Some((_, audit)) => audit.reader(),
+        None => Reader::new(store.clone()),
+    }
+}
+
+/// Audit sinks share one history, where one would remove what another keeps, or show what another masks.
+pub fn check_history(sinks: &Sinks) -> Result<(), ConfigError> {
     let audits: Vec<_> = sinks.of_kind::<Audit>().collect();
-    // Audit sinks share one history, where one would remove what another keeps, or show what another masks.
     if let [(first, _), (second, _), ..] = &audits[..]
         && audits.iter().any(|(_, audit)| audit.masks_or_removes())
     {
@@ -38,7 +45,5 @@ pub fn history(sinks: &Sinks, store: &Arc<dyn Store>) -> Result<Reader, ConfigEr
         );
         return Err(ConfigError::new(message).at(second).at("sinks"));
     }
-    Ok(audits
-        .first()
-        .map_or_else(|| Reader::new(store.clone()), |(_, audit)| audit.reader()))
+    Ok(())
 }

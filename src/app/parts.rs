@@ -107,7 +107,7 @@ impl App {
             written: source.as_written(),
         };
         app.take_up(source, config)?;
-        app.history = audit::history(&app.engine.sinks(), &app.store)?;
+        app.history = audit::history(&app.engine.sinks(), &app.store);
         Ok(app)
     }
 
@@ -122,7 +122,7 @@ impl App {
             earlier_sinks: &self.engine.sinks(),
         };
         let sinks = builder.build_all()?;
-        audit::history(&sinks, &self.store)?;
+        audit::check_history(&sinks)?;
         let rules = Rules {
             routes: &config.routes,
             cases: &config.cases,

@@ -121,6 +121,7 @@ mod tests {
             .zip(configs)
             .map(|(number, sinks)| Generation {
                 id: number.to_string(),
+                number: number as u64,
                 since: day(number),
                 is_first: number == 0,
                 sinks,

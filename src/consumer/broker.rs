@@ -92,7 +92,6 @@ impl Broker {
     async fn survey_once(&self, plan: &Plan, request: &SurveyRequest) -> Result<Surveyed> {
         let partitions = &request.partitions;
         let mut survey = Survey::default();
-        let mut places = Vec::new();
         // Positions come first, so that none can lie beyond the ends, or count on a row that has not been read.
         if request.read.is_none() {
             survey.with_commit = self
@@ -101,7 +100,7 @@ impl Broker {
                 .await?
                 .into_keys()
                 .collect();
-            places = self.find_places(plan, partitions).await?;
+            let places = self.find_places(plan, partitions).await?;
             survey.found = self.found_in(plan, &places)?;
         }
         survey.bounds = self.inspector.bounds(partitions).await?;
@@ -109,7 +108,7 @@ impl Broker {
         let read = request.read.clone().unwrap_or_else(of_earlier_members);
         survey.cuts = self.setup.kafka.find_cuts(&read, &survey.bounds).await?;
         let orders = match request.read {
-            None => lots::load(&self.setup, &self.group, plan, &places, &mut survey).await?,
+            None => lots::load(&self.setup, &self.group, plan, &mut survey).await?,
             Some(_) => Vec::new(),
         };
         Ok((survey, orders))

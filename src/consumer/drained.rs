@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use eventfan_engine::{Engine, Offsets};
 
+use super::choice::Choice;
 use super::lag::progress_of;
-use super::setup::Choice;
 use crate::control::Control;
 use crate::kafka::Kafka;
 

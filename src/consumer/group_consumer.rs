@@ -72,7 +72,8 @@ impl GroupConsumer {
 
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        Ok(Self {
+        let plan = Arc::new(plan);
+        let mut consumer = Self {
             broker: Broker {
                 setup: setup.clone(),
                 group: group.clone(),
@@ -87,7 +88,7 @@ impl GroupConsumer {
                 plan.routing.clone(),
                 group.sinks.clone(),
             ),
-            plan: Arc::new(plan),
+            plan: plan.clone(),
             next_plan: None,
             given: Vec::new(),
             ticks,
@@ -96,7 +97,9 @@ impl GroupConsumer {
             commit: None,
             order_tail: Some(order_tail),
             orders: None,
-        })
+        };
+        consumer.take_up(plan);
+        Ok(consumer)
     }
 
     /// Works until something breaks, or a reload leaves it nothing to read. It can be cancelled at any point.
@@ -115,19 +118,40 @@ impl GroupConsumer {
             let has_ticked = self.wait(may_have_more).await?;
             if has_ticked
                 && self.member.is_steady()
-                && let Some((routing, skipping)) = self.news()
+                && let Some(routing) = self.news()
             {
                 let plan = Plan::make(&self.broker.setup, &self.broker.group, routing).await?;
                 if plan.subscription().is_empty() {
                     return Ok(());
                 }
-                self.next_plan = Some(Arc::new(plan));
-                let now = Instant::now();
-                self.member.on_reload(&mut self.dispatcher.schedulers, now);
-                self.member.hurry(skipping, now);
+                self.change_plan(Arc::new(plan));
             }
             self.perform_actions()?;
         }
+    }
+
+    /// A mere skip concerns only its own sink. Anything else drains them all.
+    fn change_plan(&mut self, plan: Arc<Plan>) {
+        let schedulers = &mut self.dispatcher.schedulers;
+        if !plan.reads_as(&self.plan) {
+            self.next_plan = Some(plan);
+            return self.member.on_reload(schedulers, Instant::now());
+        }
+        let mut skips = Vec::new();
+        for (place, (new, old)) in plan.sinks.iter().zip(&self.plan.sinks).enumerate() {
+            if let Some(skipping) = new.skipping.as_ref().filter(|_| new.skip != old.skip) {
+                skips.push((place, &skipping.ends));
+            }
+        }
+        self.member.on_skip(schedulers, &skips, Instant::now());
+        self.take_up(plan);
+    }
+
+    fn take_up(&mut self, plan: Arc<Plan>) {
+        for (place, sink) in plan.sinks.iter().enumerate() {
+            self.dispatcher.set_skipping(place, sink.skipping.clone());
+        }
+        self.plan = plan;
     }
 
     /// Drains, commits and leaves the group, in bounded time whatever the broker and the sinks do.
@@ -354,7 +378,7 @@ impl GroupConsumer {
                     self.client.subscribe(&plan.subscription())?;
                 }
                 self.dispatcher.take_up_rules(plan.routing.clone());
-                self.plan = plan;
+                self.take_up(plan);
             }
             Action::Commit(round) => {
                 self.commit = Some(tokio::spawn(self.broker.clone().commit(round)))
@@ -382,7 +406,11 @@ impl GroupConsumer {
         let now = Instant::now();
         self.pass_on_positions();
         self.notice_lost_assignment();
-        self.dispatcher.take_up_pauses(now);
+        // A sink that is told to skip must not go on meanwhile, even if it has been resumed since.
+        let to_skip = self
+            .plan
+            .new_skips(&self.broker.setup.presence.control.table());
+        self.dispatcher.on_tick(&to_skip, now);
         let schedulers = &mut self.dispatcher.schedulers;
         self.member
             .on_bounds(schedulers, &self.broker.setup.bounds.borrow(), now);
@@ -394,6 +422,7 @@ impl GroupConsumer {
             self.orders = Some(AbortOnDropHandle::new(tokio::spawn(looking)));
         }
         status::publish(&self.member, &mut self.dispatcher, &self.plan, now);
+        status::see_to_skips(&self.member, &mut self.dispatcher, &self.plan)?;
         self.poll_group()?;
         self.dispatcher.obey_orders(now)
     }
@@ -436,13 +465,13 @@ impl GroupConsumer {
         self.broker.setup.presence.may_read(&self.plan.routing)
     }
 
-    /// If a reload or a skip calls for a new plan: the routing for that, and the sinks that are to skip.
-    fn news(&self) -> Option<(Arc<Routing>, Vec<usize>)> {
+    /// The routing for a new plan, if one is called for.
+    fn news(&self) -> Option<Arc<Routing>> {
         let presence = &self.broker.setup.presence;
         let routing = presence.routing()?;
-        let skipping = self.plan.new_skips(&presence.control.table());
-        let is_news = !skipping.is_empty() || !Arc::ptr_eq(&routing, &self.plan.routing);
+        let was_reloaded = !Arc::ptr_eq(&routing, &self.plan.routing);
+        let is_news = was_reloaded || self.plan.is_outdated(&presence.control.table());
         // A group whose sinks have changed is about to be stopped, and started anew.
-        (is_news && self.broker.group.is_in(&routing)).then_some((routing, skipping))
+        (is_news && self.broker.group.is_in(&routing)).then_some(routing)
     }
 }

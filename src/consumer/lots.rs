@@ -4,21 +4,17 @@ use anyhow::{Context, Result};
 use eventfan_engine::{Loaded, Loading, Name, Order, RowKey, scratch};
 
 use super::group::Survey;
-use super::places::Place;
 use super::plan::Plan;
 use super::setup::{Group, Setup};
 
 /// An operator's order, with the key of its row.
 pub type KeyedOrder = (String, Order);
 
-/// Gives each sink in the survey what is parked for it. What is skipped, or parked for no sink, becomes dead letters.
-///
-/// `places` are those of the group's sinks on the surveyed partitions.
+/// Gives each sink in the survey what is parked for it. What is parked for no sink becomes dead letters.
 pub async fn load(
     setup: &Setup,
     group: &Group,
     plan: &Plan,
-    places: &[Place],
     survey: &mut Survey,
 ) -> Result<Vec<KeyedOrder>> {
     let subscription = plan.subscription();
@@ -30,23 +26,11 @@ pub async fn load(
             _ => is_surveyed || !subscription.contains(&key.topic),
         }
     };
-    let skip_of = |id: &str| {
-        let place = group.sinks.iter().position(|sink| sink.id == id)?;
-        places.get(place)?.skip.as_ref()
-    };
-    let is_skipped = |key: &RowKey| {
-        let end = skip_of(key.sink).and_then(|(_, ends)| ends.get(&key.input_partition()));
-        end.is_some_and(|end| key.offset < *end)
-    };
     let mut loading = Loading::default();
-    let mut skipped = Loading::default();
     let table = std::slice::from_ref(&setup.kafka.parked_topic);
     let mut reader = setup.kafka.reader(table, None).await?;
     while let Some(read) = reader
-        .next(|record, _| {
-            skipped.read(record, is_skipped)?;
-            loading.read(record, |key| is_wanted(key) && !is_skipped(key))
-        })
+        .next(|record, _| loading.read(record, is_wanted))
         .await?
     {
         read?;
@@ -74,16 +58,6 @@ pub async fn load(
         found.lot = lot;
     }
 
-    for ((sink, _), deliveries) in skipped.0 {
-        let (actor, _) = skip_of(&sink).expect("only a sink with a skip has skipped rows");
-        abandon(
-            setup,
-            sink,
-            deliveries,
-            format!("skipped by {actor}"),
-            Some(actor.clone()),
-        );
-    }
     for ((sink, partition), orphans) in loading.0 {
         // A sink that only waits to be told where to start keeps what is parked.
         let outline = plan
@@ -92,22 +66,16 @@ pub async fn load(
             .iter()
             .find(|outline| outline.id == sink);
         if !outline.is_some_and(|outline| outline.reads(&partition.topic)) {
-            abandon(
-                setup,
-                sink,
-                orphans,
-                "its sink or route is gone".into(),
-                None,
-            );
+            abandon(setup, sink, orphans);
         }
     }
     Ok(keyed_orders)
 }
 
-fn abandon(setup: &Setup, sink: String, deliveries: Loaded, why: String, actor: Option<String>) {
+fn abandon(setup: &Setup, sink: String, orphans: Loaded) {
     let engine = setup.engine.clone();
     setup.engine.journal.background.spawn(async move {
-        if let Err(error) = engine.abandon_all(deliveries, &why, actor.as_deref()).await {
+        if let Err(error) = engine.abandon_all(orphans).await {
             tracing::error!(
                 sink,
                 "cannot make dead letters of its parked deliveries: {error:#}"

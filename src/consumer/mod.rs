@@ -2,6 +2,7 @@
 
 mod beginning;
 mod broker;
+mod choice;
 mod drained;
 mod group;
 mod group_consumer;
@@ -17,10 +18,11 @@ mod status;
 mod task;
 mod watch;
 
+pub use self::choice::Choice;
 pub use self::drained::drained;
 pub use self::group::SHUTDOWN_TIMEOUT;
 pub use self::lag::{Progress, progress_of};
 pub use self::places::{Place, Surveyor};
-pub use self::setup::{Choice, Group, Setup};
+pub use self::setup::{Group, Setup};
 pub use self::task::run_group;
 pub use self::watch::{Health, Watch};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use chrono::{DateTime, TimeDelta, Utc};
-use eventfan_engine::{Checkpoint, Offsets, Partition, Start};
+use eventfan_engine::{Checkpoint, Offsets, Partition, Skipping, Start};
 
 use super::beginning::{Beginning, Unplaced};
 use crate::control::{Control, Generation, Known, Outline, Skip};
@@ -25,8 +25,7 @@ pub struct Place {
     pub beginnings: Offsets,
     /// By topic: what the sink must be told before it reads any of it.
     pub questions: BTreeMap<Arc<str>, String>,
-    /// Who asked for a skip that is still in effect, and where that ends.
-    pub skip: Option<(String, Offsets)>,
+    pub skipping: Option<Skipping>,
 }
 
 impl Place {
@@ -127,7 +126,10 @@ impl<'a> Surveyor<'a> {
             };
             place.commits.insert(partition, Commit::of(&checkpoint));
         }
-        place.skip = Some((skip.actor, ends));
+        place.skipping = Some(Skipping {
+            actor: skip.actor,
+            ends,
+        });
     }
 
     async fn find_beginnings(
@@ -168,7 +170,7 @@ impl<'a> Surveyor<'a> {
 
     /// All that have run, the oldest first, and this one even if it has not.
     fn generations(&self) -> Vec<Generation> {
-        let mut generations = self.control.table().all::<Generation>();
+        let mut generations = self.control.table().generations();
         if generations
             .iter()
             .all(|other| other.id != self.generation.id)
@@ -188,6 +190,9 @@ impl<'a> Surveyor<'a> {
         let offsets = async |edge| inspector.offsets(partitions, edge).await;
         // The later place is asked for first, so that a record which is written in between does not lie between them.
         let (to, from, doubt) = match beginning {
+            Beginning::Given(Start::At(time)) if time > Utc::now() => {
+                return Ok(Some("its `start` has yet to come, and it waits for that"));
+            }
             Beginning::Given(_) => return Ok(None),
             Beginning::Lost => return Ok(Some("it has lost its position there")),
             // The first record need not lie at the first offset, so it too is found by time.

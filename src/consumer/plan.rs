@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use eventfan_engine::{Checkpoint, Routing, State};
+use chrono::{DateTime, Utc};
+use eventfan_engine::{Checkpoint, Routing, Skipping, Start, State};
 use futures::future::try_join_all;
 
 use super::places::{Place, Surveyor};
@@ -25,6 +26,9 @@ pub struct SinkPlan {
     pub topics: Vec<String>,
     /// The offset of the row of its skip, if one was in effect.
     pub skip: Option<i64>,
+    pub skipping: Option<Skipping>,
+    /// A `start` that it waits for.
+    starts_at: Option<DateTime<Utc>>,
 }
 
 impl Plan {
@@ -42,6 +46,11 @@ impl Plan {
                 outline: outline.clone(),
                 topics: outline.topics.clone(),
                 skip: control.table().offset_of::<Skip>(&sink.id),
+                skipping: None,
+                starts_at: match outline.start {
+                    Some(Start::At(time)) if time > Utc::now() => Some(time),
+                    _ => None,
+                },
             });
         }
 
@@ -55,6 +64,7 @@ impl Plan {
         for ((sink, client), place) in sinks.iter_mut().zip(&group.sinks).zip(&places) {
             sink.topics
                 .retain(|topic| !place.questions.contains_key(&**topic));
+            sink.skipping = place.skipping.clone();
             if let Some(question) = place.questions.values().next() {
                 client.status.set_error(question);
                 client.status.now.lock().state = State::Waiting;
@@ -75,6 +85,21 @@ impl Plan {
         let topics = self.sinks.iter().flat_map(|sink| &sink.topics);
         let all: BTreeSet<_> = topics.map(String::as_str).collect();
         all.into_iter().collect()
+    }
+
+    /// Whether a skip has come or gone since it was made, or a sink's `start` has come.
+    pub fn is_outdated(&self, table: &Table) -> bool {
+        self.sinks.iter().any(|sink| {
+            let has_started = sink.starts_at.is_some_and(|time| time <= Utc::now());
+            has_started || table.offset_of::<Skip>(&sink.outline.id) != sink.skip
+        })
+    }
+
+    /// Whether each sink reads the same topics by the same routes under both.
+    pub fn reads_as(&self, other: &Self) -> bool {
+        let mut sinks = self.sinks.iter().zip(&other.sinks);
+        Arc::ptr_eq(&self.routing, &other.routing)
+            && sinks.all(|(one, other)| one.topics == other.topics)
     }
 
     /// The sinks that have been told to skip since it was made.

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use anyhow::Result;
 use eventfan_engine::{Dispatcher, State};
 
 use super::group::Member;
@@ -44,8 +45,22 @@ pub fn publish(member: &Member, dispatcher: &mut Dispatcher, plan: &Plan, now: I
             .count();
         status.parked = scheduler.parked();
         status.has_work = !scheduler.is_idle();
-        status.skip = planned.skip;
     }
+}
+
+/// Gives up skipped deliveries that are parked. Once none is left, a sink's skip counts as carried out here.
+pub fn see_to_skips(member: &Member, dispatcher: &mut Dispatcher, plan: &Plan) -> Result<()> {
+    for (place, sink) in plan.sinks.iter().enumerate() {
+        let mut is_done = member.is_steady();
+        for state in member.partitions() {
+            if let Some(seat) = &state.seats[place] {
+                is_done &= !dispatcher.give_up_skipped(place, seat.assignment, &state.partition)?;
+            }
+        }
+        let status = &dispatcher.router.sinks[place].status;
+        status.now.lock().skip = sink.skip.filter(|_| is_done);
+    }
+    Ok(())
 }
 
 /// The group has given the worker an assignment, even if an empty one.

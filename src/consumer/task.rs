@@ -59,9 +59,8 @@ async fn join(setup: &Arc<Setup>, group: &Arc<Group>) -> Result<GroupConsumer> {
             return GroupConsumer::join(setup, group, plan).await;
         }
         // No partition will be surveyed, yet deliveries may be parked under routes that are gone.
-        lots::load(setup, group, &plan, &[], &mut Survey::default()).await?;
-        while presence.is_working_by(&plan.routing)
-            && plan.new_skips(&presence.control.table()).is_empty()
+        lots::load(setup, group, &plan, &mut Survey::default()).await?;
+        while presence.is_working_by(&plan.routing) && !plan.is_outdated(&presence.control.table())
         {
             tokio::time::sleep(INTERVAL).await;
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use eventfan_engine::{Outgoing, Routing};
+use futures::future::try_join_all;
 use serde::Serialize;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
@@ -45,9 +46,15 @@ impl Control {
         }
         let topic = &self.kafka.control_topic;
         let read = self.read_to_end().await;
-        let Some((follower, table)) = read.with_context(|| format!("cannot read {topic}"))? else {
+        let Some((mut follower, mut table)) =
+            read.with_context(|| format!("cannot read {topic}"))?
+        else {
             return Ok(());
         };
+        if self.restore(&table).await? {
+            let read = self.read_to_end().await?;
+            (follower, table) = read.with_context(|| format!("{topic} is gone again"))?;
+        }
         self.table.send_replace(table);
         let task = tokio::spawn(follow(follower, self.table.clone()));
         *following = Some(AbortOnDropHandle::new(task));
@@ -108,13 +115,15 @@ impl Control {
         if let Some(generation) = known() {
             return Ok(generation);
         }
-        let is_first = self.table().names::<Generation>().is_empty()
-            && !Generation::has_predecessor(&self.kafka, routing).await?;
+        let has_rows = !self.table().names::<Generation>().is_empty();
+        let is_first = !has_rows && !Generation::has_predecessor(&self.kafka, routing).await?;
         if !is_first {
             // The traces may be those of a worker that has only just started with this very config.
             self.catch_up().await?;
         }
-        Ok(known().unwrap_or_else(|| Generation::of(&self.kafka, routing, is_first)))
+        let newest = self.table().generations().pop();
+        let number = newest.map_or(0, |newest| newest.number) + 1;
+        Ok(known().unwrap_or_else(|| Generation::of(&self.kafka, routing, number, is_first)))
     }
 
     /// Returns when the table has all rows that had been written before the call.
@@ -132,6 +141,13 @@ impl Control {
     }
 
     async fn write<T: Serialize>(&self, partition: i32, key: &str, row: Option<&T>) -> Result<()> {
+        self.connect().await?;
+        let offset = self.send(partition, key, row).await?;
+        self.read_up_to(partition, offset + 1).await
+    }
+
+    /// Gives the record's offset.
+    async fn send<T: Serialize>(&self, partition: i32, key: &str, row: Option<&T>) -> Result<i64> {
         let topic = &self.kafka.control_topic;
         let value = row.map(|row| serde_json::to_vec(&Envelope::of(row)));
         let value = value.transpose()?;
@@ -141,10 +157,22 @@ impl Control {
             value: value.as_deref(),
             headers: &[],
         };
-        self.connect().await?;
         let sent = self.kafka.producer.send_to(Some(partition), record).await;
-        let offset = sent.with_context(|| format!("cannot write to {topic}"))?;
-        self.read_up_to(partition, offset + 1).await
+        sent.with_context(|| format!("cannot write to {topic}"))
+    }
+
+    /// If the topic has been made anew, writes the rows that we remember and it lacks. Says whether there were any.
+    async fn restore(&self, found: &Table) -> Result<bool> {
+        let mut lost = Vec::new();
+        if self.table().topic_id != found.topic_id {
+            lost = self.table().raw_rows();
+            lost.retain(|(key, _)| !found.has_key(key));
+        }
+        let sending = lost
+            .iter()
+            .map(|(key, row)| self.send(ROWS, key, Some(row)));
+        try_join_all(sending).await?;
+        Ok(!lost.is_empty())
     }
 
     async fn read_up_to(&self, partition: i32, end: i64) -> Result<()> {
@@ -177,7 +205,12 @@ impl Control {
         }
 
         let mut follower = Follower::start(&self.kafka, &ranges)?;
+        let mut ids = self
+            .kafka
+            .topic_ids(vec![self.kafka.control_topic.clone()])
+            .await?;
         let mut table = Table::default();
+        table.topic_id = ids.pop_first().map_or_default(|(_, id)| id);
         while !follower.has_caught_up() {
             let step = follower.step(|record, position| table.apply(record, &position, false));
             timeout(PATIENCE, step)

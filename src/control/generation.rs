@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::rows::Row;
 use crate::kafka::Kafka;
 
-/// The row is written by the first worker that runs the config, so later offsets mean newer generations.
+/// The row is written by the first worker that runs the config.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Generation {
     /// See [`Routing::generation`]. It is the row's name too.
     pub id: String,
+    /// One more than that of any generation that the deployment had seen before. So no clock decides which is newer.
+    pub number: u64,
     /// When the config first ran.
     pub since: DateTime<Utc>,
     /// The deployment had never run before that.
@@ -44,7 +46,7 @@ impl Row for Generation {
 
 impl Generation {
     /// The row that this config gets if it has not run before.
-    pub fn of(kafka: &Kafka, routing: &Routing, is_first: bool) -> Self {
+    pub fn of(kafka: &Kafka, routing: &Routing, number: u64, is_first: bool) -> Self {
         let outline = |sink: &SinkClient| Outline {
             name: sink.name.clone(),
             id: sink.id.clone(),
@@ -58,6 +60,7 @@ impl Generation {
         };
         Self {
             id: routing.generation.clone(),
+            number,
             since: routing.loaded_at,
             is_first,
             sinks: routing.sinks.iter().map(|sink| outline(sink)).collect(),

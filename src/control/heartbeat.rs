@@ -21,8 +21,8 @@ pub struct Heartbeat {
     pub started: DateTime<Utc>,
     pub role: Role,
     pub generation: String,
-    /// The offset of the generation's row. The highest among live workers is current.
-    pub generation_offset: i64,
+    /// See [`Generation::number`](super::Generation::number).
+    pub generation_number: u64,
     /// Which SQLite file it uses, if any.
     pub store: Option<String>,
     /// By id.
@@ -57,6 +57,9 @@ pub struct SinkReport {
     /// Why it is failing now, if it is.
     #[serde(skip_serializing_if = "is_default")]
     pub trouble: Option<String>,
+    /// When a call from a lookup or another sink last failed, if those keep failing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls_failed_at: Option<DateTime<Utc>>,
     /// Some delivery is unfinished or parked.
     #[serde(skip_serializing_if = "is_default")]
     pub has_work: bool,
@@ -96,6 +99,13 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+fn on_wall_clock(time: Instant) -> DateTime<Utc> {
+    match time.checked_duration_since(Instant::now()) {
+        Some(ahead) => Utc::now() + ahead,
+        None => Utc::now() - time.elapsed(),
+    }
+}
+
 impl SinkReport {
     pub fn of(sink: &SinkClient, most_routes: usize) -> Self {
         /// A heartbeat holds two of these for each sink, and must stay far below a record's limit.
@@ -111,13 +121,13 @@ impl SinkReport {
         }
         routes.sort_by_key(|(_, counts)| Reverse(counts.done));
         let now = Instant::now();
-        let on_wall_clock = |turn: Instant| Utc::now() + (turn - now) - (now - turn);
         Self {
             group: status.group,
             is_member: status.is_member,
             partitions: status.finished.len(),
             detached: status.detached,
             trouble: status.trouble.map(shortened),
+            calls_failed_at: sink.status.calls_keep_failing(),
             has_work: status.has_work,
             last_error: status.last_error_at.zip(status.last_error.map(shortened)),
             oldest: status.oldest,

@@ -1,8 +1,10 @@
 //! The control table: a compacted topic that every worker follows, and through which a deployment acts as one.
 
 mod client;
+mod duty;
 mod generation;
 mod heartbeat;
+mod pauses;
 mod presence;
 mod rows;
 mod shares;

@@ -1,6 +1,5 @@
 //! A worker's part in the deployment: it sends heartbeats, and does as the control table says.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,14 +9,16 @@ use eventfan_core::Throttle;
 use eventfan_core::store::Store;
 use eventfan_engine::{Engine, Routing, SinkClient, random_id};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::timeout;
 
 use super::client::Control;
+use super::duty::{Standby, prevailing_rival, rivals};
 use super::generation::Generation;
 use super::heartbeat::{Heartbeat, Role, SinkReport};
-use super::shares;
-use super::table::{Heard, SILENCE, Table};
+use super::pauses::Pauses;
+use super::shares::Shares;
+use super::table::{SILENCE, Table};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A worker reads records and takes turns only this long after sending a heartbeat that it has read back. So it has
@@ -25,8 +26,6 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const LEASE: Duration = SILENCE.saturating_sub(Duration::from_millis(500));
 /// How soon a worker acts on a silence, or on a wish of its own for turns.
 const TICK: Duration = Duration::from_millis(100);
-/// A worker on standby waits this long after the last worker of a newer config, which may only be restarting.
-const RESTART_GRACE: Duration = Duration::from_secs(4);
 
 /// A heartbeat has the counts of no more routes than this, so that it always fits a record.
 const REPORTED_ROUTES: usize = 2000;
@@ -48,6 +47,7 @@ pub struct Presence {
     store: Arc<dyn Store>,
     /// Whether this worker runs a sink that keeps something in the store.
     needs_store: Box<dyn Fn(&Routing) -> bool + Send + Sync>,
+    store_id: OnceCell<Option<String>>,
     name: String,
     started: DateTime<Utc>,
     state: Mutex<State>,
@@ -57,22 +57,12 @@ pub struct Presence {
 
 struct State {
     lease: Instant,
-    /// The config that the heartbeats tell of.
-    announced: Option<Announced>,
-    /// When a worker of a newer config was last seen live.
-    superseded_at: Option<Instant>,
-    /// The sinks for which calls wait for a turn, by id.
-    wanting: BTreeSet<String>,
-    /// The generation whose pauses hold. Reading its row anew at every tick would cost too much.
-    current: Option<Generation>,
+    /// The last heartbeat that has been read back, and the config that it tells of.
+    latest: Option<(Arc<Routing>, Arc<Heartbeat>)>,
+    standby: Standby,
+    pauses: Pauses,
+    shares: Shares,
     is_stopping: bool,
-}
-
-#[derive(Clone)]
-struct Announced {
-    routing: Arc<Routing>,
-    offset: i64,
-    store: Option<String>,
 }
 
 impl Presence {
@@ -90,14 +80,15 @@ impl Presence {
             engine,
             store,
             needs_store: Box::new(needs_store),
+            store_id: OnceCell::new(),
             name: format!("{}:{}", host.display(), std::process::id()),
             started: Utc::now(),
             state: Mutex::new(State {
                 lease: Instant::now(),
-                announced: None,
-                superseded_at: None,
-                wanting: BTreeSet::new(),
-                current: None,
+                latest: None,
+                standby: Standby::default(),
+                pauses: Pauses::default(),
+                shares: Shares::default(),
                 is_stopping: false,
             }),
             has_news: Notify::new(),
@@ -107,19 +98,16 @@ impl Presence {
     /// Sends one heartbeat, and first the config's generation if that is new.
     pub async fn beat(&self) -> Result<()> {
         self.control.connect().await?;
-        let announced = self.announce(self.engine.routing()).await?;
-        let generation = announced.routing.generation.clone();
+        let routing = self.engine.routing();
+        let heartbeat = self.heartbeat(&routing).await?;
         let sent = Instant::now();
-        self.control.beat(&self.heartbeat(&announced)).await?;
+        self.control.beat(&heartbeat).await?;
 
         // The lease must not be seen before what was read along with the heartbeat has been obeyed.
         let table = self.control.table();
         let mut state = self.state.lock();
         state.lease = sent + LEASE;
-        let earlier = state.announced.replace(announced);
-        if earlier.is_some_and(|earlier| earlier.routing.generation != generation) {
-            state.superseded_at = None;
-        }
+        state.latest = Some((routing, Arc::new(heartbeat)));
         self.obey(&table, &mut state);
         Ok(())
     }
@@ -211,30 +199,28 @@ impl Presence {
         }
     }
 
-    async fn announce(&self, routing: Arc<Routing>) -> Result<Announced> {
+    /// Writes the config's row, unless the table has it.
+    async fn register(&self, routing: &Routing) -> Result<u64> {
         let id = &routing.generation;
-        let earlier = self.state.lock().announced.clone();
-        // The row is also missing if the topic has been made anew.
+        let generation = self.control.generation_of(routing).await?;
         if self.control.table().offset_of::<Generation>(id).is_none() {
-            let generation = self.control.generation_of(&routing).await?;
-            if self.control.table().offset_of::<Generation>(id).is_none() {
-                self.control.put(id, &generation).await?;
-            }
+            self.control.put(id, &generation).await?;
         }
-        let mut store = earlier.and_then(|earlier| earlier.store);
-        // A worker of webhooks and mail must not get a file only for this. One that cannot be opened serves no sink.
-        if store.is_none() && (self.needs_store)(&routing) {
-            store = self.store.private_id().await.ok().flatten();
-        }
-        let offset = self.control.table().offset_of::<Generation>(id);
-        Ok(Announced {
-            offset: offset.unwrap_or_default(),
-            routing,
-            store,
-        })
+        Ok(generation.number)
     }
 
-    fn heartbeat(&self, announced: &Announced) -> Heartbeat {
+    /// A worker of webhooks and mail must not get a file only for this. One that cannot be opened serves no sink.
+    async fn store_id(&self, routing: &Routing) -> Option<String> {
+        if !(self.needs_store)(routing) {
+            return None;
+        }
+        let found = self.store_id.get_or_try_init(|| self.store.private_id());
+        found.await.ok()?.clone()
+    }
+
+    async fn heartbeat(&self, routing: &Routing) -> Result<Heartbeat> {
+        let generation_number = self.register(routing).await?;
+        let store = self.store_id(routing).await;
         let is_stopping = self.state.lock().is_stopping;
         let role = match &*self.duty.borrow() {
             _ if is_stopping => Role::Stopping,
@@ -242,72 +228,61 @@ impl Presence {
             Duty::Work(_) => Role::Working,
             Duty::StandBy => Role::Standby,
         };
-        let sinks = &announced.routing.sinks;
-        let most_routes = REPORTED_ROUTES / sinks.iter().count().max(1);
+        let most_routes = REPORTED_ROUTES / routing.sinks.iter().count().max(1);
         let report = |sink: &Arc<SinkClient>| (sink.id.clone(), SinkReport::of(sink, most_routes));
-        Heartbeat {
+        Ok(Heartbeat {
             id: self.id.clone(),
             name: self.name.clone(),
             release: env!("CARGO_PKG_VERSION").into(),
             started: self.started,
             role,
-            generation: announced.routing.generation.clone(),
-            generation_offset: announced.offset,
-            store: announced.store.clone(),
-            sinks: sinks.iter().map(report).collect(),
-        }
+            generation: routing.generation.clone(),
+            generation_number,
+            store,
+            sinks: routing.sinks.iter().map(report).collect(),
+        })
     }
 
-    /// Two workers with an SQLite file each would both decide every approval. The later one fails, once it has heard
-    /// the earlier one itself: a heartbeat from before its start may be the last of a worker that it replaces.
     fn obey_or_refuse(&self, table: &Table) -> Result<()> {
         let mut state = self.state.lock();
         self.obey(table, &mut state);
-        for rival in state.rivals(table) {
-            let other = &rival.heartbeat;
-            let is_earlier = (other.started, &other.id) < (self.started, &self.id);
-            if is_earlier && rival.is_witnessed && other.role != Role::Stopping {
-                bail!(
-                    "the worker {} already runs this deployment, with another SQLite file; each would keep half of \
-                     the history and decide approvals on its own, so run one worker, or give all a search engine \
-                     under [store]",
-                    other.name
-                );
-            }
+        let own = state.latest.as_ref().map(|(_, heartbeat)| heartbeat);
+        if let Some(rival) = own.and_then(|own| prevailing_rival(table, own)) {
+            bail!(
+                "the worker {} already runs this deployment, with another SQLite file; each would keep half of the \
+                 history and decide approvals on its own, so run one worker, or give all a search engine under [store]",
+                rival.name
+            );
         }
         Ok(())
     }
 
     fn obey(&self, table: &Table, state: &mut State) {
-        let Some(announced) = state.announced.clone() else {
+        let Some((routing, own)) = state.latest.clone() else {
             return;
         };
         // With no lease, the table may be out of date, and every other worker may only seem to be silent.
-        if Instant::now() >= state.lease {
-            return;
+        let now = Instant::now();
+        if now >= state.lease {
+            return state.standby.note_cut_off();
         }
-        self.apply_pauses(table, state);
-        self.apply_shares(table, state);
-        let is_starting = matches!(*self.duty.borrow(), Duty::Start);
-        if is_starting && !state.rivals(table).is_empty() {
-            return;
+        let sinks = self.engine.sinks();
+        state.pauses.apply(table, &sinks);
+        if state.shares.deal(table, &self.id, &sinks, state.lease) {
+            self.has_news.notify_one();
         }
 
-        let own = &announced.routing.generation;
-        let is_newer = |other: &Heartbeat| {
-            other.id != self.id
-                && other.generation != *own
-                && other.generation_offset > announced.offset
-        };
-        if table.live_workers().any(is_newer) {
-            state.superseded_at = Some(Instant::now());
+        let is_starting = matches!(*self.duty.borrow(), Duty::Start);
+        if is_starting && rivals(table, &own).next().is_some() {
+            return;
         }
-        let is_superseded = state
-            .superseded_at
-            .is_some_and(|time| time.elapsed() < RESTART_GRACE);
-        self.take_up(match is_superseded {
-            true => Duty::StandBy,
-            false => Duty::Work(announced.routing),
+        let stands_by = state
+            .standby
+            .update(&own.generation, table.current_generation(), now);
+        self.take_up(if stands_by {
+            Duty::StandBy
+        } else {
+            Duty::Work(routing)
         });
     }
 
@@ -327,59 +302,5 @@ impl Presence {
         }
         self.duty.send_replace(duty);
         self.has_news.notify_one();
-    }
-
-    /// A worker on standby still makes calls for approvals, so it goes by the current generation's pauses too.
-    fn apply_pauses(&self, table: &Table, state: &mut State) {
-        let id = table.current_generation();
-        if state.current.as_ref().map(|generation| &*generation.id) != id {
-            state.current = table.current();
-        }
-        let Some(generation) = &state.current else {
-            return;
-        };
-        let sinks = self.engine.sinks();
-        for outline in &generation.sinks {
-            if let Ok(sink) = sinks.named(&outline.id) {
-                sink.set_paused(table.pause_of(generation, outline).is_some());
-            }
-        }
-    }
-
-    fn apply_shares(&self, table: &Table, state: &mut State) {
-        let mut wanting = BTreeSet::new();
-        for sink in self.engine.sinks().iter() {
-            if sink.settings.rate.is_some() {
-                shares::deal(table, &self.id, sink, state.lease);
-            }
-            if sink.pace().is_wanted(Instant::now()) {
-                wanting.insert(sink.id.clone());
-            }
-        }
-        if wanting != state.wanting {
-            state.wanting = wanting;
-            self.has_news.notify_one();
-        }
-    }
-}
-
-impl State {
-    /// The live workers that use another SQLite file than this one does.
-    fn rivals<'a>(&self, table: &'a Table) -> Vec<&'a Heard> {
-        let Some(own) = self.announced.as_ref().and_then(|own| own.store.as_ref()) else {
-            return Vec::new();
-        };
-        let has_another = |worker: &&Heard| {
-            worker
-                .heartbeat
-                .store
-                .as_ref()
-                .is_some_and(|store| store != own)
-        };
-        table
-            .workers()
-            .filter(|worker| worker.is_live())
-            .filter(has_another)
-            .collect()
     }
 }

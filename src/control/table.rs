@@ -50,10 +50,14 @@ pub struct Table {
     workers: BTreeMap<String, Heard>,
     /// By partition: the offset after the last record that was read.
     pub(super) next: [i64; 2],
+    /// That of the topic that it was read from.
+    pub(super) topic_id: String,
     /// By sink id: what all workers have counted while this table was followed, including those that have left.
     pub totals: BTreeMap<String, Counts>,
     /// By sink id: when its count of successes was last seen to rise.
     pub last_successes: BTreeMap<String, DateTime<Utc>>,
+    /// By sink id: the latest turn under its `rate`, and the id of the worker that took it, which may have left.
+    pub last_turns: BTreeMap<String, (DateTime<Utc>, String)>,
 }
 
 /// A worker's latest heartbeat.
@@ -111,6 +115,13 @@ impl Table {
                 }
             }
         }
+        for (sink, report) in &heartbeat.sinks {
+            let known = self.last_turns.get(sink).map(|(time, _)| *time);
+            if let Some(turn) = report.last_turn.filter(|turn| Some(*turn) > known) {
+                self.last_turns
+                    .insert(sink.clone(), (turn, heartbeat.id.clone()));
+            }
+        }
         let now = Instant::now();
         let heard = Heard {
             at: now.checked_sub(age.min(FORGETTING)).unwrap_or(now),
@@ -146,6 +157,26 @@ impl Table {
         names.iter().filter_map(|name| self.get(name)).collect()
     }
 
+    /// All that have run, the oldest first.
+    pub fn generations(&self) -> Vec<Generation> {
+        let mut generations = self.all::<Generation>();
+        generations.sort_by_key(|generation| generation.number);
+        generations
+    }
+
+    /// The keys and values of all rows, in the order in which they were last written.
+    pub(super) fn raw_rows(&self) -> Vec<(String, Box<RawValue>)> {
+        let mut rows: Vec<_> = self.rows.iter().collect();
+        rows.sort_by_key(|(_, (offset, _))| offset);
+        rows.into_iter()
+            .map(|(key, (_, row))| (key.clone(), row.clone()))
+            .collect()
+    }
+
+    pub(super) fn has_key(&self, key: &str) -> bool {
+        self.rows.contains_key(key)
+    }
+
     /// The live workers and those that have lately gone silent, by id.
     pub fn workers(&self) -> impl Iterator<Item = &Heard> {
         let workers = self.workers.values();
@@ -168,7 +199,7 @@ impl Table {
     pub fn current_generation(&self) -> Option<&str> {
         let newest = self
             .live_workers()
-            .max_by_key(|worker| worker.generation_offset);
+            .max_by_key(|worker| (worker.generation_number, &worker.generation));
         Some(&newest?.generation)
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use chrono::{DateTime, TimeDelta, Utc};
 use eventfan_core::{ConfigError, settings};
-use eventfan_engine::{Engine, Offsets, UnknownSink};
+use eventfan_engine::{Engine, Offsets, Partition, UnknownSink};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -50,9 +50,13 @@ impl Operator<'_> {
     pub async fn set_paused(&self, sink: &str, is_paused: bool) -> Result<bool> {
         let (generation, sink) = self.find(sink).await?;
         let was_paused = self.control.table().pause_of(&generation, &sink).is_some();
-        // A pause that so far only the config asks for must outlast that config.
         let row: Option<Pause> = self.control.table().get(&sink.id);
-        if was_paused == is_paused && row.is_some_and(|row| row.is_paused) == is_paused {
+        let is_so_already = match is_paused {
+            // A pause that only the config asks for would end with that config.
+            true => row.is_some_and(|row| row.is_paused),
+            false => !was_paused,
+        };
+        if is_so_already {
             return Ok(false);
         }
         self.kafka.ensure_own_topics().await?;
@@ -90,15 +94,8 @@ impl Operator<'_> {
         let surveyor = Surveyor::new(self.kafka, self.control, &generation, partitions).await?;
         let place = surveyor.places(&[&sink]).await?.remove(0);
 
-        // A skip never moves a sink back: not before where it is to begin, nor before the end of an earlier skip.
         for (partition, end) in &mut ends {
-            let is_asked = place.questions.contains_key(&partition.topic);
-            let beginning = place.beginnings.get(partition).filter(|_| !is_asked);
-            let earlier = place
-                .skip
-                .as_ref()
-                .and_then(|(_, ends)| ends.get(partition));
-            *end = *beginning.max(earlier).unwrap_or(end).max(end);
+            *end = end_of_skip(&place, partition, *end);
         }
         let skipped = Skipped {
             parked: self.count_parked(&sink, &ends).await?,
@@ -153,6 +150,30 @@ impl Operator<'_> {
         let recorded = journal.emit(&journal.activity(kind, data), 0).await;
         recorded.context("it is in effect, but could not be written to the history")
     }
+}
+
+/// Where a skip to the offset `wanted` ends, on one of the sink's partitions.
+fn end_of_skip(place: &Place, partition: &Partition, wanted: i64) -> i64 {
+    if place.questions.contains_key(&partition.topic) {
+        return wanted;
+    }
+    // An answer to where a sink starts on one topic must not cost it the backlog of another.
+    let wanted = if place.questions.is_empty() {
+        wanted
+    } else {
+        0
+    };
+    // A skip never moves a sink back: not before where it is to begin, nor before the end of an earlier skip.
+    let beginning = place.beginnings.get(partition);
+    let earlier = place
+        .skipping
+        .as_ref()
+        .and_then(|skipping| skipping.ends.get(partition));
+    beginning
+        .into_iter()
+        .chain(earlier)
+        .copied()
+        .fold(wanted, i64::max)
 }
 
 impl Skipped {

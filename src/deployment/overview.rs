@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::Serialize;
 
 use crate::consumer::{Progress, progress_of};
@@ -85,7 +85,7 @@ impl Overview {
             let Some(name) = name else { continue };
             match generation.sink(name) {
                 Some(sink) => *dead_by_id.entry(&sink.id).or_default() += count,
-                None => drop(dead_of_former_sinks.insert(name.clone(), *count)),
+                None => *dead_of_former_sinks.entry(name.clone()).or_default() += count,
             }
         }
         let overview_of = |outline: &Outline| {
@@ -176,17 +176,16 @@ impl SinkFacts<'_> {
         if self.pause.is_some() {
             return ("paused", self.pause.clone());
         }
-        if !is_routed {
-            return ("called", None);
-        }
         let question = self.progress.and_then(|progress| progress.question.clone());
         let problems = [
             ("needs start", question),
             ("stalled", self.stall()),
             ("failing", self.trouble()),
+            ("failing", self.trouble_of_calls()),
         ];
         match problems.into_iter().find(|(_, cause)| cause.is_some()) {
             Some(problem) => problem,
+            None if !is_routed => ("called", None),
             None if self.workers() > 0 => ("running", None),
             None => ("stopped", self.standby()),
         }
@@ -229,7 +228,32 @@ impl SinkFacts<'_> {
         ))
     }
 
+    /// Nothing says when a lookup or an approval will call next, so their failures count for a while.
+    fn trouble_of_calls(&self) -> Option<String> {
+        const MEMORY: TimeDelta = TimeDelta::minutes(1);
+        let failed_at = self
+            .reports()
+            .filter_map(|report| report.calls_failed_at)
+            .max()?;
+        let has_succeeded_since =
+            self.table.last_successes.get(&self.outline.id) > Some(&failed_at);
+        if has_succeeded_since || Utc::now() - failed_at > MEMORY {
+            return None;
+        }
+        let last_error = self
+            .reports()
+            .filter_map(|report| report.last_error.as_ref())
+            .max();
+        let cause = last_error.filter(|(time, _)| Utc::now() - *time <= MEMORY);
+        let cause = cause.map_or_default(|(_, cause)| format!(": {cause}"));
+        Some(format!("its calls from lookups or approvals fail{cause}"))
+    }
+
     fn trouble(&self) -> Option<String> {
+        // A sink with no routes has only the trouble of the group that it is nominally in.
+        if self.outline.topics.is_empty() {
+            return None;
+        }
         // A worker with nothing left to try only remembers its failures. Those may have been mended by a replay since.
         let last_success = self.table.last_successes.get(&self.outline.id);
         let is_mended = |report: &SinkReport| {

@@ -98,6 +98,7 @@ async fn remove_the_past(control: &Control) -> Result<()> {
     for worker in forgotten {
         control.remove_worker(&worker).await?;
     }
+    // They are written in the order in which they first run.
     let generations = control.table().names::<Generation>();
     for old in generations.iter().rev().skip(KEPT_GENERATIONS) {
         let is_run = control

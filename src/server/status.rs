@@ -83,7 +83,7 @@ async fn trend(State(server): State<Shared>, caller: Caller) -> Result<Json<Valu
 /// It asks Kafka nothing, so that a worker that cannot reach it still answers.
 fn known_generation(server: &Server, routing: &Routing) -> Generation {
     let current = server.control.table().current();
-    current.unwrap_or_else(|| Generation::of(&server.kafka, routing, false))
+    current.unwrap_or_else(|| Generation::of(&server.kafka, routing, 0, false))
 }
 
 /// The routes and calls are those of this worker's own config.

@@ -49,6 +49,13 @@ impl Alarm {
         self.unanswered_since = (self.calls_under_way > 0).then_some(now);
     }
 
+    /// A call that waits for a lookup is not waiting for the receiver.
+    pub fn note_lookup_waits(&mut self, waits: usize, now: Instant) {
+        if waits >= self.calls_under_way {
+            self.unanswered_since = (self.calls_under_way > 0).then_some(now);
+        }
+    }
+
     /// Why the sink is failing, if it is. It `has_work` while any of its deliveries is unfinished or parked.
     pub fn trouble(&self, has_work: bool, timeout: Duration, now: Instant) -> Option<String> {
         if let Some(run) = &self.run {

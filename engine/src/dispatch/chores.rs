@@ -11,6 +11,7 @@ use super::dispatcher::{Dispatcher, PendingOrder};
 use super::task::Task;
 use crate::journal::Receipt;
 use crate::parked::{self, Name, Order, OrderKind, Parked, RowKey, Write};
+use crate::partition::Partition;
 use crate::scheduler::{AssignmentId, Chore, Lot, Parking, Revival, Withdrawal};
 use crate::scratch;
 
@@ -68,6 +69,41 @@ impl Dispatcher {
             }
         }
         Ok(())
+    }
+
+    /// Gives up some of the sink's parked deliveries that are skipped, and says whether any are left. Call it a few
+    /// times a second.
+    pub fn give_up_skipped(
+        &mut self,
+        sink: usize,
+        assignment: AssignmentId,
+        partition: &Partition,
+    ) -> Result<bool> {
+        let skipping = self.outlets[sink].skipping.as_ref();
+        let Some(&end) = skipping.and_then(|skipping| skipping.ends.get(partition)) else {
+            return Ok(false);
+        };
+        let slips = self
+            .lot(sink, assignment)
+            .slips_after((-1, 0), CHORES_AT_ONCE as u32);
+        let mut slips = slips.context(scratch::FAULT)?;
+        slips.retain(|(offset, _)| *offset < end);
+        for &(offset, mark) in &slips {
+            if !self.reporter.has_room() {
+                break;
+            }
+            let withdrawal = self.schedulers[sink].withdraw(assignment, offset, mark);
+            if let Withdrawal::Taken(revival) = withdrawal.context(scratch::FAULT)? {
+                self.abandon_skipped(sink, revival)?;
+            }
+        }
+        Ok(!slips.is_empty())
+    }
+
+    fn abandon_skipped(&mut self, sink: usize, revival: Revival) -> Result<()> {
+        let skipping = self.outlets[sink].skipping.as_ref();
+        let actor = skipping.expect("the sink is skipping").actor.clone();
+        self.abandon(sink, revival, &format!("skipped by {actor}"), Some(&actor))
     }
 
     fn poll_step(&mut self, context: &mut Context) -> Poll<Result<()>> {
@@ -160,7 +196,12 @@ impl Dispatcher {
     fn revive(&mut self, sink: usize, revival: Revival, now: Instant) -> Result<()> {
         let lot = self.lot(sink, revival.assignment);
         let row = Parked::read(lot, revival.slip.offset, revival.slip.mark)?;
-        let task = parked::copy_of(lot, &row)?.and_then(|original| {
+        let original = parked::copy_of(lot, &row)?;
+        let skipping = self.outlets[sink].skipping.as_ref();
+        if skipping.is_some_and(|skipping| skipping.covers(&row.position)) {
+            return self.abandon_skipped(sink, revival);
+        }
+        let task = original.and_then(|original| {
             let record = original.as_record(&row.position.topic);
             let (decoded, is_activity) = self.router.decode(&self.engine.decoders, &record);
             let tasks = Task::all_of(

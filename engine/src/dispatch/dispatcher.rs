@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::collections::{HashMap, VecDeque};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -16,6 +17,7 @@ use tokio_util::sync::{CancellationToken, PollSemaphore};
 
 use super::alarm::Alarm;
 use super::reporter::Reporter;
+use super::skipped::Skipping;
 use super::table::TableWriter;
 use super::task;
 use super::task::Task;
@@ -58,6 +60,7 @@ pub struct Dispatcher {
 pub(super) struct Outlet {
     pub sink: Arc<SinkClient>,
     pub alarm: Alarm,
+    pub skipping: Option<Skipping>,
     /// Records that it has been given since they were last added to its status.
     pub records: u64,
     /// The sink's, which lookups, approvals and replays use too.
@@ -110,6 +113,7 @@ impl Dispatcher {
         let outlet = |sink: &Arc<SinkClient>| Outlet {
             sink: sink.clone(),
             alarm: Alarm::default(),
+            skipping: None,
             records: 0,
             slots: PollSemaphore::new(sink.admission.slots.clone()),
             withdrawn: Default::default(),
@@ -127,7 +131,7 @@ impl Dispatcher {
             timer: Box::pin(tokio::time::sleep_until(now.into())),
         };
         dispatcher.take_up_rules(routing);
-        dispatcher.take_up_pauses(now);
+        dispatcher.on_tick(&[], now);
         dispatcher
     }
 
@@ -140,11 +144,17 @@ impl Dispatcher {
         }
     }
 
-    /// Starts no more calls to the sinks that are paused now. Call it a few times a second.
-    pub fn take_up_pauses(&mut self, now: Instant) {
-        for (scheduler, outlet) in self.schedulers.iter_mut().zip(&self.outlets) {
-            scheduler.set_paused(outlet.sink.is_paused(), now);
+    /// Starts no more calls to the sinks that are paused now, nor to those that are `held`. Call it a few times a second.
+    pub fn on_tick(&mut self, held: &[usize], now: Instant) {
+        for (place, Outlet { sink, alarm, .. }) in self.outlets.iter_mut().enumerate() {
+            self.schedulers[place].set_paused(sink.is_paused() || held.contains(&place), now);
+            alarm.note_lookup_waits(sink.admission.lookup_waits.load(Relaxed), now);
         }
+    }
+
+    /// From now on, the sink's parked deliveries that it covers are given up, and not tried.
+    pub fn set_skipping(&mut self, sink: usize, skipping: Option<Skipping>) {
+        self.outlets[sink].skipping = skipping;
     }
 
     /// Why a sink is failing or takes no more records, if so.

@@ -7,9 +7,11 @@ mod chores;
 mod dispatcher;
 mod intake;
 mod reporter;
+mod skipped;
 mod table;
 mod task;
 
 pub use self::dispatcher::{Dispatcher, Ended, ReplayLog};
 pub use self::intake::{Arrival, Rider};
+pub use self::skipped::Skipping;
 pub use self::task::{REPLAY_HEADER, Task, hops_in};

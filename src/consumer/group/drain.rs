@@ -8,8 +8,6 @@ pub struct Drain {
     /// Each with its sink.
     assignments: Vec<(usize, AssignmentId)>,
     deadline: Instant,
-    /// These sinks are waited for only until then.
-    hurried: Option<(Vec<usize>, Instant)>,
 }
 
 pub enum DrainProgress {
@@ -32,20 +30,10 @@ impl Drain {
         Self {
             assignments,
             deadline: now + allowed,
-            hurried: None,
         }
-    }
-
-    /// These sinks' calls will most likely not be needed, so one that hangs must not keep the other sinks waiting.
-    pub fn hurry(&mut self, sinks: Vec<usize>, now: Instant) {
-        const ALLOWED: Duration = Duration::from_secs(1);
-        self.hurried = Some((sinks, now + ALLOWED));
     }
 
     pub fn advance<T>(&mut self, schedulers: &mut [Scheduler<T>], now: Instant) -> DrainProgress {
-        if let Some((sinks, _)) = self.hurried.take_if(|(_, deadline)| now >= *deadline) {
-            self.assignments.retain(|(sink, _)| !sinks.contains(sink));
-        }
         let is_quiet = |schedulers: &[Scheduler<T>]| {
             self.assignments
                 .iter()

@@ -197,6 +197,25 @@ impl Seat {
             is_copied: false,
         }
     }
+
+    /// Has a waiting sink go on from another place, with what is parked for it. The log ends at `log_end`.
+    pub(super) fn restart<T>(
+        &mut self,
+        scheduler: &mut Scheduler<T>,
+        from: &Checkpoint,
+        log_end: i64,
+        now: Instant,
+    ) -> Result<()> {
+        let keeps_past = self
+            .waiting
+            .as_ref()
+            .is_some_and(|waiting| waiting.past.is_kept());
+        let routes = self.suppresses_from.map(|past| past.routes);
+        let lot = scheduler.revoke_but_keep_lot(self.assignment, log_end)?;
+        let assignment = scheduler.assign(from, lot, now);
+        *self = Self::new(assignment, from, routes, keeps_past, now);
+        Ok(())
+    }
 }
 
 fn read_so_far<T>(state: &PartitionState, seat: &Seat, scheduler: &Scheduler<T>) -> ReadSoFar {
@@ -241,23 +260,12 @@ fn mend<T>(
     let commit_vanished = state.commit_vanished;
     let seen_end = state.seen_end;
     let seat = state.seat_mut(sink);
-    let keeps_past = seat
-        .waiting
-        .as_ref()
-        .is_some_and(|waiting| waiting.past.is_kept());
-    let routes = seat.suppresses_from.map(|past| past.routes);
-    let restart = |seat: &mut Seat, scheduler: &mut Scheduler<T>, from: Checkpoint| {
-        let lot = scheduler.revoke_but_keep_lot(seat.assignment, bounds.end)?;
-        let assignment = scheduler.assign(&from, lot, now);
-        *seat = Seat::new(assignment, &from, routes, keeps_past, now);
-        anyhow::Ok(())
-    };
 
     let mut gaps = Vec::new();
     if let Some(cut) = cut {
         let checkpoint = scheduler.checkpoint(seat.assignment);
         gaps.push(gap_of_cut(&partition, cut, &checkpoint));
-        restart(seat, scheduler, checkpoint.cut_at(cut))?;
+        seat.restart(scheduler, &checkpoint.cut_at(cut), bounds.end, now)?;
     }
 
     let offsets = scheduler.offsets(seat.assignment);
@@ -275,7 +283,7 @@ fn mend<T>(
             "the topic was recreated or cut short",
             checkpoint.next.max(seen_end) - offsets.finished(),
         ));
-        restart(seat, scheduler, Checkpoint::at(bounds.start))?;
+        seat.restart(scheduler, &Checkpoint::at(bounds.start), bounds.end, now)?;
     } else if position < bounds.start {
         let unfinished = checkpoint
             .unfinished
@@ -292,7 +300,7 @@ fn mend<T>(
     if let Some(waiting) = &mut seat.waiting
         && waiting.past.position < bounds.start
     {
-        waiting.past = Arc::new(Past::starting_at(bounds.start, keeps_past));
+        waiting.past = Arc::new(Past::starting_at(bounds.start, waiting.past.is_kept()));
     }
     Ok(gaps)
 }

@@ -27,13 +27,21 @@ pub struct Member {
 ///
 /// An assignment or a doubt goes through `Surveying`, which asks the broker for commits and offsets, and `Rewinding`,
 /// which ends at once unless a log was cut. A revocation goes through `Draining` and `Committing`. So does a reload,
-/// which then surveys its partitions as if they were new.
+/// which then surveys its partitions as if they were new. `Skipping` drains only the sinks that are to skip.
 pub enum Phase {
     Steady,
     Surveying,
     Rewinding { drain: Drain, survey: Survey },
     Draining { drain: Drain, parting: Parting },
     Committing { parting: Parting, deadline: Instant },
+    Skipping { drain: Drain, skips: Vec<SkipTo> },
+}
+
+/// Where a sink goes on after a skip, in one partition.
+pub struct SkipTo {
+    pub sink: usize,
+    pub partition: Partition,
+    pub end: i64,
 }
 
 /// Partitions that are being let go of.

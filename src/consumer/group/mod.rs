@@ -20,6 +20,7 @@ mod rebalance;
 mod seating;
 #[cfg(test)]
 mod simulation;
+mod skipping;
 
 pub use self::intake::Fetched;
 pub use self::member::Member;

@@ -51,13 +51,6 @@ impl Member {
         self.begin_drain(schedulers, parting, now);
     }
 
-    /// These sinks are to skip records, which the survey after the reload sees to.
-    pub fn hurry(&mut self, sinks: Vec<usize>, now: Instant) {
-        if let Phase::Draining { drain, .. } = &mut self.phase {
-            drain.hurry(sinks, now);
-        }
-    }
-
     /// The group has gone on without this member. Others may have the partitions that it is giving up, so there is
     /// no use in draining or committing them.
     pub fn on_assignment_lost<T>(&mut self, schedulers: &mut [Scheduler<T>]) {
@@ -96,6 +89,12 @@ impl Member {
             Phase::Committing { parting, deadline } => {
                 self.commit_finally(schedulers, parting, deadline, now)
             }
+            Phase::Skipping { mut drain, skips } => match drain.advance(schedulers, now) {
+                DrainProgress::UnderWay => self.phase = Phase::Skipping { drain, skips },
+                DrainProgress::Finished | DrainProgress::TimedOut => {
+                    self.skip(schedulers, skips, now)?
+                }
+            },
             waiting @ (Phase::Steady | Phase::Surveying) => self.phase = waiting,
         }
         Ok(())

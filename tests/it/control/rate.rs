@@ -49,3 +49,18 @@ async fn the_rate_is_kept_and_used_while_workers_come_and_go() {
     );
     assert!(most <= allowed * 11 / 10, "{most} calls in 5 s");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn a_slow_rate_holds_when_workers_join_and_restart() {
+    let (endpoint, arrivals) = Arrivals::endpoint().await;
+    let site = Site::new(Cluster::real(), 4).await;
+    site.configure(&(SERVER.to_owned() + &hook(&endpoint, "rate = '10/m'")));
+    site.produce(typed("order", 0..100)).await;
+    let (mut first, _) = start(&site).await;
+    until("the first call", || endpoint.accepted_count() == 1).await;
+    assert!(first.end("TERM").await.success());
+    let _workers = [start(&site).await, start(&site).await, start(&site).await];
+    until("more calls", || endpoint.accepted_count() >= 4).await;
+    assert_eq!(arrivals.most_in(Duration::from_secs(4)), 1);
+}

@@ -1,6 +1,7 @@
 //! Where a sink begins when it is new, renamed, or has lost its position.
 
 use rdkafka::admin::{AdminOptions, NewPartitions};
+use rdkafka::producer::FutureRecord;
 use serde_json::json;
 
 use super::{route, sorted_numbers, start, typed, until_status};
@@ -169,4 +170,52 @@ async fn a_topic_that_was_made_anew_while_no_worker_ran_is_read_from_its_start()
         .await;
     site.drain().await;
     assert_eq!(sorted_numbers(&endpoint), Vec::from_iter(0..10));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn telling_a_sink_where_to_start_on_one_topic_skips_nothing_on_another() {
+    let endpoint = Endpoint::accepting().await;
+    let site = Site::new(Cluster::real(), 1).await;
+    site.configure(&routed("hook", &endpoint, ""));
+    site.drain().await;
+    site.produce(typed("order", 0..5)).await;
+
+    let added = format!("{}.added", site.name);
+    site.cluster.create_topic(&added, 1).await;
+    let old = event("99", "order", json!({})).to_string();
+    let record = FutureRecord::<(), _>::to(&added).payload(&old).timestamp(1);
+    site.cluster.producer.send(record, PATIENCE).await.unwrap();
+    let config = std::fs::read_to_string(site.dir.path().join("eventfan.toml")).unwrap();
+    site.write(
+        "eventfan.toml",
+        &config.replace("topics = [", &format!("topics = ['{added}', ")),
+    );
+    until_status(&site, "hook", json!({ "state": "needs start" })).await;
+
+    assert_eq!(
+        site.json(&["skip", "hook", "--until", "now"]).await[0]["records"],
+        1
+    );
+    site.drain().await;
+    assert_eq!(sorted_numbers(&endpoint), Vec::from_iter(0..5));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn a_sink_waits_for_a_start_that_lies_ahead() {
+    let endpoint = Endpoint::accepting().await;
+    let site = Site::new(Cluster::real(), 1).await;
+    let time = chrono::Utc::now() + chrono::TimeDelta::seconds(10);
+    site.configure(&(SERVER.to_owned() + &routed("hook", &endpoint, &format!("start = {time:?}"))));
+    let _worker = start(&site).await;
+    let early = event("0", "order", json!({})).to_string();
+    let record = FutureRecord::<(), _>::to(&site.topic).payload(&early);
+    let record = record.timestamp(time.timestamp_millis() - 1);
+    site.cluster.producer.send(record, PATIENCE).await.unwrap();
+
+    until_status(&site, "hook", json!({ "state": "running" })).await;
+    site.produce(typed("order", 1..3)).await;
+    until_status(&site, "hook", json!({ "lag": 0 })).await;
+    assert_eq!(sorted_numbers(&endpoint), [1, 2]);
 }

@@ -192,3 +192,40 @@ async fn a_worker_that_has_just_started_shows_the_trend_from_before() {
     let trend = api.get("/api/trend").await.json();
     assert!(trend["points"].as_array().unwrap().contains(&point));
 }
+
+/// Each event of the sink `hook` needs its own lookup through the sink `people`.
+fn with_lookup(receiver: &Endpoint, people: &Endpoint, settings: &str) -> String {
+    let lookup = "[lookups.person]\ncall = 'people'\nwith = { method = 'GET', path = '/{{id}}' }\n\
+        [[routes]]\ntype = '#'\nto = 'hook'\nwith.json = { name = '{{lookups.person.name}}' }";
+    let sinks = webhook("hook", receiver, "timeout = '15s'") + &webhook("people", people, settings);
+    [SERVER, &sinks, lookup].concat()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn a_sink_that_is_only_called_is_failing_while_its_calls_fail() {
+    let receiver = Endpoint::accepting().await;
+    let people = Endpoint::start(|_| async { StatusCode::SERVICE_UNAVAILABLE }).await;
+    let site = Site::new(Cluster::real(), 1).await;
+    site.configure(&with_lookup(&receiver, &people, ""));
+    let (_worker, api) = start(&site).await;
+    all_show(&site, &[&api], "people", json!({ "state": "called" })).await;
+    site.produce(typed("order", 0..1)).await;
+    all_show(&site, &[&api], "people", json!({ "state": "failing" })).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn a_sink_that_waits_for_a_lookups_turn_is_not_failing() {
+    let receiver = Endpoint::accepting().await;
+    let people = Endpoint::start(|_| async { axum::Json(json!({ "name": "Mira" })) }).await;
+    let site = Site::new(Cluster::real(), 1).await;
+    site.configure(&with_lookup(&receiver, &people, "rate = '6/m'"));
+    site.produce(typed("order", 0..2)).await;
+    let (_worker, api) = start(&site).await;
+    eventually("the second delivery", async || {
+        assert_ne!(sink_in_console(&api, "hook").await["state"], "failing");
+        (receiver.accepted_count() == 2).then_some(())
+    })
+    .await;
+}

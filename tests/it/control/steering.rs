@@ -168,50 +168,70 @@ async fn a_skip_passes_over_the_backlog_and_makes_dead_letters_of_what_is_parked
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs scripts/services"]
-async fn skipping_a_sink_that_hangs_does_not_hold_up_the_others() {
+async fn a_skip_waits_for_no_call_that_hangs() {
     let hanging = Endpoint::start(|_| std::future::pending::<()>()).await;
     let other = Endpoint::accepting().await;
     let site = Site::new(Cluster::real(), 1).await;
     let sinks = [
         hook(&hanging, "timeout = '5m'"),
+        webhook("stuck", &hanging, "timeout = '5m'"),
         webhook("other", &other, ""),
+        route("#", "stuck"),
         route("#", "other"),
     ];
     site.configure(&(SERVER.to_owned() + &sinks.concat()));
     site.produce(typed("order", 0..5)).await;
-    let (worker, _) = start(&site).await;
+    let _worker = start(&site).await;
     until("the other sink", || other.accepted_count() == 5).await;
 
     site.run(&["skip", "hook", "--until", "now"])
         .await
         .succeeded();
     let skipped = Instant::now();
-    sleep(Duration::from_millis(500)).await;
+    until_status(&site, "hook", json!({ "lag": 0 })).await;
     site.produce(typed("order", 5..10)).await;
     until("its next events", || other.accepted_count() == 10).await;
     assert!(
         skipped.elapsed() < Duration::from_secs(15),
         "less than `drain_for`"
     );
-    assert!(!worker.log().contains("did not finish within"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs scripts/services"]
-async fn workers_report_a_deleted_control_topic_and_go_on() {
-    let endpoint = Endpoint::accepting().await;
+async fn workers_write_back_a_control_topic_that_is_deleted() {
+    let (endpoint, paused) = (Endpoint::accepting().await, Endpoint::accepting().await);
     let site = Site::new(Cluster::real(), 2).await;
-    site.configure(&(SERVER.to_owned() + &hook(&endpoint, "")));
+    let old = [
+        SERVER,
+        &webhook("hook", &endpoint, ""),
+        &webhook("paused", &paused, ""),
+        &route("old", "hook"),
+        &route("#", "paused"),
+    ];
+    site.configure(&old.concat());
+    let _standing_by = start(&site).await;
+    site.configure(&(old.concat() + &route("new", "hook")));
     let (worker, _) = start(&site).await;
-    site.produce(typed("order", 0..10)).await;
-    until("the first events", || endpoint.accepted_count() == 10).await;
+    site.run(&["pause", "paused"]).await.succeeded();
+    sleep(PROMISED).await;
 
     site.cluster
         .delete_topic(&format!("{}.control", site.name))
         .await;
+    site.produce(typed("new", 0..10)).await;
     worker.logs("was deleted or cut short").await;
-    until_shared(&site, 1, 2).await;
-    site.produce(typed("order", 10..20)).await;
+    eventually("both workers' heartbeats", async || {
+        let workers = site
+            .run(&["status", "--workers", "--json"])
+            .await
+            .json_lines();
+        let states: Vec<_> = workers.iter().map(|worker| &worker["state"]).collect();
+        (states == ["standby", "working"]).then_some(())
+    })
+    .await;
+    site.produce(typed("new", 10..20)).await;
     until_status(&site, "hook", json!({ "state": "running", "lag": 0 })).await;
+    until_status(&site, "paused", json!({ "state": "paused", "lag": 20 })).await;
     assert_eq!(sorted_numbers(&endpoint), Vec::from_iter(0..20));
 }
