@@ -27,6 +27,23 @@ pub async fn signed_in(api: &Api, name: &str) -> Browser {
     browser
 }
 
+/// One ready worker with these sinks and routes.
+pub async fn deployment(config: &str) -> (Site, Process, Api) {
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(&[SERVER, config].concat());
+    let worker = site.worker();
+    let api = Api::of(&worker).await;
+    (site, worker, api)
+}
+
+/// Waits until the overview gives the sink this state.
+pub async fn until_state(browser: &Browser, sink: &str, state: &str) {
+    let badge = format!("document.querySelector('[data-sink={sink}] .badge')");
+    browser
+        .until(&format!("{badge}?.textContent == '{state}'"))
+        .await;
+}
+
 /// Waits until the list has this many rows.
 pub async fn until_rows(browser: &Browser, count: usize) {
     browser

@@ -3,8 +3,11 @@
 mod checks;
 mod dead;
 mod history;
+mod overview;
 mod parked;
 mod shop;
 mod signing_in;
+mod sinks;
 mod timeline;
 mod tour;
+mod trend;

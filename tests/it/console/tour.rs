@@ -18,6 +18,7 @@ async fn the_printed_link_leads_to_the_flow_the_history_and_the_mail() {
             .await,
         "#/overview"
     );
+    browser.click("ledger").await;
     for text in [
         "when data.order > 0",
         "running",

@@ -31,14 +31,16 @@ export function query(values) {
   return text && `?${text}`;
 }
 
+function noAnswer() {
+  throw new Error("The worker does not answer.");
+}
+
 /** A failure has a `message` for people, the answer's `status`, and maybe a `detail` for whoever mends it. */
-export async function call(method, path, body, bearer = token.get()) {
+export async function call(method, path, body, { bearer = token.get(), signal } = {}) {
   const headers = new Headers({ authorization: `Bearer ${bearer}` });
   if (body) headers.set("content-type", "application/json");
-  const response = await fetch(path, { method, headers, body: JSON.stringify(body), cache: "no-store" }).catch(() => {
-    throw new Error("The worker does not answer.");
-  });
-  const text = await response.text();
+  const response = await fetch(path, { method, headers, body: JSON.stringify(body), cache: "no-store", signal }).catch(noAnswer);
+  const text = await response.text().catch(noAnswer);
   const answer = response.headers.get("content-type")?.includes("json") && text ? parse(text) : null;
   if (response.ok) return answer;
   const { status } = response;
@@ -50,4 +52,4 @@ export async function call(method, path, body, bearer = token.get()) {
   throw Object.assign(new Error(answer?.error ?? `The answer was HTTP ${status}.`), { status });
 }
 
-export const get = (path, values = {}) => call("GET", path + query(values));
+export const get = (path, values = {}, signal) => call("GET", path + query(values), undefined, { signal });

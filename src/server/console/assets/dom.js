@@ -36,11 +36,20 @@ export function sync(parent, items, keyOf, render) {
   });
   const wanted = new Set(nodes);
   for (const node of [...parent.children]) if (!wanted.has(node)) node.remove();
-  let next = parent.firstElementChild;
-  for (const node of nodes) {
-    if (node === next) next = next.nextElementSibling;
-    else parent.insertBefore(node, next);
+  arrange(parent, nodes);
+}
+
+/** Puts the children in this order. It moves few, since the browser holds the scroll place by one that stays. */
+function arrange(parent, nodes) {
+  const focused = document.activeElement;
+  for (const [index, node] of nodes.entries()) {
+    const occupant = parent.children[index];
+    // If only the occupant is in the way, it belongs further down.
+    if (occupant?.nextElementSibling === node) parent.append(occupant);
+    else if (occupant !== node) parent.insertBefore(node, occupant ?? null);
   }
+  // An element loses the focus when it is moved.
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
 /** Shows one value, and leaves it alone for as long as it is the same. */

@@ -7,6 +7,8 @@ const UNITS = Object.entries({ year: 31_536_000, month: 2_592_000, day: 86_400, 
 
 export const count = (number) => whole.format(number);
 export const compact = (number) => rough.format(number);
+/** For a rate, whose small values must not look like none. */
+export const roughly = (number) => (number > 0 && number < 0.1 ? "<0.1" : compact(number));
 export const plural = (number, one, many = `${one}s`) => `${count(number)} ${number === 1 ? one : many}`;
 
 /** Such as `2027-01-31 09:00:00`, in the browser's time zone. */

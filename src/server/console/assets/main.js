@@ -73,7 +73,7 @@ async function useToken(text) {
   const flaw = flawOf(text);
   if (flaw) return askForToken(flaw);
   try {
-    await call("GET", "api/status", undefined, text);
+    await call("GET", "api/status", undefined, { bearer: text });
   } catch (error) {
     return askForToken(error.message);
   }

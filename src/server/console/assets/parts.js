@@ -8,9 +8,9 @@ import { fromNow, moment } from "./format.js";
 const MOST_COLOURED = 50_000;
 const JSON_TOKEN = /("(?:[^"\\]|\\.)*":?|-?\d[\d.eE+-]*|true|false|null)/;
 const TONES = {
-  good: ["running", "delivered", "replayed", "approved", "applied", "recovered"],
-  warn: ["pending", "waiting", "paused", "expired", "understaffed", "escalated", "dropped", "parked"],
-  bad: ["failing", "failed", "stalled", "dead", "rejected", "unreadable", "damaged"],
+  good: ["running", "working", "delivered", "replayed", "approved", "applied", "recovered"],
+  warn: ["pending", "paused", "expired", "understaffed", "escalated", "dropped", "parked", "starting", "standby", "stopping"],
+  bad: ["failing", "failed", "stalled", "needs start", "stopped", "silent", "dead", "rejected", "unreadable", "damaged"],
   info: ["arrived"],
 };
 
@@ -24,7 +24,12 @@ export function go(target) {
   else location.hash = target;
 }
 
-export const toneOf = (words) => Object.keys(TONES).find((tone) => TONES[tone].includes(words.split(" ").at(-1)));
+/** It goes by the last words, so `approval failed` and `2 failing` have a tone too. */
+export function toneOf(words) {
+  const isEnding = (ending) => words === ending || words.endsWith(` ${ending}`);
+  return Object.keys(TONES).find((tone) => TONES[tone].some(isEnding));
+}
+
 export const badge = (words) => h("span.badge", { "data-tone": toneOf(words) }, words);
 export const stamp = (time) => h("time.stamp", { datetime: time, title: time }, moment(time));
 export const ago = (time) => h("time.ago", { datetime: time, title: moment(time) }, fromNow(time));
@@ -37,6 +42,12 @@ export function searchBox(name, value, placeholder) {
 
 export function heading(title, hint, ...controls) {
   return h("div.heading", h("div", h("h1", { tabindex: -1 }, title), hint && h("p", hint)), controls);
+}
+
+/** How many of the items are in each `state`, such as `2 failing`. */
+export function stateCounts(items) {
+  const byState = Map.groupBy(items, (item) => item.state);
+  return [...byState].map(([state, all]) => `${all.length} ${state}`);
 }
 
 export function options(labelled, chosen) {
@@ -85,7 +96,7 @@ export function toast(message, tone = "good") {
   toastTimer = setTimeout(() => fill(place), tone === "good" ? 5000 : 15_000);
 }
 
-/** Asks before something that cannot be undone. */
+/** Asks before something that a stray click must not do. */
 export function confirmed(question, consequence, verb, look) {
   const buttons = h("div.actions", h("button", "Cancel"), h(`button${look}`, { value: "yes" }, verb));
   const form = h("form", { method: "dialog" }, h("h2", question), h("p", consequence), buttons);
