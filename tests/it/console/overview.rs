@@ -96,14 +96,14 @@ async fn nothing_stays_green_while_the_worker_hangs_or_is_gone() {
 
     worker.signal("STOP");
     browser.shows("The worker does not answer").await;
-    assert_eq!(browser.eval(&is_grey).await, true);
+    browser.until(&is_grey).await;
 
     worker.signal("CONT");
     browser.until(&format!("!({is_grey})")).await;
 
     worker.end("KILL").await;
     browser.shows("may no longer be true").await;
-    assert_eq!(browser.eval(&is_grey).await, true);
+    browser.until(&is_grey).await;
     assert_fits_every_screen(&browser, "overview-stale").await;
 }
 
@@ -119,10 +119,10 @@ async fn what_kafka_does_not_give_is_unknown_and_not_zero() {
     let browser = signed_in(&Api::listening(&worker).await, "admin").await;
 
     browser.shows("Kafka does not answer this worker").await;
-    until_total(&browser, "Parked", "unknown").await;
-    until_total(&browser, "Dead letters", "unknown").await;
+    until_total(&browser, "Parked", "?").await;
+    until_total(&browser, "Dead letters", "?").await;
     let lags = "[...document.querySelectorAll('.tile:nth-child(3) b, .gauge:last-of-type b')].map(lag => lag.innerText)";
-    assert_eq!(browser.eval(lags).await, json!(["unknown", "unknown"]));
+    assert_eq!(browser.eval(lags).await, json!(["?", "?"]));
     assert_fits_every_screen(&browser, "overview-no-kafka").await;
 }
 
@@ -155,7 +155,8 @@ async fn a_worker_on_an_older_config_shows_the_deployment_and_says_so() {
     site.produce((0..20).map(|id| (id, event(id, "order", json!({})))))
         .await;
     until_state(&browser, "added", "failing").await;
-    browser.shows("401").await;
+    browser.shows("401 Unauthorized").await;
+    browser.shows("No route in this worker’s config").await;
     browser.click("2 workers").await;
     browser.shows(env!("CARGO_PKG_VERSION")).await;
     browser.shows("(older)").await;

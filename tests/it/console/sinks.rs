@@ -33,8 +33,11 @@ async fn a_hundred_sinks_are_sorted_and_filtered_and_polls_disturb_nobody() {
     let browser = signed_in(&Api::of(&worker).await, "admin").await;
     let pause = async |sink| site.run(&["pause", sink]).await.succeeded();
     browser.shows("99 running").await;
-    let first = browser.eval(&format!("{SHOWN}.slice(0, 4)")).await;
-    assert_eq!(first, json!(["team-70", "team-0", "team-1", "team-2"]));
+    browser
+        .until(&format!(
+            "{SHOWN}.slice(0, 4).join() == 'team-70,team-0,team-1,team-2'"
+        ))
+        .await;
     assert_eq!(
         browser.eval("document.querySelector('.flow')").await,
         json!(null)

@@ -27,8 +27,9 @@ export function flowChart() {
 
 /** The part of the status that only a new config changes. */
 function layoutOf(sinks) {
-  return sinks.map(({ name, routes }) => ({
+  return sinks.map(({ name, state, routes }) => ({
     name,
+    isUnused: state === "no routes",
     routeCount: routes.length,
     callers: sinks.filter((sink) => sink.calls.includes(name)).map((sink) => sink.name),
   }));
@@ -42,11 +43,13 @@ function flow(lanes) {
   return h("div", h("h2", "Routes"), node);
 }
 
-function lane({ name, routeCount, callers }) {
-  const called = callers.length > 0 && h("div.route.called", `Called by ${callers.join(", ")}`);
-  const unused = !routeCount && !called && h("div.route.called", "No route leads here");
+function lane({ name, isUnused, routeCount, callers }) {
+  const notes = [];
+  if (callers.length) notes.push(`Called by ${callers.join(", ")}`);
+  else if (isUnused) notes.push("No route leads here");
+  else if (!routeCount) notes.push("No route in this worker’s config");
   const outlet = h("div.card.title.outlet", h("strong", name), h("div.state"));
-  return h("div.lane", h("div.inlets", h("div.routes"), called, unused), outlet);
+  return h("div.lane", h("div.inlets", h("div.routes"), notes.map((note) => h("div.route.called", note))), outlet);
 }
 
 function sourcesOf({ topics, inputs, sinks }) {

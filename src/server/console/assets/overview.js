@@ -23,7 +23,7 @@ const ask = (path) => get(path, {}, AbortSignal.timeout(PATIENCE_MS));
 export function overview(context) {
   // Each part has a `node`, and an `update` that changes it in place, so that polling disturbs nobody who uses it.
   const parts = [totals(), workerList(), sinkList(context), flowChart()];
-  const [silence, caveats] = [h("div.silence", { role: "alert" }), h("div.stack", { role: "status" })];
+  const [silence, caveats] = [h("div.silence", { role: "alert" }), h("div.caveats", { role: "status" })];
   const body = h("div.overview.stack", { hidden: true }, caveats, parts.map((part) => part.node));
   const rates = new Rates();
   let points = [];
@@ -33,7 +33,7 @@ export function overview(context) {
     rates.add(status);
     const sinks = status.sinks.map((sink) => ({ ...sink, ...rates.of(sink.name) }));
     const hour = new Hour(points, status.time);
-    sync(caveats, caveatsOf(status), String, (text) => h("p.caveat", text));
+    sync(caveats, caveatsOf(status), String, (text) => h("p", text));
     for (const part of parts) part.update({ ...status, sinks }, hour);
     body.hidden = false;
   }
@@ -64,7 +64,7 @@ export function overview(context) {
   return [heading("Overview", "The whole deployment, now and over the last hour."), silence, body];
 }
 
-/** What is amiss with the worker that serves the page, through whose eyes the rest is seen. */
+/** What is amiss with the worker that serves the page. All else on the page is only as true as its view. */
 function caveatsOf({ not_ready, workers, sinks, inputs, generation, own_generation }) {
   const hasUnknowns = sinks.some(({ lag, parked, dead }) => [lag, parked, dead].includes(null));
   const troubledInputs = inputs.filter((input) => input.problem);
@@ -72,10 +72,9 @@ function caveatsOf({ not_ready, workers, sinks, inputs, generation, own_generati
     not_ready && `The worker that serves this page is not ready: ${not_ready}`,
     liveWorkers(workers).length === 0 &&
       "This worker hears no heartbeat, not even its own. The other workers may be doing better than it shows.",
-    hasUnknowns && "Kafka does not answer this worker, so some figures are unknown.",
+    hasUnknowns && "Kafka does not answer this worker, so the figures marked “?” are unknown.",
     generation !== own_generation &&
-      `The worker that serves this page runs an older config, ${own_generation}. The sinks and their figures ` +
-        `are those of the deployment’s, ${generation}, but the routes are this worker’s own.`,
+      "The worker that serves this page runs an older config. States and figures are the deployment’s, but the routes are its own.",
     ...troubledInputs.map(({ queue, problem }) => `This worker has trouble with the RabbitMQ queue ${queue}: ${problem}`),
   ].filter(Boolean);
 }

@@ -99,11 +99,12 @@ function particulars(name) {
 }
 
 function factsOf({ kind, workers, lag, lag_seconds, counts }) {
+  const records = lag === null ? "unknown" : plural(lag, "record");
+  const age = lag_seconds >= 1 ? `, ${duration(lag_seconds)} behind` : "";
   return [
     ["Kind", kind],
     ["Read by", plural(workers, "worker")],
-    ["Lag", lag > 0 && plural(lag, "record")],
-    ["Oldest unfinished", lag_seconds >= 1 && duration(lag_seconds)],
+    ["Lag", `${records}${age}`],
     ["Delivered", `${count(counts.done)}, since the live workers started`],
   ];
 }

@@ -44,7 +44,7 @@ function tile(measure) {
 function pile(label, page) {
   const figure = h("b");
   function update(number, tone) {
-    figure.textContent = number === null ? "unknown" : count(number);
+    figure.textContent = number === null ? "?" : count(number);
     figure.dataset.tone = number ? tone : "";
   }
   return { node: h("a.title", { href: href(page) }, h("span", label), figure), update };

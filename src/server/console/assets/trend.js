@@ -12,11 +12,11 @@ const GRACE_MS = 15_000;
 /** Of the drawing. Its width is one unit a step. */
 const HEIGHT = 100;
 
-/** `name` is the field of a sink, and of a point. */
+/** `name` is the field of a sink, and of a point. A chart reaches at least `scale`, so that a trifle looks like one. */
 export const MEASURES = [
-  { name: "rate", title: "Deliveries / s", tone: "info" },
-  { name: "failures", title: "Failures / s", tone: "bad" },
-  { name: "lag", title: "Lag, in records", tone: "warn" },
+  { name: "rate", title: "Deliveries / s", tone: "info", scale: 1 },
+  { name: "failures", title: "Failures / s", tone: "bad", scale: 0.1 },
+  { name: "lag", title: "Lag, in records", tone: "warn", scale: 20 },
 ];
 
 const stepAt = (ms) => Math.floor(ms / 1000 / STEP_SECONDS);
@@ -49,10 +49,10 @@ export class Hour {
 const isKnown = (value) => value !== null;
 const timeOf = (steps) => duration(steps * STEP_SECONDS);
 
-/** A drawing with a text alternative. Its scale runs from 0 to its own peak. */
+/** A drawing with a text alternative. */
 export function chart(measure, values) {
   const peak = Math.max(0, ...values);
-  const runs = runsOf(values, peak);
+  const runs = runsOf(values, Math.max(peak, measure.scale));
   const line = runs.map(({ start, top, edge }) => `M${start} ${top}${edge}`);
   const area = runs.map(({ start, edge }) => `M${start} ${HEIGHT}${edge}V${HEIGHT}Z`);
   const drawing = h(
@@ -75,11 +75,11 @@ export function captionedChart(measure, values) {
 }
 
 /** The stretches between gaps. Each value is a level as wide as its step, so that a lone one shows too. */
-function runsOf(values, peak) {
+function runsOf(values, scale) {
   const runs = [];
   for (const [index, value] of values.entries()) {
     if (!isKnown(value)) continue;
-    const top = HEIGHT - Math.round((HEIGHT * value) / (peak || 1));
+    const top = HEIGHT - Math.round((HEIGHT * value) / scale);
     if (index === 0 || !isKnown(values[index - 1])) runs.push({ start: index, top, edge: "" });
     runs.at(-1).edge += `V${top}h1`;
   }
@@ -98,5 +98,5 @@ function inWords({ title }, values) {
 /** A measure's present value. A rate is null for the first seconds, and a lag when Kafka does not give it. */
 export function figureOf(measure, value) {
   if (isKnown(value)) return roughly(value);
-  return measure.name === "lag" ? "unknown" : "–";
+  return measure.name === "lag" ? "?" : "–";
 }
