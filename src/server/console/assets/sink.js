@@ -100,7 +100,7 @@ function particulars(name) {
 
 function factsOf({ kind, workers, lag, lag_seconds, counts }) {
   const records = lag === null ? "unknown" : plural(lag, "record");
-  const age = lag_seconds >= 1 ? `, ${duration(lag_seconds)} behind` : "";
+  const age = lag > 0 && lag_seconds >= 1 ? `, ${duration(lag_seconds)} behind` : "";
   return [
     ["Kind", kind],
     ["Read by", plural(workers, "worker")],
