@@ -16,7 +16,11 @@ use crate::kafka::Kafka;
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A count is reused for this many times as long as it took.
 const REST: u32 = 10;
-const LONGEST_REST: Duration = Duration::from_secs(60);
+/// It is at most this long for what Kafka gives, so that a console does not lag behind `status`.
+const KAFKA_REST: Duration = Duration::from_millis(500);
+const STORE_REST: Duration = Duration::from_secs(60);
+/// A count that is overdue by more than this is no longer shown.
+const OVERDUE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Totals {
@@ -38,20 +42,14 @@ impl Totals {
         control: Arc<Control>,
         generation: Generation,
     ) -> Option<Backlogs> {
-        // They change all the time, and a console must not lag far behind `status`.
-        const LONGEST_REST: Duration = Duration::from_millis(500);
         let read = async move { Backlogs::read(&kafka, &control, &generation).await.ok() };
-        self.backlogs.get(read, LONGEST_REST).await
+        self.backlogs.get(read, KAFKA_REST).await
     }
 
     pub async fn dead(&self, mirror: &Arc<DeadMirror>) -> Option<DeadCounts> {
         let mirror = mirror.clone();
-        self.dead
-            .get(
-                async move { mirror.ask(DeadIndex::count_by_sink).await.ok() },
-                LONGEST_REST,
-            )
-            .await
+        let count = async move { mirror.ask(DeadIndex::count_by_sink).await.ok() };
+        self.dead.get(count, KAFKA_REST).await
     }
 
     /// Has the next caller count the dead letters anew.
@@ -66,7 +64,7 @@ impl Totals {
                 failed: approvals.count(State::Failed).await.ok()?,
             })
         };
-        self.approvals.get(count, LONGEST_REST).await
+        self.approvals.get(count, STORE_REST).await
     }
 }
 
@@ -109,6 +107,7 @@ impl<T: Clone + Send + 'static> Cached<T> {
             }
         };
         let _ = tokio::time::timeout(PATIENCE, refresh).await;
-        self.value.lock().clone()
+        let is_current = self.good_until.lock().elapsed() < OVERDUE;
+        self.value.lock().clone().filter(|_| is_current)
     }
 }
