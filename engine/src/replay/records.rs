@@ -119,7 +119,7 @@ impl Replay {
 
     /// Works for a moment. Fails once the sink has done nothing but fail for a long time.
     pub async fn step(&mut self) -> Result<()> {
-        self.dispatcher.take_up_pauses(Instant::now());
+        self.dispatcher.on_tick(&[], Instant::now());
         let stepped = timeout(LONGEST_STEP, self.dispatcher.step()).await;
         stepped.unwrap_or(Ok(()))?;
         if self.sink.is_paused() {
