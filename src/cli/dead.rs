@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::waiting::{Submitter, Waiting};
 use crate::config::Need;
-use crate::dead::{DeadIndex, Depth, Order, Selection, Worklist};
+use crate::dead::{Cutoff, DeadIndex, Depth, Order, Selection, Worklist};
 use crate::invocation::Invocation;
 use crate::jobs::{View, Work};
 use crate::output;
@@ -167,7 +167,9 @@ fn conclude(job: &View) -> Result<()> {
     }
     if job.handled < job.total {
         let others = job.total - job.handled;
-        tracing::warn!("{others} of the letters had been replayed or dropped meanwhile");
+        tracing::warn!(
+            "{others} of the letters are not counted: another job came to them first, or a worker crashed"
+        );
     }
     Ok(())
 }
@@ -201,8 +203,8 @@ impl Letters {
 
     /// How many a replay would leave behind an earlier letter.
     fn count_held(&self) -> Result<u64> {
-        let as_of = self.index.newest_time()?;
-        let list = Worklist::new(&self.index, &self.selection, as_of, &self.sinks)?;
+        let cutoff = Cutoff::Refused(self.index.newest_time()?);
+        let list = Worklist::new(&self.index, &self.selection, cutoff, &self.sinks)?;
         let (_, held) = list.counts()?;
         Ok(held)
     }

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use crate::app::App;
 use crate::config::{LoadError, Need};
-use crate::control::{Generation, Role};
+use crate::control::{Generation, Role, apply_pauses};
 use crate::dead::DeadMirror;
 use crate::deployment::Operator;
 use crate::invocation::Invocation;
@@ -152,12 +152,7 @@ impl<'a> Submitter<'a> {
 
     async fn obey_pauses(&self, generation: &Generation, engine: &Engine) {
         loop {
-            for outline in &generation.sinks {
-                let pause = self.app.control.table().pause_of(generation, outline);
-                if let Ok(sink) = engine.sinks().named(&outline.id) {
-                    sink.set_paused(pause.is_some());
-                }
-            }
+            apply_pauses(&self.app.control.table(), generation, &engine.sinks());
             sleep(TICK).await;
         }
     }

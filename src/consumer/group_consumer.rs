@@ -25,8 +25,8 @@ use super::readers::Readers;
 use super::setup::{Group, Setup};
 use super::{notices, status};
 use crate::kafka::{
-    Context, GroupInUse, Inspector, Rebalance, Tail, leader_epoch_of, partition_of, position_of,
-    record_of,
+    Context, GroupInUse, Inspector, Rebalance, Tail, has_queued_events, leader_epoch_of,
+    partition_of, position_of, record_of,
 };
 
 /// How often commits, seats and the status are seen to.
@@ -220,9 +220,8 @@ impl GroupConsumer {
 
     /// Serves the client's rebalances, errors and requests for a token.
     fn poll_group(&mut self) -> Result<()> {
-        // It gives nothing for an event that it has served itself, although more may follow.
-        const EVENTS_AT_ONCE: usize = 16;
-        for _ in 0..EVENTS_AT_ONCE {
+        // Even a poll that finds nothing is needed, or the client leaves its group.
+        loop {
             match self.client.poll(Duration::ZERO) {
                 Some(Err(KafkaError::MessageConsumptionFatal(code))) => {
                     bail!("the Kafka client failed: {code}")
@@ -232,10 +231,10 @@ impl GroupConsumer {
                 ))) => {
                     bail!("cannot join the group: {code}")
                 }
-                _ => {}
+                _ if has_queued_events(&self.client) => {}
+                _ => return Ok(()),
             }
         }
-        Ok(())
     }
 
     /// Says whether more records may be waiting.
@@ -253,6 +252,7 @@ impl GroupConsumer {
                 return Ok(false);
             }
             match client.poll(Duration::ZERO) {
+                None if has_queued_events(&client) => {}
                 None => return Ok(false),
                 Some(Ok(message)) => {
                     self.take(reader, &message, now);

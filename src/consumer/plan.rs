@@ -10,8 +10,8 @@ use futures::future::try_join_all;
 
 use super::places::{Place, Surveyor};
 use super::setup::{Group, Setup};
-use crate::control::{Generation, Known, Outline, Skip, Table};
-use crate::kafka::Commit;
+use crate::control::{Control, Generation, Known, Outline, Skip, Table};
+use crate::kafka::{Commit, Commits, Kafka};
 
 pub struct Plan {
     pub routing: Arc<Routing>,
@@ -71,8 +71,21 @@ impl Plan {
                 tracing::error!(sink = client.name, "{question}");
             }
         }
-        let settling = sinks.iter().zip(&places);
-        try_join_all(settling.map(|(sink, place)| settle(setup, &surveyor, sink, place))).await?;
+        // The positions come first. So from the moment that a sink is known, a missing one was lost.
+        let positions = sinks
+            .iter()
+            .zip(&places)
+            .filter_map(|(sink, place)| first_position(kafka, sink, place));
+        let positions: Vec<_> = positions.collect();
+        if !positions.is_empty() {
+            kafka.commit_for_groups(positions).await?;
+        }
+        try_join_all(
+            sinks
+                .iter()
+                .map(|sink| make_known(control, &surveyor, sink)),
+        )
+        .await?;
         Ok(Self {
             routing,
             generation,
@@ -122,32 +135,24 @@ impl SinkPlan {
     }
 }
 
-/// Makes the sink's beginnings its position, and then notes that it has one. So from now on, a missing one was lost.
-async fn settle(
-    setup: &Setup,
-    surveyor: &Surveyor<'_>,
-    sink: &SinkPlan,
-    place: &Place,
-) -> Result<()> {
-    let id = &sink.outline.id;
-    let mut beginnings = place.beginnings.clone();
-    beginnings.retain(|partition, _| sink.reads(&partition.topic));
-    if !beginnings.is_empty() {
-        tracing::info!(
-            sink = sink.outline.name,
-            "starting with no committed offset: the sink, topic or partition is new"
-        );
-        let commits = beginnings
-            .into_iter()
-            .map(|(partition, offset)| (partition, Commit::of(&Checkpoint::at(offset))));
-        let group = setup.kafka.position_group(id);
-        setup
-            .kafka
-            .commit_for_groups(vec![(group, commits.collect())])
-            .await?;
+/// The group that holds a sink's position, and the beginnings that are to be written there, if there are any.
+fn first_position(kafka: &Kafka, sink: &SinkPlan, place: &Place) -> Option<(String, Commits)> {
+    let mut commits = Commits::new();
+    for (partition, offset) in &place.beginnings {
+        if sink.reads(&partition.topic) {
+            commits.insert(partition.clone(), Commit::of(&Checkpoint::at(*offset)));
+        }
     }
+    if commits.is_empty() {
+        return None;
+    }
+    let message = "starting with no committed offset: the sink, topic or partition is new";
+    tracing::info!(sink = sink.outline.name, "{message}");
+    Some((kafka.position_group(&sink.outline.id), commits))
+}
 
-    let control = &setup.presence.control;
+async fn make_known(control: &Control, surveyor: &Surveyor<'_>, sink: &SinkPlan) -> Result<()> {
+    let id = &sink.outline.id;
     let partitions = surveyor.partitions_of(&sink.outline);
     for of_topic in partitions.chunk_by(|one, other| one.topic == other.topic) {
         let topic = &*of_topic[0].topic;

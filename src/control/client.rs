@@ -157,7 +157,11 @@ impl Control {
             value: value.as_deref(),
             headers: &[],
         };
-        let sent = self.kafka.producer.send_to(Some(partition), record).await;
+        let sent = self
+            .kafka
+            .control_producer
+            .send_to(Some(partition), record)
+            .await;
         sent.with_context(|| format!("cannot write to {topic}"))
     }
 

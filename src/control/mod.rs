@@ -13,6 +13,7 @@ mod table;
 pub use self::client::Control;
 pub use self::generation::{Generation, Outline};
 pub use self::heartbeat::{Counts, Role, SinkReport};
+pub use self::pauses::apply_pauses;
 pub use self::presence::Presence;
 pub use self::rows::{Known, Pause, Row, Skip, SkippedTopic};
 pub use self::table::{Heard, Table};

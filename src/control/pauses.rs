@@ -18,13 +18,16 @@ impl Pauses {
         if known != table.current_generation() {
             self.current = table.current();
         }
-        let Some(generation) = &self.current else {
-            return;
-        };
-        for outline in &generation.sinks {
-            if let Ok(sink) = sinks.named(&outline.id) {
-                sink.set_paused(table.pause_of(generation, outline).is_some());
-            }
+        if let Some(generation) = &self.current {
+            apply_pauses(table, generation, sinks);
+        }
+    }
+}
+
+pub fn apply_pauses(table: &Table, generation: &Generation, sinks: &Sinks) {
+    for outline in &generation.sinks {
+        if let Ok(sink) = sinks.named(&outline.id) {
+            sink.set_paused(table.pause_of(generation, outline).is_some());
         }
     }
 }

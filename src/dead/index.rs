@@ -22,7 +22,7 @@ const SCHEMA: &str = "
     CREATE TABLE letters (
         row INTEGER PRIMARY KEY, id TEXT UNIQUE, sink TEXT, route TEXT, time INT, cause TEXT,
         topic TEXT, partition INT, offset INT, pieces_id TEXT, event TEXT, case_name TEXT, subject TEXT,
-        lane INT, recipient TEXT
+        lane INT, recipient TEXT, first_time INT
     );
     CREATE INDEX by_time ON letters (time);
     CREATE INDEX by_sink ON letters (sink, time);
@@ -33,6 +33,15 @@ const SCHEMA: &str = "
     CREATE TABLE texts (row INTEGER PRIMARY KEY, value BLOB);
     CREATE TABLE pieces (key TEXT PRIMARY KEY, id TEXT, time INT, value BLOB);
     CREATE INDEX by_id ON pieces (id, time, key);";
+
+/// Which letters are early enough for a job. A replay that fails writes its letter again, with a new time.
+#[derive(Clone, Copy)]
+pub enum Cutoff {
+    /// Those that have not been refused since.
+    Refused(DateTime<Utc>),
+    /// Those that stood then, even if they have been refused again since.
+    Stood(DateTime<Utc>),
+}
 
 /// How much of each letter is kept.
 #[derive(Clone, Copy, PartialEq)]
@@ -135,15 +144,18 @@ impl DeadIndex {
     pub fn visit_lanes(
         &self,
         selection: &Selection,
-        as_of: DateTime<Utc>,
+        cutoff: Cutoff,
         mut visit: impl FnMut(Neighbour) -> Result<()>,
     ) -> Result<()> {
         let (filter, values) = filter_of(selection);
-        let as_of = as_of.timestamp_micros();
+        let is_early = match cutoff {
+            Cutoff::Refused(time) => format!("time <= {}", time.timestamp_micros()),
+            Cutoff::Stood(time) => format!("first_time <= {}", time.timestamp_micros()),
+        };
         let mut query = self.file.prepare(&format!(
-            "WITH selected AS MATERIALIZED (SELECT row, lane FROM letters {filter})
+            "WITH selected AS MATERIALIZED (SELECT row, lane FROM (SELECT * FROM letters {filter}) WHERE {is_early})
              SELECT id, sink, lane, recipient, row IN (SELECT row FROM selected) AS is_selected FROM letters
-             WHERE time <= {as_of} AND (is_selected OR lane IN (SELECT lane FROM selected))
+             WHERE is_selected OR lane IN (SELECT lane FROM selected)
              ORDER BY topic, partition, offset, time"
         ))?;
         let mut rows = query.query(params_from_iter(values))?;
@@ -157,6 +169,19 @@ impl DeadIndex {
             })?;
         }
         Ok(())
+    }
+
+    /// How many of the selected letters stood at that time, and have been refused again since.
+    pub fn count_refused_again(&self, selection: &Selection, since: DateTime<Utc>) -> Result<u64> {
+        let (filter, values) = filter_of(selection);
+        let since = since.timestamp_micros();
+        let query = format!(
+            "SELECT count(*) FROM (SELECT * FROM letters {filter}) WHERE first_time <= {since} AND time > {since}"
+        );
+        let count: i64 = self
+            .file
+            .query_row(&query, params_from_iter(values), |row| row.get(0))?;
+        Ok(count as u64)
     }
 
     /// When the latest letter was refused, by the clock of whoever wrote it.
@@ -275,7 +300,7 @@ fn apply(
             return run("INSERT OR IGNORE INTO unread VALUES (?)", params![key]);
         }
     };
-    remove_letter(file, &key)?;
+    let first_time = remove_letter(file, &key)?;
     let Some(letter) = letter else { return Ok(()) };
     let mut marker = file.prepare_cached("SELECT 1 FROM markers WHERE id = ?")?;
     if letter.delivery.is_none() && marker.exists([&key])? {
@@ -284,7 +309,7 @@ fn apply(
 
     let refused = letter.delivery.as_ref();
     run(
-        "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO letters VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
             key,
             refused.map(|refused| &refused.sink),
@@ -302,6 +327,7 @@ fn apply(
             refused.and_then(|refused| refused.subject.as_ref()),
             letter.lane().map(u64::cast_signed),
             refused.and_then(|refused| refused.recipient.as_ref()),
+            first_time.unwrap_or(letter.time.timestamp_micros()),
         ],
     )?;
     if depth == Depth::Records {
@@ -335,13 +361,12 @@ fn apply_marker(
     Ok(())
 }
 
-fn remove_letter(file: &Connection, id: &str) -> rusqlite::Result<()> {
-    let mut find = file.prepare_cached("SELECT row FROM letters WHERE id = ?")?;
-    let Some(row) = find
-        .query_row([id], |row| row.get::<_, i64>(0))
-        .optional()?
-    else {
-        return Ok(());
+/// Gives the time of the first of the letters with this id that have followed each other, if one stood.
+fn remove_letter(file: &Connection, id: &str) -> rusqlite::Result<Option<i64>> {
+    let mut find = file.prepare_cached("SELECT row, first_time FROM letters WHERE id = ?")?;
+    let found = find.query_row([id], |row| <(i64, i64)>::try_from(row));
+    let Some((row, first_time)) = found.optional()? else {
+        return Ok(None);
     };
     for statement in [
         "DELETE FROM letters WHERE row = ?",
@@ -349,7 +374,7 @@ fn remove_letter(file: &Connection, id: &str) -> rusqlite::Result<()> {
     ] {
         file.prepare_cached(statement)?.execute([row])?;
     }
-    Ok(())
+    Ok(Some(first_time))
 }
 
 /// A `WHERE` clause and its values.

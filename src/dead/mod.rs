@@ -5,7 +5,7 @@ mod mirror;
 mod selection;
 mod worklist;
 
-pub use self::index::{DeadIndex, Depth, Order};
+pub use self::index::{Cutoff, DeadIndex, Depth, Order};
 pub use self::mirror::DeadMirror;
 pub use self::selection::{Selection, moment};
 pub use self::worklist::{Entry, NO_SINK, Worklist};

@@ -1,6 +1,7 @@
 //! The filters that commands and the API take.
 
 use chrono::{DateTime, Utc};
+use clap::builder::NonEmptyStringValueParser;
 use eventfan_core::time::parse_moment_or_ago;
 use eventfan_engine::Sinks;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -13,19 +14,19 @@ pub struct Selection {
     #[arg(value_name = "ID")]
     pub ids: Vec<String>,
     /// Refused by this sink
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub sink: Option<String>,
     /// Sent by this route: its `name`, or else its first pattern
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub route: Option<String>,
     /// Of the events with this id
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     pub event: Option<String>,
     /// Of this case
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub case: Option<String>,
     /// Of the events with this subject
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub subject: Option<String>,
     /// Refused at or after this time: 2h, 2027-01-31, 2027-01-31T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = parse_moment_or_ago)]
@@ -36,7 +37,7 @@ pub struct Selection {
     #[serde(deserialize_with = "moment")]
     pub until: Option<DateTime<Utc>>,
     /// Whose cause holds this text, in any letter case
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     pub cause: Option<String>,
     /// A letter holds the name that its sink had at the time.
     #[arg(skip)]

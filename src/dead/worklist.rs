@@ -1,11 +1,10 @@
 //! The letters that a job is to handle, in order. It lists only their ids, in a scratch file.
 
 use anyhow::{Context, Result};
-use chrono::{DateTime, Utc};
 use eventfan_engine::{Sinks, scratch};
 use rusqlite::{Connection, named_params, params};
 
-use super::index::{DeadIndex, Neighbour};
+use super::index::{Cutoff, DeadIndex, Neighbour};
 use super::selection::Selection;
 
 /// An obstacle is the first letter of its lane that is not selected. A letter with no recipient has '' for one.
@@ -35,16 +34,16 @@ pub struct Entry {
 }
 
 impl Worklist {
-    /// Letters that were refused after `as_of` count neither as entries nor as obstacles.
+    /// A letter that is too late for the cutoff is no entry, but can be an obstacle.
     pub fn new(
         index: &DeadIndex,
         selection: &Selection,
-        as_of: DateTime<Utc>,
+        cutoff: Cutoff,
         sinks: &Sinks,
     ) -> Result<Self> {
         let list = Self(scratch::open(SCHEMA).context(scratch::FAULT)?);
         let selection = selection.clone().under_all_names(sinks);
-        index.visit_lanes(&selection, as_of, |letter| list.add(&letter, sinks))?;
+        index.visit_lanes(&selection, cutoff, |letter| list.add(&letter, sinks))?;
         Ok(list)
     }
 

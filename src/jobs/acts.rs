@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use chrono::{DateTime, Utc};
+use chrono::Utc;
+use eventfan_core::ConfigError;
 use eventfan_engine::{Rate, random_id};
 
 use super::history;
 use super::rows::{Cancellation, Extent, Job, Span, Stretch, Work};
 use super::view::View;
-use crate::dead::{DeadIndex, DeadMirror, Selection, Worklist};
+use crate::dead::{Cutoff, DeadIndex, DeadMirror, Selection, Worklist};
 use crate::deployment::Operator;
 
 pub enum Cancelling {
@@ -32,10 +33,6 @@ pub async fn draft(
         Work::DeadDrop(selection) => {
             let mut extent = extent_of_letters(operator, dead, selection).await?;
             extent.held = 0;
-            // A letter that is named is dropped even if a replay has it refused again meanwhile.
-            if !selection.ids.is_empty() {
-                extent.as_of = DateTime::<Utc>::MAX_UTC;
-            }
             extent
         }
     };
@@ -89,6 +86,11 @@ pub async fn cancel(operator: &Operator<'_>, id: &str) -> Result<Cancelling> {
 }
 
 async fn extent_of_span(operator: &Operator<'_>, span: &Span) -> Result<Extent> {
+    if span.until.is_some_and(|until| until <= span.since) {
+        return Err(ConfigError::new("it must be later than `since`")
+            .at("until")
+            .into());
+    }
     let (generation, sink) = operator.find(&span.sink).await?;
     let pause = operator.control.table().pause_of(&generation, &sink);
     ensure!(pause.is_none(), "the sink `{}` is paused", sink.name);
@@ -121,7 +123,7 @@ async fn extent_of_letters(
     let selection = selection.clone();
     let survey = move |index: &DeadIndex| {
         let as_of = index.newest_time()?;
-        let list = Worklist::new(index, &selection, as_of, &sinks)?;
+        let list = Worklist::new(index, &selection, Cutoff::Refused(as_of), &sinks)?;
         let (total, held) = list.counts()?;
         Ok(Extent {
             total,

@@ -1,6 +1,6 @@
 //! A worker's part: while it leads, it runs the jobs and removes those that ended long ago.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use super::rows::{Cancellation, Job, Progress};
 use super::runner::Runner;
 use crate::control::{Control, Presence, Table};
 
-/// Each job that runs has a window of deliveries in memory, and each that queues renews a claim.
+/// Each job that runs has a window of deliveries in memory.
 const MOST_AT_ONCE: usize = 8;
 const RETRY: Duration = Duration::from_secs(1);
 /// An ended job is kept for a day, unless it is not among the latest.
@@ -85,12 +85,24 @@ fn leads(presence: &Presence, routing: &Arc<Routing>) -> bool {
     presence.may_read(routing) && presence.is_leader()
 }
 
+/// A job that could only wait, for a pause or for a more urgent job on its sink, takes no other job's place.
 fn most_urgent(table: &Table) -> Vec<String> {
     let mut jobs = table.all::<Job>();
     jobs.retain(|job| job.ending.is_none());
-    jobs.sort_by_key(|job| (!job.is_to_be_cancelled(table), job.rank()));
-    jobs.truncate(MOST_AT_ONCE);
-    jobs.into_iter().map(|job| job.id).collect()
+    jobs.sort_by_key(Job::rank);
+    let mut due = Vec::new();
+    let mut busy_sinks = BTreeSet::new();
+    let mut working = 0;
+    for job in jobs {
+        if job.is_to_be_cancelled(table) {
+            due.push(job.id);
+        } else if working < MOST_AT_ONCE && busy_sinks.is_disjoint(&job.extent.sinks) {
+            working += usize::from(!job.waits_for_resumption(table));
+            busy_sinks.extend(job.extent.sinks);
+            due.push(job.id);
+        }
+    }
+    due
 }
 
 pub async fn remove_old_jobs(control: &Control) -> Result<()> {

@@ -4,12 +4,16 @@
 
 use anyhow::{Result, ensure};
 use eventfan_engine::{DeadLetter, LetterReplay, drop_letters, republish};
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
 
 use super::turn::Turn;
-use crate::dead::{DeadIndex, DeadMirror, Entry, NO_SINK, Selection, Worklist};
+use crate::dead::{Cutoff, DeadIndex, DeadMirror, Entry, NO_SINK, Selection, Worklist};
 
 /// No more letters are read at a time once they take this much.
 const PAGE_BYTES: usize = 16 << 20;
+/// Each has a page and a window of deliveries in memory.
+const SINKS_AT_ONCE: usize = 8;
 
 pub struct LetterWork<'a> {
     pub turn: &'a Turn<'a>,
@@ -21,7 +25,7 @@ type Standing = (DeadLetter, Option<String>);
 
 /// How far one sink's letters have been read.
 struct Cursor<'a> {
-    list: &'a mut Worklist,
+    list: &'a Mutex<Worklist>,
     sink: &'a str,
     place: i64,
 }
@@ -29,9 +33,11 @@ struct Cursor<'a> {
 impl LetterWork<'_> {
     pub async fn drop_all(&self, selection: &Selection) -> Result<()> {
         let Turn { job, engine, .. } = self.turn;
-        let mut list = self.worklist(selection).await?;
+        let list = self
+            .worklist(selection, Cutoff::Stood(job.extent.as_of))
+            .await?;
         for sink in &job.extent.sinks {
-            let mut cursor = Cursor::new(&mut list, sink);
+            let mut cursor = Cursor::new(&list, sink);
             while let Some(page) = self.next_page(&mut cursor).await? {
                 let letters: Vec<_> = page.into_iter().map(|(letter, _)| letter).collect();
                 drop_letters(engine, &letters, &job.actor).await?;
@@ -42,22 +48,48 @@ impl LetterWork<'_> {
     }
 
     pub async fn replay(&self, selection: &Selection) -> Result<()> {
-        let mut list = self.worklist(selection).await?;
+        let extent = &self.turn.job.extent;
+        let list = self
+            .worklist(selection, Cutoff::Refused(extent.as_of))
+            .await?;
         self.forget_those_that_stayed_untried();
-        for sink in &self.turn.job.extent.sinks {
-            if self.turn.progress.lock().problems.contains_key(sink) {
-                continue;
-            }
-            let cursor = Cursor::new(&mut list, sink);
-            let outcome = match sink.as_str() {
-                NO_SINK => self.republish_all(cursor).await,
-                _ => self.replay_to_sink(cursor).await,
-            };
-            // A sink that is down, paused or gone must not keep the others from their letters.
-            if let Err(error) = outcome {
-                self.turn.give_up_on(sink, &error);
-            }
+        let cursors = extent.sinks.iter().map(|sink| Cursor::new(&list, sink));
+        let replays: Vec<_> = cursors
+            .map(|cursor| self.replay_or_give_up(cursor))
+            .collect();
+        stream::iter(replays)
+            .buffer_unordered(SINKS_AT_ONCE)
+            .collect::<()>()
+            .await;
+        if self.turn.is_halted() {
+            return Ok(());
         }
+        self.count_refusals_of_others(selection).await
+    }
+
+    /// A sink that is down, paused or gone must not keep the others from their letters.
+    async fn replay_or_give_up(&self, cursor: Cursor<'_>) {
+        let sink = cursor.sink;
+        if self.turn.progress.lock().problems.contains_key(sink) {
+            return;
+        }
+        let outcome = match sink {
+            NO_SINK => self.republish_all(cursor).await,
+            _ => self.replay_to_sink(cursor).await,
+        };
+        if let Err(error) = outcome {
+            self.turn.give_up_on(sink, &error);
+        }
+    }
+
+    /// A letter that another job has had refused meanwhile was not on the list, yet it stands.
+    async fn count_refusals_of_others(&self, selection: &Selection) -> Result<()> {
+        let selection = selection.clone().under_all_names(&self.turn.engine.sinks());
+        let since = self.turn.job.extent.as_of;
+        let count = move |index: &DeadIndex| index.count_refused_again(&selection, since);
+        let standing = self.dead.ask(count).await?;
+        let recovered = &mut self.turn.progress.lock().recovered;
+        recovered.refused = recovered.refused.max(standing);
         Ok(())
     }
 
@@ -131,17 +163,16 @@ impl LetterWork<'_> {
     }
 
     /// It is made only now that no other job can touch these letters.
-    async fn worklist(&self, selection: &Selection) -> Result<Worklist> {
+    async fn worklist(&self, selection: &Selection, cutoff: Cutoff) -> Result<Mutex<Worklist>> {
         let selection = selection.clone();
-        let as_of = self.turn.job.extent.as_of;
         let sinks = self.turn.engine.sinks();
-        let list = move |index: &DeadIndex| Worklist::new(index, &selection, as_of, &sinks);
-        self.dead.ask(list).await
+        let list = move |index: &DeadIndex| Worklist::new(index, &selection, cutoff, &sinks);
+        self.dead.ask(list).await.map(Mutex::new)
     }
 
     /// `None` at the end, and once the job is halted.
     async fn next_page(&self, cursor: &mut Cursor<'_>) -> Result<Option<Vec<Standing>>> {
-        let entries = cursor.list.after(cursor.sink, cursor.place)?;
+        let entries = cursor.list.lock().after(cursor.sink, cursor.place)?;
         if entries.is_empty() || self.turn.is_halted() {
             return Ok(None);
         }
@@ -152,7 +183,7 @@ impl LetterWork<'_> {
 }
 
 impl<'a> Cursor<'a> {
-    fn new(list: &'a mut Worklist, sink: &'a str) -> Self {
+    fn new(list: &'a Mutex<Worklist>, sink: &'a str) -> Self {
         Self {
             list,
             sink,

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use eventfan_core::Position;
+use anyhow::{Result, bail, ensure};
+use eventfan_core::{Position, settings};
 use eventfan_decode::Record;
 use eventfan_engine::{AssignmentId, Checkpoint, Engine, Replay, Task};
 use futures::FutureExt;
@@ -29,6 +29,7 @@ struct RangeWork<'a> {
 }
 
 pub async fn replay_range(turn: &Turn<'_>, kafka: &Kafka, span: &Span) -> Result<()> {
+    check_route(turn.engine, span)?;
     let mut replay = turn.replay_to(&span.sink)?;
     let saved = turn.progress.lock().checkpoints.clone();
     let mut streams = Vec::new();
@@ -145,6 +146,7 @@ pub async fn count_deliveries(
     span: &Span,
     on_record: impl Fn(u64),
 ) -> Result<usize> {
+    check_route(engine, span)?;
     let mut replay = Replay::new(engine, &span.sink, None, "")?;
     let routing = engine.routing();
     let topics = kafka.topics_of(&routing, &routing.sinks.named(&span.sink)?.name);
@@ -159,6 +161,19 @@ pub async fn count_deliveries(
         on_record(total);
     }
     Ok(deliveries)
+}
+
+/// A mistyped route would match nothing, and the replay would seem to have succeeded.
+fn check_route(engine: &Engine, span: &Span) -> Result<()> {
+    let routing = engine.routing();
+    let routes = routing.routes_to(&routing.sinks.named(&span.sink)?.name);
+    let names = routes.iter().map(|route| &route.name);
+    match &span.route {
+        Some(name) if names.clone().all(|known| known != name) => {
+            bail!(settings::unknown("route", name, names))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn plan(replay: &mut Replay, span: &Span, record: &Record, position: &Position) -> Vec<Task> {

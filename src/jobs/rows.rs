@@ -143,6 +143,19 @@ impl Job {
         table.offset_of::<Cancellation>(&self.id).is_some()
     }
 
+    /// Whether it replays, and each sink that it does not leave out is paused now.
+    pub fn waits_for_resumption(&self, table: &Table) -> bool {
+        let Some(generation) = table.current() else {
+            return false;
+        };
+        let is_paused = |id: &String| {
+            let sink = generation.sink(id);
+            sink.is_some_and(|sink| table.pause_of(&generation, sink).is_some())
+        };
+        let mut sinks = self.extent.sinks.difference(&self.extent.paused);
+        !matches!(self.work, Work::DeadDrop(_)) && sinks.all(is_paused)
+    }
+
     /// The lowest goes first. A drop must come before any replay of its letters, and a click must not wait for hours.
     pub fn rank(&self) -> u64 {
         match self.work {

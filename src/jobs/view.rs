@@ -76,7 +76,7 @@ impl View {
             Some(_) => State::Done,
             None if job.is_to_be_cancelled(table) => State::Cancelling,
             None if !Claim::is_held(table, &job.id) => State::Waiting,
-            None if waits_for_resumption(table, job) => State::Paused,
+            None if job.waits_for_resumption(table) => State::Paused,
             None => State::Running,
         };
         let (kind, filter) = match &job.work {
@@ -152,19 +152,6 @@ impl Serialize for State {
     }
 }
 
-/// Whether it replays, and each sink that it does not leave out is paused now.
-fn waits_for_resumption(table: &Table, job: &Job) -> bool {
-    let Some(generation) = table.current() else {
-        return false;
-    };
-    let is_paused = |id: &String| {
-        let sink = generation.sink(id);
-        sink.is_some_and(|sink| table.pause_of(&generation, sink).is_some())
-    };
-    let mut sinks = job.extent.sinks.difference(&job.extent.paused);
-    !matches!(job.work, Work::DeadDrop(_)) && sinks.all(is_paused)
-}
-
 fn handled(work: &Work, progress: &Progress) -> u64 {
     let recovered = progress.recovered;
     match work {
@@ -198,14 +185,19 @@ fn cause_of(work: &Work, progress: &Progress) -> Option<String> {
         ));
     }
     match work {
-        _ if refused + unrouted == 0 => {}
+        _ if refused == 0 => {}
         Work::Replay(span) => causes.push(format!(
             "{refused} were refused; see `eventfan dead list --sink {}`",
             span.sink
         )),
         _ => causes.push(format!(
-            "{refused} were refused again, and {unrouted} are unreadable or have no route today; see `eventfan dead list`"
+            "{refused} were refused again; see `eventfan dead list`"
         )),
+    }
+    if unrouted > 0 {
+        causes.push(format!(
+            "{unrouted} are unreadable or have no route today; see `eventfan dead list`"
+        ));
     }
     (!causes.is_empty()).then(|| causes.join("; "))
 }
@@ -216,6 +208,9 @@ fn summary_of(kind: &str, filter: &Map<String, Value>) -> String {
         words.push(match value {
             Value::Array(ids) if ids.len() > 1 => format!("({} ids)", ids.len()),
             Value::Array(ids) => format!("{:.12}", ids[0].as_str().unwrap_or_default()),
+            Value::String(text) if let Ok(time) = text.parse::<DateTime<Utc>>() => {
+                format!("--{name} {}", time.format("%FT%TZ"))
+            }
             Value::String(text) if text.contains(' ') => format!("--{name} '{text}'"),
             _ => format!("--{name} {}", value.as_str().unwrap_or_default()),
         });

@@ -65,6 +65,13 @@ const FIXED_FOR_PRODUCERS: Settings = &[
     ("allow.auto.create.topics", "false"),
 ];
 
+/// An idempotent producer takes half a second to start. Writing a row twice does no harm, as long as the order is kept.
+pub const CONTROL_PRODUCER: Settings = &[
+    ("enable.idempotence", "false"),
+    ("max.in.flight.requests.per.connection", "1"),
+    ("linger.ms", "0"),
+];
+
 pub struct Clients {
     properties: Vec<(String, String)>,
     tokens: Option<Arc<Tokens>>,
@@ -142,9 +149,12 @@ impl Clients {
         Ok(Arc::new(consumer))
     }
 
-    pub fn producer(&self) -> KafkaResult<FutureProducer<Context>> {
-        self.config(&[PRODUCER], FIXED_FOR_PRODUCERS)
-            .create_with_context(self.context())
+    pub fn producer(&self, overrides: Settings) -> KafkaResult<FutureProducer<Context>> {
+        let mut config = self.config(&[PRODUCER], FIXED_FOR_PRODUCERS);
+        for (key, value) in overrides {
+            config.set(*key, *value);
+        }
+        config.create_with_context(self.context())
     }
 
     pub fn admin(&self) -> Result<AdminClient<Context>> {

@@ -7,7 +7,7 @@ use eventfan_core::ConfigError;
 use eventfan_engine::{Offsets, Routing};
 use parking_lot::Mutex;
 
-use super::clients::Clients;
+use super::clients::{CONTROL_PRODUCER, Clients};
 use super::inspector::Inspector;
 use super::positions::Edge;
 use super::producer::KafkaProducer;
@@ -16,6 +16,8 @@ use crate::config::Config;
 pub struct Kafka {
     pub clients: Arc<Clients>,
     pub producer: Arc<KafkaProducer>,
+    /// Heartbeats must not wait behind a queue of receipts or dead letters.
+    pub control_producer: KafkaProducer,
     pub input_topics: Vec<String>,
     pub activity_topic: String,
     pub dead_topic: String,
@@ -32,7 +34,8 @@ impl Kafka {
     pub fn new(config: &Config) -> Result<Self, ConfigError> {
         let clients = Arc::new(Clients::new(&config.kafka)?);
         Ok(Self {
-            producer: Arc::new(KafkaProducer::new(clients.clone())),
+            producer: Arc::new(KafkaProducer::new(clients.clone(), &[])),
+            control_producer: KafkaProducer::new(clients.clone(), CONTROL_PRODUCER),
             clients,
             input_topics: config.kafka.topics.to_vec(),
             activity_topic: config.activity_topic(),
@@ -89,7 +92,11 @@ impl Kafka {
         if let Some(inspector) = &*inspector {
             return Ok(inspector.clone());
         }
-        let client = self.clients.consumer(Some(&self.reader_group()), &[])?;
+        // Otherwise a new client's first question can wait a second for a connection that nothing has asked for.
+        let connecting_at_once = &[("enable.sparse.connections", "false")];
+        let client = self
+            .clients
+            .consumer(Some(&self.reader_group()), connecting_at_once)?;
         Ok(inspector.insert(Inspector::owning(client)).clone())
     }
 

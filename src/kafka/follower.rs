@@ -18,6 +18,7 @@ use super::closer::Closer;
 use super::cluster::Kafka;
 use super::context::Context;
 use super::lists::partition_list;
+use super::native::has_queued_events;
 use super::reader::{position_of, record_of};
 
 /// The client asks for its tokens through polls, so it is polled this often whether it has records or not.
@@ -97,6 +98,7 @@ impl Follower {
                 ))) => return Err(anyhow!(code)),
                 // The client has logged it, and recovers by itself.
                 Some(Err(_)) => continue,
+                None if has_queued_events(&self.consumer) => continue,
                 None => {}
             }
             let _ = tokio::time::timeout(POLL_INTERVAL, self.has_more.notified()).await;

@@ -25,7 +25,7 @@ pub use self::follower::Follower;
 pub use self::group_admin::{Commits, GroupInUse};
 pub use self::inspector::Inspector;
 pub use self::lists::{partition_list, partition_of};
-pub use self::native::leader_epoch_of;
+pub use self::native::{has_queued_events, leader_epoch_of};
 pub use self::positions::{Bounds, Commit, Cuts, Edge, ReadSoFar};
 pub use self::reader::{Reader, position_of, record_of};
 pub use self::tail::Tail;

@@ -7,6 +7,7 @@ use std::ptr;
 use anyhow::{Result, ensure};
 use rdkafka::bindings as sys;
 use rdkafka::client::{Client, OAuthToken};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
@@ -63,4 +64,16 @@ pub fn set_token<C: ClientContext>(client: &Client<C>, granted: OAuthToken) -> R
         "the Kafka client refused the token: {code:?}"
     );
     Ok(())
+}
+
+/// A poll gives nothing for an event that it has served itself, such as a log line, although more may follow. And
+/// nobody is woken for those, since the queue has not been empty. The consumer must name a group.
+pub fn has_queued_events<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> bool {
+    // SAFETY: the client is live. The handle is our own reference to its queue, which is given back here.
+    unsafe {
+        let queue = sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr());
+        let length = sys::rd_kafka_queue_length(queue);
+        sys::rd_kafka_queue_destroy(queue);
+        length > 0
+    }
 }

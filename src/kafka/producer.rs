@@ -1,4 +1,4 @@
-//! Writes to Kafka, through one producer that the whole process shares.
+//! Writes to Kafka, through a producer that the whole process shares.
 
 use std::sync::Arc;
 
@@ -9,19 +9,21 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 
-use super::clients::Clients;
+use super::clients::{Clients, Settings};
 use super::context::Context;
 
 pub struct KafkaProducer {
     clients: Arc<Clients>,
+    overrides: Settings,
     /// Made on first use, and again after a fatal error.
     producer: Mutex<Option<Arc<FutureProducer<Context>>>>,
 }
 
 impl KafkaProducer {
-    pub fn new(clients: Arc<Clients>) -> Self {
+    pub fn new(clients: Arc<Clients>, overrides: Settings) -> Self {
         Self {
             clients,
+            overrides,
             producer: Mutex::default(),
         }
     }
@@ -72,7 +74,9 @@ impl KafkaProducer {
         if let Some(producer) = &*producer {
             return Ok(producer.clone());
         }
-        Ok(producer.insert(Arc::new(self.clients.producer()?)).clone())
+        Ok(producer
+            .insert(Arc::new(self.clients.producer(self.overrides)?))
+            .clone())
     }
 }
 

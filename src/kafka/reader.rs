@@ -20,6 +20,7 @@ use super::closer::Closer;
 use super::cluster::Kafka;
 use super::context::Context;
 use super::lists::partition_list;
+use super::native::has_queued_events;
 use super::positions::Edge;
 
 /// How long the broker may send nothing before the reader gives up.
@@ -148,6 +149,9 @@ impl Reader {
                 );
             }
             drop_finished(&mut self.unread, consumer)?;
+            if has_queued_events(consumer) {
+                continue;
+            }
             let _ = tokio::time::timeout(Duration::from_millis(50), self.has_more.notified()).await;
         }
         Ok(None)

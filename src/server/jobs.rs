@@ -7,6 +7,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use chrono::TimeDelta;
+use eventfan_core::ConfigError;
 use eventfan_engine::{Rate, UnknownSink};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -47,10 +48,11 @@ struct Submission {
 
 impl Submission {
     fn work(&self) -> Result<Work, ApiError> {
-        let mut filter = self.filter.clone();
-        // As in a query, where a form sends the fields that were left empty.
-        filter.retain(|_, value| value != "");
-        let work = json!({ "kind": self.kind, "filter": filter });
+        // An empty value is most likely a variable that was not set. Leaving it out would widen the job.
+        if let Some((name, _)) = self.filter.iter().find(|(_, value)| *value == "") {
+            return Err(bad_request(format!("the filter `{name}` is empty")));
+        }
+        let work = json!({ "kind": self.kind, "filter": self.filter });
         let work = serde_json::from_value(work).map_err(bad_request)?;
         match &work {
             Work::DeadDrop(selection) if selection.is_everything() && !self.all => Err(
@@ -145,7 +147,9 @@ async fn draft(
     rate: Option<Rate>,
 ) -> Result<Job, ApiError> {
     let job = match jobs::draft(&server.operator(caller), &server.dead, work, rate).await {
-        Err(error) if error.is::<UnknownSink>() => return Err(bad_request(error)),
+        Err(error) if error.is::<UnknownSink>() || error.is::<ConfigError>() => {
+            return Err(bad_request(error));
+        }
         drafted => drafted?,
     };
     // The letters of a sink that has left the config are still found. With none, it may be a typo.

@@ -9,8 +9,9 @@ use axum::http::{Method, StatusCode};
 use chrono::{TimeDelta, Utc};
 use rdkafka::producer::FutureRecord;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use crate::delivery::{accepted_numbers, assert_once_in_order, hook, numbered};
+use crate::delivery::{accepted_numbers, assert_once_in_order, hook, numbered, webhook};
 use crate::support::*;
 
 const HISTORY: &str = "[sinks.audit]\nkind = 'audit'\nmask.drop = 'data.email'\n[[routes]]\ntype = '#'\nto = 'audit'\n";
@@ -342,7 +343,8 @@ async fn the_api_refuses_a_job_that_makes_no_sense() {
     site.configure(&format!("{SERVER}{}", hook(&endpoint, "")));
     let (_worker, api) = start(&site).await;
     let faults = [
-        ("dead-drop", json!({ "sink": "" }), "set `all`"),
+        ("dead-drop", json!({}), "set `all`"),
+        ("dead-drop", json!({ "sink": "" }), "`sink` is empty"),
         ("dead-drop", json!({ "snik": "hook" }), "snik"),
         ("dead-replay", json!({ "sink": "hok" }), "hook"),
         ("dead-replay", json!({ "since": "soon" }), "not a time"),
@@ -389,4 +391,113 @@ async fn a_job_of_format_1_is_listed_until_a_day_after_its_end() {
     })
     .await;
     assert_eq!(until_state(&api, "recent", "done").await["dropped"], 2);
+}
+
+/// A receiver that refuses everything. While the gate is closed, it does not answer.
+async fn refusing_behind_a_gate() -> (Endpoint, watch::Sender<bool>, watch::Receiver<usize>) {
+    let (gate, is_open) = watch::channel(true);
+    let (count, arrivals) = watch::channel(0);
+    let endpoint = Endpoint::start(move |_| {
+        count.send_modify(|count| *count += 1);
+        let mut is_open = is_open.clone();
+        async move {
+            let _ = is_open.wait_for(|is_open| *is_open).await;
+            StatusCode::BAD_REQUEST
+        }
+    });
+    (endpoint.await, gate, arrivals)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn a_letter_that_is_refused_again_still_counts_for_the_jobs_that_wait() {
+    let (endpoint, gate, mut arrivals) = refusing_behind_a_gate().await;
+    let site = Site::new(Cluster::real(), 1).await;
+    site.configure(&format!("{SERVER}{}", hook(&endpoint, "")));
+    site.produce(numbered(0..2, 1)).await;
+    site.drain().await;
+    let (_worker, api) = start(&site).await;
+    let mut replay_the_first = async || {
+        gate.send_replace(false);
+        arrivals.mark_unchanged();
+        submit(&site, &["dead", "replay", "--event", "0"]).await;
+        arrivals.changed().await.unwrap();
+    };
+
+    replay_the_first().await;
+    let same = submit(&site, &["dead", "replay", "--event", "0"]).await;
+    let later = submit(&site, &["dead", "replay", "--event", "1"]).await;
+    gate.send_replace(true);
+    assert_eq!(until_state(&api, &same, "failed").await["refused"], 1);
+    assert_eq!(until_state(&api, &later, "failed").await["held"], 1);
+
+    replay_the_first().await;
+    let dropping = submit(&site, &["dead", "drop", "--sink", "hook"]).await;
+    gate.send_replace(true);
+    assert_eq!(until_state(&api, &dropping, "done").await["dropped"], 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn a_sink_that_hangs_or_has_many_jobs_holds_up_no_other() {
+    let (stuck, gate, _) = refusing_behind_a_gate().await;
+    let (healthy, bug) = Endpoint::switchable(StatusCode::BAD_REQUEST, "bug").await;
+    bug.store(true, SeqCst);
+    let site = Site::new(Cluster::real(), 1).await;
+    let sinks = webhook("a", &stuck, "timeout = '10m'") + &webhook("b", &healthy, "");
+    site.configure(&format!(
+        "{SERVER}{sinks}[[routes]]\ntype = '#'\nto = ['a', 'b']"
+    ));
+    site.produce(numbered(0..3, 3)).await;
+    site.drain().await;
+    bug.store(false, SeqCst);
+    gate.send_replace(false);
+    let (_worker, api) = start(&site).await;
+
+    let both = submit(&site, &["dead", "replay"]).await;
+    until("the healthy sink's letters", || {
+        healthy.accepted_count() == 3
+    })
+    .await;
+    gate.send_replace(true);
+    until_state(&api, &both, "failed").await;
+
+    gate.send_replace(false);
+    for _ in 0..9 {
+        submit(&site, &["dead", "replay", "--sink", "a", "--event", "0"]).await;
+    }
+    site.run(&["replay", "--sink", "b", "--since", "1h"])
+        .await
+        .succeeded();
+    assert_eq!(healthy.accepted_count(), 6);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/services"]
+async fn a_filter_that_cannot_be_meant_is_refused() {
+    let (site, endpoint) = site_with_letters(2, 2, "").await;
+    let (_worker, api) = start(&site).await;
+    assert_eq!(
+        site.run(&["dead", "drop", "--cause", ""]).await.code,
+        Some(2)
+    );
+    let drop = json!({ "kind": "dead-drop", "filter": { "sink": "hook", "case": "" } });
+    post(&api, "/api/jobs", drop)
+        .await
+        .expect_error(400, "`case` is empty");
+    assert_eq!(site.json(&["dead", "list"]).await.len(), 2);
+
+    for (more, cause) in [
+        (["--route", "typo"], "unknown route"),
+        (["--until", "2h"], "later than"),
+    ] {
+        let refused = site
+            .run(&[&["replay", "--sink", "hook", "--since", "1h"][..], &more].concat())
+            .await;
+        assert!(
+            refused.code > Some(0) && refused.stderr.contains(cause),
+            "{refused:?}"
+        );
+    }
+    assert_eq!(endpoint.accepted_count(), 0);
 }

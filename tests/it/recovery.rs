@@ -385,7 +385,7 @@ async fn a_letter_that_is_dropped_while_its_replay_waits_is_not_delivered() {
         };
         let (replayed, ()) = tokio::join!(site.run(&["dead", "replay"]), drop_two);
         assert!(
-            replayed.stderr.contains("2 of the letters had been"),
+            replayed.stderr.contains("2 of the letters are not counted"),
             "{replayed:?}"
         );
         assert_eq!(replayed.succeeded().stdout, "Delivered and cleared 2.\n");

@@ -88,7 +88,8 @@ pub async fn dead_letters(options: &Options, events: u64) -> Result<Figures> {
     );
     let worker = site.worker().await?;
     let page = site.page_ms("/api/dead").await?;
-    drop(worker);
+    // A command would wait for a worker that was killed, until that has been silent for some seconds.
+    worker.stop().await?;
 
     site.rig.configure(&tables)?;
     let replay = site.run(&["dead", "replay", "--sink", "hook"]).await?;

@@ -229,3 +229,21 @@ async fn a_sink_that_waits_for_a_lookups_turn_is_not_failing() {
     })
     .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs scripts/services"]
+async fn the_clients_own_debug_lines_do_not_hold_up_heartbeats() {
+    let endpoint = Endpoint::accepting().await;
+    let site = Site::new(Cluster::real(), 1).await;
+    site.configure(
+        &[
+            "properties.debug = 'broker,protocol'",
+            SERVER,
+            &hook(&endpoint, ""),
+        ]
+        .concat(),
+    );
+    site.produce(typed("order", 0..3)).await;
+    let _worker = start(&site).await;
+    until_status(&site, "hook", json!({ "state": "running", "lag": 0 })).await;
+}
