@@ -276,9 +276,8 @@ impl Presence {
         if is_starting && rivals(table, &own).next().is_some() {
             return;
         }
-        let stands_by = state
-            .standby
-            .update(&own.generation, table.current_generation(), now);
+        let current = table.current_generation_for(&own);
+        let stands_by = state.standby.update(&own.generation, current, now);
         self.take_up(if stands_by {
             Duty::StandBy
         } else {

@@ -197,10 +197,13 @@ impl Table {
 
     /// Among the live workers' generations, the one that was first seen last.
     pub fn current_generation(&self) -> Option<&str> {
-        let newest = self
-            .live_workers()
-            .max_by_key(|worker| (worker.generation_number, &worker.generation));
-        Some(&newest?.generation)
+        newest_generation(self.live_workers())
+    }
+
+    /// The same, as a worker must judge it. Around a reload, the table may have another heartbeat of its own than `own`.
+    pub(super) fn current_generation_for<'a>(&'a self, own: &'a Heartbeat) -> Option<&'a str> {
+        let others = self.live_workers().filter(|other| other.id != own.id);
+        newest_generation(others.chain([own]))
     }
 
     /// The row of that generation.
@@ -230,6 +233,11 @@ impl Table {
             _ => sink.is_paused.then(|| "paused by the config".into()),
         }
     }
+}
+
+fn newest_generation<'a>(workers: impl Iterator<Item = &'a Heartbeat>) -> Option<&'a str> {
+    let newest = workers.max_by_key(|worker| (worker.generation_number, &worker.generation));
+    Some(&newest?.generation)
 }
 
 pub(super) fn key_of<R: Row>(name: &str) -> String {

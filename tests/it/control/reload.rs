@@ -88,3 +88,22 @@ async fn a_reload_adds_changes_and_removes_sinks_without_repeats() {
     worker.signal("HUP");
     worker.logs("`mask` takes a restart").await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_never_stands_by_for_its_own_new_config() {
+    let endpoint = Endpoint::accepting().await;
+    let site = Site::new(Cluster::mock(), 1).await;
+    site.configure(&(SERVER.to_owned() + &hook(&endpoint, "")));
+    let (worker, api) = start(&site).await;
+    for number in 0..30 {
+        let added = route(&format!("added{number}"), "hook");
+        site.configure(&[SERVER, &hook(&endpoint, ""), &added].concat());
+        reload(&worker).await;
+        eventually("its new generation", async || {
+            let status = api.get("/api/status").await.json();
+            (status["generation"] == status["own_generation"]).then_some(())
+        })
+        .await;
+    }
+    assert!(!worker.log().contains("standing by"), "{}", worker.log());
+}
