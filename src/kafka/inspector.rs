@@ -210,7 +210,7 @@ impl Inspector {
     }
 }
 
-/// A partition that has just been made or moved has no leader for a moment.
+/// A partition that has just been made or moved has no leader for a moment, or one that we or it do not know of yet.
 fn ask_the_leaders(
     consumer: &BaseConsumer<Context>,
     question: TopicPartitionList,
@@ -219,7 +219,11 @@ fn ask_the_leaders(
     loop {
         match consumer.offsets_for_times(question.clone(), TIMEOUT) {
             Err(KafkaError::MetadataFetch(
-                RDKafkaErrorCode::NotLeaderForPartition | RDKafkaErrorCode::LeaderNotAvailable,
+                RDKafkaErrorCode::NotLeaderForPartition
+                | RDKafkaErrorCode::LeaderNotAvailable
+                | RDKafkaErrorCode::FencedLeaderEpoch
+                | RDKafkaErrorCode::UnknownLeaderEpoch
+                | RDKafkaErrorCode::OffsetNotAvailable,
             )) if Instant::now() < deadline => std::thread::sleep(TIMEOUT / 100),
             answer => return Ok(answer?),
         }

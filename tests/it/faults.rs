@@ -288,8 +288,9 @@ impl Run {
         .await;
     }
 
-    /// How long after `status` has answered every console shows the same states and numbers of workers.
-    async fn time_until_consoles_agree(&self) -> Duration {
+    /// Waits until every console shows the states and numbers of workers that `status` does. Gives how often one had
+    /// not within 3 s, although `status` still said the same afterwards.
+    async fn count_late_consoles(&self) -> usize {
         let summary = |sinks: &[Value]| {
             Vec::from_iter(
                 sinks
@@ -301,21 +302,25 @@ impl Run {
         for worker in &self.workers {
             consoles.push(Api::of(worker).await);
         }
-        // The truth may change meanwhile, so `status` is asked anew while they differ.
-        let mut first_answer = None;
+        let mut late = 0;
+        let mut unmatched = None;
         eventually("the consoles to agree", async || {
-            let status = self.site.run(&["status", "--json"]).await;
-            let wanted = summary(&status.json_lines());
-            let asked = *first_answer.get_or_insert_with(Instant::now);
-            for console in &consoles {
-                let shown = console.get("/api/status").await.json();
-                if summary(shown["sinks"].as_array()?) != wanted {
-                    return None;
-                }
-            }
-            Some(asked.elapsed())
+            let wanted = summary(&self.site.run(&["status", "--json"]).await.json_lines());
+            late += usize::from(unmatched.as_ref() == Some(&wanted));
+            let agreeing = consoles.iter().map(|console| {
+                eventually("the console", async || {
+                    let shown = console.get("/api/status").await.json();
+                    (summary(shown["sinks"].as_array()?) == wanted).then_some(())
+                })
+            });
+            let agreed =
+                tokio::time::timeout(Duration::from_secs(3), futures::future::join_all(agreeing))
+                    .await;
+            unmatched = Some(wanted);
+            agreed.ok()
         })
-        .await
+        .await;
+        late
     }
 
     async fn documents(&self) -> u64 {
@@ -384,7 +389,7 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
     };
 
     let began = Instant::now();
-    let mut agreements = Vec::new();
+    let mut late = 0;
     for (step, fault) in (0..faults).zip(ROUND.into_iter().cycle()) {
         // Each fault strikes while its share of the events is under way.
         let share = events * step / faults..events * (step + 1) / faults;
@@ -401,17 +406,9 @@ async fn nothing_is_lost_repeated_in_the_history_or_reordered_through_faults() {
         }
         println!("{:>4} s  {fault:?}", began.elapsed().as_secs());
         run.inject(fault, step as usize % 3).await;
-        let agreement = run.time_until_consoles_agree().await;
-        println!("        the consoles agree after {agreement:.1?}");
-        agreements.push(agreement);
+        late += run.count_late_consoles().await;
     }
-    agreements.sort();
-    let slow = agreements.iter().filter(|time| time.as_secs() >= 3).count();
-    println!(
-        "consoles agreed with `status` after {:.1?} at the median and {:.1?} at most; {slow} took 3 s or more",
-        agreements[agreements.len() / 2],
-        agreements[agreements.len() - 1]
-    );
+    println!("after {faults} faults, the consoles were late {late} times");
     // Servers that start beside the test can hold up its receiver for a moment, which bunches up arrivals.
     let [in_one, in_five, in_ten] =
         [1, 5, 10].map(|seconds| arrivals.most_in(Duration::from_secs(seconds)));
