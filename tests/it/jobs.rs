@@ -29,13 +29,6 @@ pub async fn site_with_letters(count: u64, keys: u64, settings: &str) -> (Site, 
     (site, endpoint)
 }
 
-/// The first worker that is started leads.
-pub async fn start(site: &Site) -> (Process, Api) {
-    let worker = site.worker();
-    let api = Api::of(&worker).await;
-    (worker, api)
-}
-
 pub async fn post(api: &Api, path: &str, body: Value) -> Answered {
     Answered::to(api.request(Method::POST, path).json(&body)).await
 }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::delivery::{accepted_numbers, assert_once_in_order, hook, numbered, webhook};
-use crate::jobs::{post, site_with_letters, start};
+use crate::jobs::{post, site_with_letters};
 use crate::support::*;
 
 async fn buggy_endpoint() -> (Endpoint, Arc<AtomicBool>) {

@@ -29,13 +29,6 @@ fn sorted_numbers(endpoint: &Endpoint) -> Vec<u64> {
     numbers
 }
 
-/// Starts a worker on the site's config as it is now, and waits until it is ready.
-async fn start(site: &Site) -> (Process, Api) {
-    let worker = site.worker();
-    let api = Api::of(&worker).await;
-    (worker, api)
-}
-
 /// Waits until the sink's row in `status` has these fields, and gives the row.
 async fn until_status(site: &Site, sink: &str, fields: Value) -> Value {
     eventually(&format!("{fields} for {sink}"), async || {

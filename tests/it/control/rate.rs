@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
-use super::{start, typed, until_shared};
+use super::{typed, until_shared};
 use crate::delivery::hook;
 use crate::support::*;
 

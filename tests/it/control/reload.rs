@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{route, sorted_numbers, start, typed, until_status};
+use super::{route, sorted_numbers, typed, until_status};
 use crate::delivery::{hook, webhook};
 use crate::support::*;
 

@@ -4,7 +4,7 @@ use rdkafka::admin::{AdminOptions, NewPartitions};
 use rdkafka::producer::FutureRecord;
 use serde_json::json;
 
-use super::{route, sorted_numbers, start, typed, until_status};
+use super::{route, sorted_numbers, typed, until_status};
 use crate::delivery::webhook;
 use crate::support::*;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{has_fields, route, sink_in_console, start, typed, until_shared, until_status};
+use super::{has_fields, route, sink_in_console, typed, until_shared, until_status};
 use crate::delivery::{hook, webhook};
 use crate::support::*;
 

@@ -8,7 +8,7 @@ use reqwest::Method;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{route, sorted_numbers, start, typed, until_shared, until_status};
+use super::{route, sorted_numbers, typed, until_shared, until_status};
 use crate::delivery::{hook, webhook};
 use crate::support::*;
 

@@ -4,7 +4,7 @@ use reqwest::header::HeaderMap;
 use reqwest::{Client, Method, RequestBuilder};
 use serde_json::Value;
 
-use super::{PATIENCE, Process, eventually};
+use super::{PATIENCE, Process, Site, eventually};
 
 /// A `[server]` table on a free port. Each token is its name followed by `-token`.
 pub const SERVER: &str = "
@@ -14,6 +14,13 @@ tokens.admin = { token = 'admin-token', can = ['read', 'publish', 'decide', 'ope
 tokens.reader = { token = 'reader-token', can = 'read' }
 tokens.shop = { token = 'shop-token', can = 'publish' }
 ";
+
+/// Starts a worker on the site's config as it is now, and waits until it is ready. The first that is started leads.
+pub async fn start(site: &Site) -> (Process, Api) {
+    let worker = site.worker();
+    let api = Api::of(&worker).await;
+    (worker, api)
+}
 
 #[derive(Clone)]
 pub struct Api {
